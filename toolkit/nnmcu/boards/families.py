@@ -1,0 +1,41 @@
+"""The chip families that have a HAL in firmware/hal, and the settings that each HAL accepts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Family:
+    hal: str
+    uarts: tuple[str, ...]
+    clocks_mhz: Sequence[int]
+    ports: tuple[str, ...] = ()  # what a pin's name starts with; none if the pins are fixed
+    pins_per_port: int = 16
+    timer: str = "cortex"  # a file of firmware/timer
+    boot_block_bytes: int = 0  # what the boot ROM expects ahead of the vector table
+
+    def pin_number(self, name: str) -> int | None:
+        """Pins are counted through the ports: PB3 is 19."""
+        for index, port in enumerate(self.ports):
+            match = re.fullmatch(re.escape(port) + "([0-9]{1,2})", name)
+            if match and int(match[1]) < self.pins_per_port:
+                return index * self.pins_per_port + int(match[1])
+        return None
+
+
+_PORTS = ("PA", "PB", "PC", "PD", "PE", "PF", "PG")
+_USARTS = ("USART1", "USART2", "USART3")
+
+FAMILIES = {
+    "stm32f1": Family("stm32f1", _USARTS, range(16, 65, 4), _PORTS[:2]),
+    "stm32f4": Family("stm32f4", _USARTS, range(50, 181), _PORTS),
+    "stm32g0": Family("stm32g0", _USARTS, range(32, 65, 4), _PORTS[:4]),
+    "stm32h7": Family("stm32h7", _USARTS, range(100, 401, 4), _PORTS),
+    "stm32l4": Family("stm32l4", (*_USARTS, "LPUART1"), range(32, 121, 2), _PORTS),
+    "stm32u5": Family("stm32u5", _USARTS, range(64, 161, 2), _PORTS),
+    "nrf51": Family("nrf", ("UART0",), (16,), ("P0.",), 32, timer="nrf51"),
+    "nrf52": Family("nrf", ("UART0",), (64,), ("P0.", "P1."), 32),
+    "rp2040": Family("rp2040", ("UART0", "UART1"), range(63, 134), ("GP",), 30, "cortex", 256),
+    "mps2": Family("mps2", ("UART0",), (25,)),
+}

@@ -1,0 +1,73 @@
+"""TOML files read into frozen dataclasses, whose fields and types are the schema."""
+
+import dataclasses
+import difflib
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from nnmcu.errors import BadInput
+
+T = TypeVar("T")
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the nearest of the choices, or all of them if none is near."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(word.lower(), [choice.lower() for choice in choices], n=1)
+    for choice in choices:
+        if choice.lower() in nearest:
+            return f"did you mean {choice}?"
+    return f"choose from {', '.join(choices)}"
+
+
+def read_settings(path: Path, schema: type[T], **given: object) -> T:
+    """Build `schema` from a file. `given` holds the fields that do not come from the file.
+
+    A dataclass may refuse its values by raising `BadInput` in `__post_init__`.
+    """
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not a TOML file in UTF-8: {error}") from None
+    try:
+        return _build(schema, table, "", given)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error.message}", error.hint) from None
+
+
+def _build(schema: type[T], table: dict[str, Any], prefix: str, given: dict[str, object]) -> T:
+    kinds = {key: kind for key, kind in get_type_hints(schema).items() if key not in given}
+    for key in table:
+        if key not in kinds:
+            raise BadInput(f"unknown key {prefix + key!r}", suggest(key, kinds))
+    for field in dataclasses.fields(schema):  # type: ignore[arg-type]
+        has_default = not (field.default is field.default_factory is dataclasses.MISSING)
+        if field.name in kinds and field.name not in table and not has_default:
+            raise BadInput(f"the key {prefix + field.name!r} is missing")
+    values = {key: _convert(value, kinds[key], prefix + key) for key, value in table.items()}
+    return schema(**values, **given)
+
+
+def _convert(value: Any, kind: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:  # `X | None`: TOML has no null, so a value that is there is an X
+        return _convert(value, arguments[0], key)
+    if origin is Literal:
+        if value not in arguments:
+            raise BadInput(f"{key} cannot be {value!r}", suggest(str(value), map(str, arguments)))
+        return value
+    if origin is tuple and isinstance(value, list):
+        return tuple(_convert(item, arguments[0], f"{key}[{n}]") for n, item in enumerate(value))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        return _build(kind, value, f"{key}.", {})
+    if type(value) is kind or (kind is float and type(value) is int):
+        return kind(value)
+    wanted = _KINDS.get(kind, "a list" if origin is tuple else "a table")
+    raise BadInput(f"{key} must be {wanted}, not {value!r}")

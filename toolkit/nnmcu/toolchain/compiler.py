@@ -1,0 +1,105 @@
+"""Runs GCC in a folder of its own, and caches what it makes by the hash of all that went in.
+
+Entries are written under another name and then renamed, so processes can share the cache.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from nnmcu.errors import ToolchainError
+
+GCC = "arm-none-eabi-gcc"
+_CACHE_ENTRIES = 256
+_INSTALL_COMMANDS = {
+    "darwin": "brew install --cask gcc-arm-embedded",
+    "win32": "winget install Arm.GnuArmEmbeddedToolchain",
+}
+_INSTALL_ON_DEBIAN = (
+    "sudo apt-get install --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of the compiler. Arguments name the files by their keys."""
+
+    files: dict[str, bytes]
+    arguments: list[str]
+
+    @property
+    def digest(self) -> bytes:
+        hashes = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
+        described = (_version(find_compiler()), self.arguments, sorted(hashes.items()))
+        return hashlib.sha256(repr(described).encode()).digest()
+
+
+def find_compiler() -> str:
+    path = shutil.which(GCC)
+    if path is None:
+        raise ToolchainError(f"{GCC} is not on the PATH", _install_hint())
+    return path
+
+
+def run_cached(job: Job) -> bytes:
+    """The file that the job makes."""
+    entry = platformdirs.user_cache_path("nnmcu") / job.digest.hex()
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+        return entry.read_bytes()
+    product = _run(job)
+    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+        _store(entry, product)
+    return product
+
+
+def _install_hint() -> str:
+    return f"install it with: {_INSTALL_COMMANDS.get(sys.platform, _INSTALL_ON_DEBIAN)}"
+
+
+@functools.cache
+def _version(compiler: str) -> str:
+    version = _call([compiler, "--version"])
+    if not Path(_call([compiler, "-print-file-name=nano.specs"]).strip()).is_absolute():
+        raise ToolchainError(f"{GCC} has no C library (newlib)", _install_hint())
+    return version
+
+
+def _call(command: list[str], folder: str | None = None) -> str:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise ToolchainError(f"cannot run {GCC}: {error.strerror}", _install_hint()) from None
+    if done.returncode:
+        raise ToolchainError(f"{GCC} failed:\n{done.stderr[:4000].rstrip()}")
+    return done.stdout
+
+
+def _run(job: Job) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="nnmcu-") as folder:
+        for name, data in job.files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(data)
+        _call([find_compiler(), "-pipe", *job.arguments, "-o", "product.elf"], folder)
+        return Path(folder, "product.elf").read_bytes()
+
+
+def _store(entry: Path, product: bytes) -> None:
+    cache = entry.parent
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=cache, delete=False) as file:
+        file.write(product)
+    os.replace(file.name, entry)
+    newest_first = sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime)
+    for stale in newest_first[_CACHE_ENTRIES:]:
+        stale.unlink()

@@ -1,0 +1,93 @@
+"""Builds the firmware: the board's runner, which is compiled once, and then the model."""
+
+from typing import Literal
+
+from nnmcu.boards import Board
+from nnmcu.boards.profile import LEAST_STACK_BYTES
+from nnmcu.bundled import bundled
+from nnmcu.emit.library import Library
+from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.toolchain.compiler import Job, run_cached
+from nnmcu.toolchain.glue import glue_source
+from nnmcu.toolchain.image import Image, read_image
+
+WireProtocol = Literal["nnmcu", "mlperf"]
+
+_RUNNERS = {"nnmcu": ["runner.c", "frame.c"], "mlperf": ["mlperf.c"]}
+_IDENTITY_BYTES = 16
+_MOST_STACK_BYTES = 8192
+# The runner calls no library, so that all library code in the image counts as the model's.
+_RUNNER_FLAGS = "-Os -std=c11 -ffreestanding -fno-jump-tables -Wall -Wextra -I. -r -nostdlib"
+_MODEL_FLAGS = (
+    "-O2 -ffunction-sections -fdata-sections -nostartfiles --specs=nano.specs"
+    " -Wl,--gc-sections,--nmagic -T link.ld"
+)
+
+
+def build(library: Library, board: Board, protocol: WireProtocol = "nnmcu") -> Image:
+    """The image that both the emulator and the board run."""
+    _check_room(board, "RAM", library.arena_bytes + library.state_bytes, board.ram_bytes)
+    files = {f"model/{name}": text.encode() for name, text in library.files.items()}
+    files["glue.c"] = glue_source(library).encode()
+    sources = [name for name in files if name.endswith((".c", ".S"))]
+    files |= _firmware_files("model_glue.h")
+    files["runner.o"] = run_cached(_runner_job(board, protocol, library))
+    files["link.ld"] = _linker_script(board)
+    trace = f"-D{library.name.upper()}_TRACE=nnmcu_trace"
+    arguments = [*board.cpu.compiler_flags, *_MODEL_FLAGS.split(), trace, "runner.o", *sources]
+
+    identity = Job(files, arguments).digest[:_IDENTITY_BYTES]
+    stamp = f"-DNNMCU_IDENTITY={','.join(map(str, identity))}"
+    elf = run_cached(Job(files, [*arguments, stamp, "-lm"]))
+    image = read_image(elf, identity, library, board)
+    _check_room(board, "flash", image.flash_bytes, board.flash_bytes)
+    _check_room(board, "RAM", image.ram_bytes + LEAST_STACK_BYTES, board.ram_bytes)
+    return image
+
+
+def _runner_job(board: Board, protocol: WireProtocol, library: Library) -> Job:
+    chip, uart = board.chip, board.uart
+    settings: dict[str, object] = {
+        "CLOCK_MHZ": board.clock_mhz,
+        "UART": uart.peripheral,
+        "UART_BAUD": uart.baud,
+        "TX_PIN": chip.pin_number(uart.tx) or 0,
+        "RX_PIN": chip.pin_number(uart.rx) or 0,
+        "PIN_FUNCTION": uart.function,
+    }
+    if protocol == "mlperf":
+        if len(library.inputs) != 1:
+            raise BadInput(
+                f"MLPerf Tiny's protocol loads one input, and the model has {len(library.inputs)}"
+            )
+        settings["INPUT_BYTES"] = library.inputs[0].tensor.nbytes
+    sources = ["startup.c", f"hal/{chip.hal}.c", f"timer/{chip.timer}.c", *_RUNNERS[protocol]]
+    defines = [f"-D{name}={value}" for name, value in settings.items()]
+    arguments = [*board.cpu.compiler_flags, *_RUNNER_FLAGS.split(), *defines, *sources]
+    return Job(_firmware_files("**/*.h", *sources), arguments)
+
+
+def _firmware_files(*patterns: str) -> dict[str, bytes]:
+    folder = bundled("firmware")
+    paths = [path for pattern in patterns for path in folder.glob(pattern)]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _linker_script(board: Board) -> bytes:
+    memory = {
+        "FLASH_START": board.flash.origin,
+        "RAM_START": board.ram.origin,
+        "RAM_END": board.ram.end,
+        "MOST_STACK": _MOST_STACK_BYTES,
+    }
+    symbols = "".join(f"{name} = {value:#x};\n" for name, value in memory.items())
+    return symbols.encode() + _firmware_files("sections.ld")["sections.ld"]
+
+
+def _check_room(board: Board, memory: str, needed_bytes: int, board_bytes: int) -> None:
+    if needed_bytes > board_bytes:
+        raise DoesNotFit(
+            f"the firmware needs {needed_bytes:,} bytes of {memory}, which is"
+            f" {needed_bytes - board_bytes:,} more than the {board_bytes:,} of {board.name}",
+            "`nnmcu analyze` lists the boards that hold the model",
+        )
