@@ -1,0 +1,94 @@
+"""The host's references: a graph run in numpy, as compiled or in float."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Tensor
+from nnmcu.ops.scan import Scan
+
+Observer = Callable[[Tensor, Array], None]
+_CHUNK_ELEMENTS = 1 << 19  # of the largest tensor; bounds memory whatever the number of samples
+
+
+def evaluate(
+    graph: Graph, inputs: Sequence[Array], *, real: bool = False, observe: Observer | None = None
+) -> list[Array]:
+    """Raw outputs for raw inputs. A stateful graph takes its samples as one stream.
+
+    With `real`, every quantised tensor holds float32 real values instead, inputs and outputs too.
+    `observe` sees each computed tensor, in chunks of samples, and in a loop once for each step.
+    """
+    runner = _Runner(real, observe)
+    tensors = [*graph.sources, *(tensor for node in graph.nodes for tensor in node.outputs)]
+    largest = max(tensor.size for tensor in tensors)
+    chunk = 1 if graph.states else max(_CHUNK_ELEMENTS // largest, 1)
+    state = [runner.constant(each.before, each.initial) for each in graph.states]
+    chunks = []
+    for start in range(0, len(inputs[0]), chunk):
+        given = [
+            np.asarray(values[start : start + chunk]).reshape(-1, *port.tensor.shape)
+            for port, values in zip(graph.inputs, inputs, strict=True)
+        ]
+        results = runner.graph(graph, given + state)
+        chunks.append(results[: len(graph.outputs)])
+        state = results[len(graph.outputs) :]
+    return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def evaluate_node(node: Node, values: Sequence[Array], *, real: bool = False) -> list[Array]:
+    """One node's outputs. A value that is the same for all samples may have just one."""
+    return _Runner(real, None).node(node, values)
+
+
+@dataclass(frozen=True)
+class _Runner:
+    real: bool
+    observe: Observer | None
+
+    def constant(self, tensor: Tensor, raw: Array) -> Array:
+        return np.asarray(tensor.to_real(raw) if self.real else raw)[None]
+
+    def graph(self, graph: Graph, sources: Sequence[Array]) -> list[Array]:
+        known: dict[Tensor, Array] = {}
+
+        def record(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> None:
+            for tensor, array in zip(tensors, arrays, strict=True):
+                known[tensor] = array
+                if self.observe:
+                    self.observe(tensor, array)
+
+        def value(tensor: Tensor) -> Array:
+            return known[tensor] if tensor.data is None else self.constant(tensor, tensor.data)
+
+        record(graph.sources, sources)
+        last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
+        kept = set(graph.results)
+        for node in graph.nodes:
+            record(node.outputs, self.node(node, [value(tensor) for tensor in node.inputs]))
+            for tensor in node.inputs:
+                if last_reader[tensor] is node and tensor not in kept:
+                    known.pop(tensor, None)
+        samples = max(map(len, sources))
+        return [np.broadcast_to(value(each), (samples, *each.shape)) for each in graph.results]
+
+    def node(self, node: Node, values: Sequence[Array]) -> list[Array]:
+        if isinstance(node.op, Scan):
+            return self.scan(node.op, values)
+        quantised = node.output.quant or any(tensor.quant for tensor in node.inputs)
+        if quantised and not self.real:
+            return [np.asarray(node.op.integer(node, *values), node.output.dtype)]
+        with np.errstate(all="ignore"):
+            result = node.op.real(*values)
+            return [np.asarray(result, FLOAT32 if node.output.quant else node.output.dtype)]
+
+    def scan(self, op: Scan, values: Sequence[Array]) -> list[Array]:
+        carries, sequences = list(values[: op.carries]), values[op.carries :]
+        order = slice(None, None, -1 if op.reverse else 1)
+        steps = []
+        for step in range(sequences[0].shape[1])[order]:
+            results = self.graph(op.body, carries + [each[:, step] for each in sequences])
+            carries = results[: op.carries]
+            steps.append(results[op.carries :])
+        return carries + [np.stack(parts[order], 1) for parts in zip(*steps, strict=True)]
