@@ -1,0 +1,182 @@
+"""What an operator's translation works with, and the table of translations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnmcu.errors import UnsupportedModel
+from nnmcu.importers.limits import check_shape
+from nnmcu.importers.tflite.file import FileTensor, Operator
+from nnmcu.ir.fixed import Rescale
+from nnmcu.ir.graph import FLOAT32, INT8, INT32, Array, Op, Quant, Tensor
+from nnmcu.ops import NO_CLAMP, RELU, Builder, Clamp, Convert, Window
+from nnmcu.ops.compose import Storage
+from nnmcu.ops.window import Pair
+
+if TYPE_CHECKING:
+    from nnmcu.importers.tflite.reader import Reader
+
+Translation = Callable[["Call"], Tensor | Sequence[Tensor]]
+OPERATORS: dict[str, Translation] = {}
+FLOAT: Storage = (FLOAT32, None)
+CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+
+
+def operator(*kinds: str) -> Callable[[Translation], Translation]:
+    def register(translation: Translation) -> Translation:
+        OPERATORS.update(dict.fromkeys(kinds, translation))
+        return translation
+
+    return register
+
+
+def unsupported(what: str) -> UnsupportedModel:
+    return UnsupportedModel(
+        f"{what} is not supported", "change the layer, or give the Keras or ONNX original"
+    )
+
+
+def storage(tensor: FileTensor) -> Storage:
+    """How a run-time tensor is held. Inside the graph, uint8 is int8 and int64 is int32."""
+    if tensor.type == "float32":
+        return FLOAT
+    if not tensor.scales.size:
+        if tensor.type not in ("int8", "uint8", "int16", "int32", "int64"):
+            raise unsupported(f"a tensor of type {tensor.type}")
+        return INT32 if tensor.type == "int64" else np.dtype(tensor.type), None
+    if tensor.scales.size > 1 or tensor.type not in ("int8", "uint8", "int16", "int32"):
+        raise unsupported(f"a tensor of type {tensor.type} with {tensor.scales.size} scales")
+    scale, zero_point = float(tensor.scales[0]), int(tensor.zero_points[0])
+    limits = np.iinfo(tensor.type)
+    if not (0 < scale < math.inf and limits.min <= zero_point <= limits.max):
+        raise UnsupportedModel(
+            f"a tensor has the scale {scale} and the zero point {zero_point}",
+            "convert the model again, with calibration data that is finite and not all zero",
+        )
+    if tensor.type == "uint8":
+        return INT8, Quant(scale, zero_point - 128)
+    return np.dtype(tensor.type), Quant(scale, zero_point)
+
+
+def stored_as(tensor: Tensor) -> Storage:
+    return tensor.dtype, tensor.quant
+
+
+def convert(builder: Builder, x: Tensor, to: Storage) -> Tensor:
+    """The same real values in another type or scale, as QUANTIZE and DEQUANTIZE give them."""
+    if stored_as(x) == to:
+        return x
+    rescale = Rescale.tflite(x.scale / to[1].scale) if x.quant and to[1] else None
+    return builder.add(Convert(rescale), x, to=to)
+
+
+@dataclass
+class Call:
+    """One operator of the file, with the tensors that its inputs have become."""
+
+    reader: Reader
+    builder: Builder
+    operator: Operator
+    inputs: Sequence[Tensor | None]
+    understood: set[str] = field(default_factory=set)  # any other chosen option is refused
+
+    @property
+    def kind(self) -> str:
+        return self.operator.kind
+
+    @property
+    def x(self) -> Tensor:
+        return self.input(0)
+
+    @property
+    def given(self) -> list[Tensor]:
+        return [self.input(index) for index in range(len(self.inputs))]
+
+    @property
+    def to(self) -> Storage:
+        return storage(self.operator.outputs[0])
+
+    @property
+    def output(self) -> Tensor:
+        """The output's type and scale, without its shape."""
+        return Tensor(self.builder.layer, (), *self.to)
+
+    def optional(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def input(self, index: int) -> Tensor:
+        tensor = self.optional(index)
+        if tensor is None:
+            raise ValueError(f"input {index} is missing")
+        return tensor
+
+    def array(self, index: int) -> Array:
+        """An input that must be known at compile time."""
+        data = self.input(index).data
+        if data is None:
+            raise UnsupportedModel(
+                f"input {index} depends on the data, and must be known at compile time",
+                "export the model with fixed shapes and constant weights",
+            )
+        return data
+
+    def ints(self, index: int) -> list[int]:
+        return [int(value) for value in self.array(index).flat]
+
+    def shape(self, index: int) -> list[int]:
+        """An input that gives lengths, within the limits."""
+        lengths = self.ints(index)
+        check_shape("the output", lengths)
+        return lengths
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        self.understood.add(name)
+        return self.operator.options.get(name, default)
+
+    def ignore(self, *names: str) -> None:
+        """Options that change nothing in what the model stands for."""
+        self.understood.update(names)
+
+    def clamp(self) -> Clamp:
+        code = self.option("FusedActivationFunction")
+        if code not in CLAMPS:
+            raise unsupported(f"the fused activation {code}")
+        return CLAMPS[code]
+
+    def window(self, size: Sequence[int], image: Sequence[int]) -> Window:
+        """The window of this size on an image of this shape."""
+
+        def pair(pattern: str) -> Pair:
+            return self.option(pattern.format("H"), 1), self.option(pattern.format("W"), 1)
+
+        window = Window((size[0], size[1]), pair("Stride{}"), pair("Dilation{}Factor"))
+        check_shape("the window", [window.reach(axis, 2) for axis in (0, 1)])
+        return window if self.option("Padding") else window.same(image[1], image[2])
+
+    def add(self, op: Op, *inputs: Tensor) -> Tensor:
+        """An op that gives the operator's output."""
+        return self.builder.add(op, *inputs, to=self.to)
+
+    def real(self, x: Tensor) -> Tensor:
+        return convert(self.builder, x, FLOAT)
+
+    def compute(self, op: Op, *inputs: Tensor) -> Tensor:
+        """An op for which TFLite Micro defines no integer result: on integers if the op can,
+        and otherwise in float."""
+        if all(x.quant for x in (*inputs, self.output)):
+            quantised = op.quantize(inputs, self.output)
+            if quantised:
+                return self.add(quantised, *inputs)
+        return self.builder.add(op, *map(self.real, inputs))
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"there is no axis {axis} at rank {rank}")
+    return axis % rank

@@ -1,0 +1,221 @@
+"""A .tflite file as plain data. Only this module knows the flatbuffer."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnmcu.errors import BadInput
+from nnmcu.importers.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_RANK, check_limit, check_shape
+from nnmcu.importers.refusals import MALFORMED
+from nnmcu.ir.graph import Array, Shape
+
+_NUMPY_TYPES = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64"}
+_NUMPY_TYPES |= {"uint8", "uint16", "uint32", "uint64"}
+_EMPTY_TABLE = (b"\4\0\4\0\4\0\0\0", 4)  # every field of it reads as its default
+_MAX_ENTRIES = 20 * MAX_LAYERS
+
+
+@dataclass(frozen=True, eq=False)
+class FileTensor:
+    name: str
+    type: str  # numpy's name, where it has one
+    shape: Shape  # as stored, which is wrong in some files with an open batch
+    open_shape: tuple[int | None, ...]
+    scales: Array  # float32: none, one, or one for each index of `axis`
+    zero_points: Array
+    axis: int
+    data: Array | None
+    variable: bool
+    packed: bool  # sparse, or quantised in a way of its own
+
+    def real(self) -> Array:
+        """A constant's values in float32."""
+        assert self.data is not None
+        if not self.scales.size:
+            return self.data.astype(np.float32)
+        along = [-1 if axis == self.axis else 1 for axis in range(len(self.shape))]
+        steps = self.data.astype(np.float64) - self.zero_points.reshape(along)
+        return np.asarray(steps * self.scales.reshape(along), np.float32)
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: str
+    inputs: tuple[FileTensor | None, ...]
+    outputs: tuple[FileTensor, ...]
+    options: dict[str, Any]  # under the schema's names, in CamelCase
+    chosen: frozenset[str]  # the options that differ from their defaults
+
+    @property
+    def name(self) -> str:
+        """The converter names an output after all the layers fused into it."""
+        return (self.outputs[0].name.split(";")[0] if self.outputs else "") or self.kind
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    inputs: tuple[FileTensor, ...]
+    outputs: tuple[FileTensor, ...]
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True)
+class File:
+    subgraphs: tuple[Subgraph, ...]  # the first is the model
+    port_names: dict[FileTensor, str]  # the user's own, from the signature
+    metadata: frozenset[str]
+
+
+def parse(content: bytes, name: str) -> File:
+    try:
+        return _Parser(content).file()
+    except (*MALFORMED, struct.error) as error:
+        raise BadInput(
+            f"{name} is a damaged or truncated TFLite file", "save or download the model again"
+        ) from error
+
+
+@functools.cache
+def _names(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if isinstance(code, int)}
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"")[:1000].decode(errors="replace")
+
+
+class _Parser:
+    def __init__(self, content: bytes) -> None:
+        import tflite
+
+        self.schema, self.content = tflite, content
+        self.model = tflite.Model.GetRootAs(content)
+        self.constants: dict[tuple[int, str, Shape], Array] = {}
+        # Tables may overlap, so a small file could describe a huge model.
+        self.entries = self.constant_bytes = 0
+
+    def vector(self, table: Any, field: str, limit: int = _MAX_ENTRIES) -> list[Any]:
+        length = getattr(table, f"{field}Length")()
+        if length > min(limit, len(self.content)):
+            raise ValueError(f"{field} has {length} entries")
+        self.entries += length
+        check_limit("the number of entries in the file", self.entries, 10 * _MAX_ENTRIES)
+        return [getattr(table, field)(index) for index in range(length)]
+
+    def file(self) -> File:
+        kinds = [self.kind(code) for code in self.vector(self.model, "OperatorCodes")]
+        tables = self.vector(self.model, "Subgraphs")
+        count = sum(table.OperatorsLength() for table in tables)
+        check_limit("the number of layers", count, MAX_LAYERS)
+        tensors = [dict(enumerate(map(self.tensor, self.vector(t, "Tensors")))) for t in tables]
+        names = {
+            tensors[0][port.TensorIndex()]: _text(port.Name())
+            for signature in self.vector(self.model, "SignatureDefs")
+            if signature.SubgraphIndex() == 0
+            for side in ("Outputs", "Inputs")
+            for port in self.vector(signature, side)
+        }
+        first, *rest = (self.subgraph(*pair, kinds) for pair in zip(tables, tensors, strict=True))
+        metadata = frozenset(_text(each.Name()) for each in self.vector(self.model, "Metadata"))
+        return File((first, *rest), names, metadata)
+
+    def kind(self, code: Any) -> str:
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        name = _names(self.schema.BuiltinOperator).get(number, f"operator {number}")
+        return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
+
+    def subgraph(self, table: Any, tensors: dict[int, FileTensor], kinds: list[str]) -> Subgraph:
+        def listed(owner: Any, field: str) -> tuple[FileTensor, ...]:
+            return tuple(tensors[index] for index in self.vector(owner, field))
+
+        operators = tuple(
+            Operator(
+                kinds[each.OpcodeIndex()],
+                tuple(None if n == -1 else tensors[n] for n in self.vector(each, "Inputs")),
+                listed(each, "Outputs"),
+                *self.options(each),
+            )
+            for each in self.vector(table, "Operators")
+        )
+        return Subgraph(listed(table, "Inputs"), listed(table, "Outputs"), operators)
+
+    def options(self, operator: Any) -> tuple[dict[str, Any], frozenset[str]]:
+        name = _names(self.schema.BuiltinOptions).get(operator.BuiltinOptionsType(), "NONE")
+        table = operator.BuiltinOptions()
+        if name == "NONE" or table is None:
+            return {}, frozenset()
+        found, defaults = (
+            self.fields(getattr(self.schema, name), *where)
+            for where in ((table.Bytes, table.Pos), _EMPTY_TABLE)
+        )
+        return found, frozenset(key for key in found if found[key] != defaults[key])
+
+    def fields(self, kind: type, content: bytes, position: int) -> dict[str, Any]:
+        table = kind()
+        table.Init(content, position)
+        return {
+            name: self.vector(table, name, MAX_RANK)
+            if hasattr(kind, f"{name}Length")
+            else getattr(table, name)()
+            for name in vars(kind)
+            if not name.startswith(("_", "GetRoot", "Init"))
+            and not name.endswith(("AsNumpy", "Length", "IsNone", "Identifier"))
+        }
+
+    def tensor(self, table: Any) -> FileTensor:
+        name, shape = _text(table.Name()), tuple(self.vector(table, "Shape"))
+        check_shape(name, shape)
+        signature = self.vector(table, "ShapeSignature", MAX_RANK) or shape
+        kind = _names(self.schema.TensorType).get(table.Type(), "unknown").lower()
+        scales, zero_points, axis = np.zeros(0, np.float32), np.zeros(1, np.int64), 0
+        quantization = table.Quantization()
+        packed = table.Sparsity() is not None or bool(quantization and quantization.DetailsType())
+        if quantization and quantization.ScaleLength() and "int" in kind:
+            scales = quantization.ScaleAsNumpy()
+            if quantization.ZeroPointLength():
+                zero_points = quantization.ZeroPointAsNumpy()
+            # Older converters wrote the weights' axis on the bias too.
+            axis = quantization.QuantizedDimension() if len(shape) > 1 else 0
+            if scales.size > 1 and (axis < 0 or scales.size != shape[axis]):
+                raise ValueError(f"{name} has {scales.size} scales")
+        return FileTensor(
+            name,
+            "int8" if kind == "int4" else kind,
+            shape,
+            tuple(None if length < 0 else length for length in signature),
+            scales,
+            zero_points,
+            axis,
+            None if packed else self.data(table.Buffer(), kind, shape),
+            table.IsVariable(),
+            packed,
+        )
+
+    def data(self, index: int, kind: str, shape: Shape) -> Array | None:
+        """Tensors that share a buffer share one array."""
+        if index >= max(self.model.BuffersLength(), 1) or min(shape, default=0) < 0:
+            raise ValueError(f"no buffer {index} of shape {shape}")
+        if kind not in _NUMPY_TYPES | {"int4"} or not self.model.BuffersLength():
+            return None
+        buffer = self.model.Buffers(index)
+        if buffer.Offset() > 1:  # stored after the flatbuffer
+            raw = np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
+        elif buffer.DataLength():
+            raw = buffer.DataAsNumpy()
+        else:
+            return np.zeros(shape, kind) if 0 in shape else None
+        if (index, kind, shape) not in self.constants:
+            self.constant_bytes += raw.size
+            check_limit("the size of the constants", self.constant_bytes, MAX_FILE_BYTES)
+            if kind == "int4":
+                values = np.stack([raw << 4, raw], -1).view(np.int8).ravel() >> 4
+            else:
+                values = np.frombuffer(raw, kind, math.prod(shape))
+            self.constants[index, kind, shape] = values[: math.prod(shape)].reshape(shape).copy()
+        return self.constants[index, kind, shape]

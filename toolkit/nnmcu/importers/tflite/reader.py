@@ -1,0 +1,161 @@
+"""Translating a file's subgraphs, operator by operator. Shapes are inferred, never trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from nnmcu.errors import UnsupportedModel
+from nnmcu.importers.inputs import InputShapes, fix_shapes
+from nnmcu.importers.limits import MAX_LAYERS, check_limit, check_shape
+from nnmcu.importers.refusals import Refusals
+from nnmcu.importers.tflite.call import OPERATORS, Call, convert, storage, unsupported
+from nnmcu.importers.tflite.file import File, FileTensor, Operator, Subgraph
+from nnmcu.ir.graph import INT8, INT32, UINT8, Graph, Node, Port, Quant, State, Tensor
+from nnmcu.ops import Builder, constant, verify
+from nnmcu.ops.compose import Storage
+
+LstmState = Literal["auto", "keep", "reset"]
+Values = dict[FileTensor, Tensor]
+
+
+@dataclass
+class Reader:
+    file: File
+    lstm_state: LstmState
+    builder: Builder = field(default_factory=Builder)
+    refusals: Refusals = field(default_factory=Refusals)
+    notes: list[str] = field(default_factory=list)
+    states: dict[object, State] = field(default_factory=dict)
+    constants: Values = field(default_factory=dict)
+    origins: dict[Tensor, FileTensor] = field(default_factory=dict)  # of the constants
+    nesting: int = 0
+    translated: int = 0
+
+    def graph(self, input_shapes: InputShapes) -> Graph:
+        main = self.file.subgraphs[0]
+        if not main.inputs or not main.outputs:
+            raise UnsupportedModel("the model has no input or no output", "export it again")
+        names = {each: self.file.port_names.get(each, each.name) for each in main.inputs}
+        shapes = fix_shapes([(names[each], each.open_shape) for each in main.inputs], input_shapes)
+        inputs, outputs, values = [], [], {}
+        for each, shape in zip(main.inputs, shapes, strict=True):
+            self.builder.layer = names[each]
+            with self.refusals.layer(names[each], "input"):
+                inputs.append(Tensor(names[each], shape, *_port_storage(each)))
+                values[each] = convert(self.builder, inputs[-1], storage(each))
+        self.run(self.builder, main.operators, values)
+        self.refusals.check()
+        for each in main.outputs:
+            self.builder.layer = name = self.file.port_names.get(each, each.name)
+            with self.refusals.layer(name, "output"):
+                result = convert(self.builder, self.value(each, values), _port_storage(each))
+                if not result.size:
+                    raise unsupported("an output without values")
+                outputs.append(Port(name, result))
+        self.refusals.check()
+        notes = list(dict.fromkeys(self.notes))
+        return self.builder.finish(inputs, outputs, list(self.states.values()), notes)
+
+    def subgraph(self, index: int) -> Subgraph:
+        if not 0 < index < len(self.file.subgraphs):
+            raise ValueError(f"there is no subgraph {index}")
+        return self.file.subgraphs[index]
+
+    def run(self, builder: Builder, operators: Iterable[Operator], values: Values) -> None:
+        """Add the operators' results to `values`, and their faults to the refusals."""
+        for operator in operators:
+            self.translated += 1
+            check_limit("the number of layers", self.translated, MAX_LAYERS)
+            results = None
+            with self.refusals.layer(operator.name, operator.kind):
+                results = self._translate(builder, operator, values)
+            if results is None:  # go on with the stored shapes, to find the other refusals
+                results = list(map(_stand_in, operator.outputs))
+            values.update(zip(operator.outputs, results, strict=True))
+
+    def value(self, tensor: FileTensor, values: Values) -> Tensor:
+        if tensor in values:
+            return values[tensor]
+        if tensor not in self.constants:
+            self.constants[tensor] = _constant(tensor)
+            self.origins[self.constants[tensor]] = tensor
+        return self.constants[tensor]
+
+    def _translate(self, builder: Builder, operator: Operator, values: Values) -> list[Tensor]:
+        if operator.kind not in OPERATORS:
+            raise _unknown(operator.kind)
+        builder.layer, first = operator.name, len(builder.nodes)
+        inputs = [each and self.value(each, values) for each in operator.inputs]
+        call = Call(self, builder, operator, inputs)
+        with np.errstate(all="ignore"):
+            made = OPERATORS[operator.kind](call)
+            results = [made] if isinstance(made, Tensor) else made
+            results = [
+                convert(builder, result, storage(declared)) if declared.scales.size else result
+                for result, declared in zip(results, operator.outputs, strict=True)
+            ]
+        for name in sorted(operator.chosen - call.understood):
+            raise unsupported(f"the option {name} = {operator.options[name]}")
+        _check(builder.nodes[first:])
+        return results
+
+
+def _check(nodes: Sequence[Node]) -> None:
+    """Verify new nodes at once, so that a file's contradictions are blamed on their operator."""
+    made = {tensor for node in nodes for tensor in node.outputs}
+    for tensor in made:
+        check_shape("the output", tensor.shape)
+    given = {tensor for node in nodes for tensor in node.inputs} - made
+    verify(Graph(tuple(Port("", tensor) for tensor in given), (), tuple(nodes)))
+
+
+def _unknown(kind: str) -> UnsupportedModel:
+    if kind.startswith("custom Flex"):
+        return UnsupportedModel(
+            "it needs TensorFlow itself",
+            "give the Keras file, or convert with a batch size of 1 and without SELECT_TF_OPS",
+        )
+    return unsupported("this operator")
+
+
+def _port_storage(tensor: FileTensor) -> Storage:
+    dtype, quant = storage(tensor)
+    if quant and tensor.type == "uint8":
+        return UINT8, replace(quant, zero_point=quant.zero_point + 128)
+    return dtype, quant
+
+
+def _stand_in(tensor: FileTensor) -> Tensor:
+    try:
+        return Tensor(tensor.name, tensor.shape, *storage(tensor))
+    except UnsupportedModel:
+        return Tensor(tensor.name, tensor.shape)
+
+
+def _constant(tensor: FileTensor) -> Tensor:
+    """Values that a Tensor cannot hold as stored, such as weights with many scales, are real."""
+    data, name = tensor.data, tensor.name
+    if tensor.packed:
+        raise UnsupportedModel(
+            "its weights are sparse or compressed", "convert without EXPERIMENTAL_SPARSITY"
+        )
+    if tensor.variable:  # it starts at zero
+        dtype, quant = storage(tensor)
+        return constant(np.full(tensor.shape, quant.zero_point if quant else 0, dtype), quant, name)
+    if data is None:
+        raise ValueError(f"nothing computes {name}")
+    if tensor.type == "float32":
+        return Tensor(name, data.shape, data=data)
+    if data.dtype.kind != "f" and not tensor.scales.size:
+        limits = np.iinfo(INT32)
+        plain = data.clip(limits.min, limits.max).astype(INT32) if data.itemsize > 4 else data
+        return constant(np.asarray(plain), name=name)
+    if tensor.scales.size != 1 or data.itemsize > 2 or not tensor.scales[0] > 0:
+        return constant(tensor.real(), name=name)
+    dtype, quant = storage(tensor)
+    assert isinstance(quant, Quant)
+    return constant(np.asarray(data ^ 128).view(INT8) if data.dtype == UINT8 else data, quant, name)
