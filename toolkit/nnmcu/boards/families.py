@@ -30,8 +30,8 @@ _USARTS = ("USART1", "USART2", "USART3")
 FAMILIES = {
     "stm32f1": Family("stm32f1", _USARTS, range(16, 65, 4), _PORTS[:2]),
     "stm32f4": Family("stm32f4", _USARTS, range(50, 181), _PORTS),
-    "stm32g0": Family("stm32g0", _USARTS, range(32, 65, 4), _PORTS[:4]),
-    "stm32h7": Family("stm32h7", _USARTS, range(100, 401, 4), _PORTS),
+    "stm32g0": Family("stm32g0", _USARTS, range(48, 65, 4), _PORTS[:4]),
+    "stm32h7": Family("stm32h7", _USARTS, range(100, 481, 2), _PORTS),
     "stm32l4": Family("stm32l4", (*_USARTS, "LPUART1"), range(32, 121, 2), _PORTS),
     "stm32u5": Family("stm32u5", _USARTS, range(64, 161, 2), _PORTS),
     "nrf51": Family("nrf", ("UART0",), (16,), ("P0.",), 32, timer="nrf51"),

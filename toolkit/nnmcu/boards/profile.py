@@ -66,7 +66,7 @@ class Uart:
 
     def __post_init__(self) -> None:
         _check_range("uart.function", self.function, 0, 15)
-        _check_range("uart.baud", self.baud, 9600, 1_000_000)
+        _check_range("uart.baud", self.baud, 38_400, 1_000_000)
 
 
 @dataclass(frozen=True)

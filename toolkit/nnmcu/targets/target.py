@@ -86,8 +86,20 @@ def stack_outputs(library: Library, results: Sequence[Sequence[bytes]]) -> list[
     ]
 
 
-def place(library: Library, layer: int) -> str:
-    """Where a run was, for a message."""
-    if 0 <= layer < len(library.layers):
-        return f"in layer {layer} ({library.layers[layer].name})"
-    return "outside the model's layers"
+def check_layer(library: Library, layer: int) -> None:
+    if not 0 <= layer <= len(library.layers):
+        raise BadInput(f"there is no layer {layer}: the model has {len(library.layers)}")
+
+
+def crash(library: Library, cause: str, layer: int, pc: int) -> TargetError:
+    inside = 0 <= layer < len(library.layers)
+    place = f"in layer {layer} ({library.layers[layer].name})" if inside else "outside its layers"
+    return TargetError(
+        f"the model ran into {cause} {place}" + (f", at pc {pc:#010x}" if pc else ""),
+        "this is a bug in the generated code: please report it, with the model",
+    )
+
+
+def work(library: Library) -> int:
+    """A generous count of an inference's steps, from which time limits are set."""
+    return sum(layer.macs + library.arena_bytes for layer in library.layers)

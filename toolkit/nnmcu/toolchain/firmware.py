@@ -48,6 +48,7 @@ def build(library: Library, board: Board, protocol: WireProtocol = "nnmcu") -> I
 def _runner_job(board: Board, protocol: WireProtocol, library: Library) -> Job:
     chip, uart = board.chip, board.uart
     settings: dict[str, object] = {
+        board.core.upper().replace("-", "_"): 1,
         "CLOCK_MHZ": board.clock_mhz,
         "UART": uart.peripheral,
         "UART_BAUD": uart.baud,
@@ -61,15 +62,16 @@ def _runner_job(board: Board, protocol: WireProtocol, library: Library) -> Job:
                 f"MLPerf Tiny's protocol loads one input, and the model has {len(library.inputs)}"
             )
         settings["INPUT_BYTES"] = library.inputs[0].tensor.nbytes
-    sources = ["startup.c", f"hal/{chip.hal}.c", f"timer/{chip.timer}.c", *_RUNNERS[protocol]]
+    parts = ["startup.c", f"hal/{chip.hal}.[cS]", f"timer/{chip.timer}.c", *_RUNNERS[protocol]]
+    sources = _firmware_files(*parts)
     defines = [f"-D{name}={value}" for name, value in settings.items()]
     arguments = [*board.cpu.compiler_flags, *_RUNNER_FLAGS.split(), *defines, *sources]
-    return Job(_firmware_files("**/*.h", *sources), arguments)
+    return Job(sources | _firmware_files("**/*.h"), arguments)
 
 
 def _firmware_files(*patterns: str) -> dict[str, bytes]:
     folder = bundled("firmware")
-    paths = [path for pattern in patterns for path in folder.glob(pattern)]
+    paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 

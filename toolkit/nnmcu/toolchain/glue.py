@@ -20,7 +20,7 @@ def glue_source(library: Library) -> str:
 #include "model_glue.h"
 
 uint64_t nnmcu_state[{_words(library.state_bytes)}];
-uint64_t nnmcu_arena[{_words(library.arena_bytes)}] __attribute__((section(".bss.arena")));
+uint64_t nnmcu_arena[{_words(library.arena_bytes)}] __attribute__((section(".noinit")));
 const uint8_t nnmcu_identity[IDENTITY_BYTES] = {{NNMCU_IDENTITY}};
 
 uint8_t *nnmcu_buffer(uint32_t index, uint32_t *bytes) {{

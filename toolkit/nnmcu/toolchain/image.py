@@ -1,6 +1,7 @@
 """A linked firmware image."""
 
 import io
+import zlib
 from dataclasses import dataclass, field
 
 from nnmcu.boards import Board
@@ -40,6 +41,10 @@ def read_image(elf: bytes, identity: bytes, library: Library, board: Board) -> I
     for segment in sorted(file.iter_segments("PT_LOAD"), key=lambda segment: segment["p_paddr"]):
         if segment["p_filesz"]:
             binary = binary.ljust(segment["p_paddr"] - board.flash.origin, b"\xff") + segment.data()
+    if board.chip.boot_block_bytes:
+        block = bytes(binary[: board.chip.boot_block_bytes])
+        signed = block[:-4] + _mpeg2_crc(block[:-4]).to_bytes(4, "little")
+        elf, binary[: len(block)] = elf.replace(block, signed, 1), signed
     sizes = {section.name: section["sh_size"] for section in file.iter_sections()}
     return Image(
         library,
@@ -51,3 +56,9 @@ def read_image(elf: bytes, identity: bytes, library: Library, board: Board) -> I
         ram_bytes=sum(sizes.get(name, 0) for name in (".data", ".bss")),
         model_flash_bytes=sum(sizes.get(name, 0) for name in (".text", ".rodata", ".data")),
     )
+
+
+def _mpeg2_crc(data: bytes) -> int:
+    """The boot ROM's checksum: CRC-32 with the bits in the other order, and not inverted."""
+    mirrored = bytes(int(f"{byte:08b}"[::-1], 2) for byte in data)
+    return int(f"{zlib.crc32(mirrored) ^ 0xFFFF_FFFF:032b}"[::-1], 2)

@@ -1,0 +1,48 @@
+/* nRF51 and nRF52. The core's clock is fixed; the crystal only makes it exact. */
+#include "hal.h"
+
+#define CLOCK_TASKS_HFCLKSTART REGISTER(0x40000000)
+#define CLOCK_EVENTS_HFCLKSTARTED REGISTER(0x40000100)
+#define NVMC_ICACHECNF REGISTER(0x4001E540)
+#define UART0_TASKS_STARTRX REGISTER(0x40002000)
+#define UART0_TASKS_STARTTX REGISTER(0x40002008)
+#define UART0_EVENTS_RXDRDY REGISTER(0x40002108)
+#define UART0_EVENTS_TXDRDY REGISTER(0x4000211C)
+#define UART0_ENABLE REGISTER(0x40002500)
+#define UART0_PSELTXD REGISTER(0x4000250C)
+#define UART0_PSELRXD REGISTER(0x40002514)
+#define UART0_RXD REGISTER(0x40002518)
+#define UART0_TXD REGISTER(0x4000251C)
+#define UART0_BAUDRATE REGISTER(0x40002524)
+#define GPIO_OUTSET(pin) REGISTER(0x50000508 + (pin) / 32 * 0x300)
+#define GPIO_PIN_CNF(pin) REGISTER(0x50000700 + (pin) / 32 * 0x300 + (pin) % 32 * 4)
+
+uint32_t hal_start(void) {
+    enum { OUTPUT = 3, PULLED_UP_INPUT = 3 << 2, LEGACY_UART = 4 };
+    CLOCK_TASKS_HFCLKSTART = 1;
+    wait_set(&CLOCK_EVENTS_HFCLKSTARTED, 1);
+    if (__ARM_ARCH > 6) NVMC_ICACHECNF = 1;
+
+    GPIO_OUTSET(TX_PIN) = BIT(TX_PIN % 32);
+    GPIO_PIN_CNF(TX_PIN) = OUTPUT;
+    GPIO_PIN_CNF(RX_PIN) = PULLED_UP_INPUT;
+    UART0_PSELTXD = TX_PIN;
+    UART0_PSELRXD = RX_PIN;
+    UART0_BAUDRATE = ROUNDED((uint64_t)UART_BAUD << 20, 16 * MHZ) << 12;
+    UART0_ENABLE = LEGACY_UART;
+    UART0_TASKS_STARTTX = 1;
+    UART0_TASKS_STARTRX = 1;
+    return CLOCK_MHZ * MHZ;
+}
+
+void hal_send(uint8_t byte) {
+    UART0_EVENTS_TXDRDY = 0;
+    UART0_TXD = byte;
+    wait_set(&UART0_EVENTS_TXDRDY, 1);
+}
+
+int hal_receive(void) {
+    if (!UART0_EVENTS_RXDRDY) return -1;
+    UART0_EVENTS_RXDRDY = 0; /* before the read, which raises it again if more bytes wait */
+    return (uint8_t)UART0_RXD;
+}

@@ -1,0 +1,41 @@
+/* The toolchain puts the board's FLASH_START, RAM_START, RAM_END and MOST_STACK ahead of this
+ * text, and checks the sizes afterwards.
+ *
+ * The stack lies at the very start of RAM and the arena at its very end, so that overrunning
+ * either one faults instead of changing other data. */
+ENTRY(nnmcu_start)
+
+SECTIONS {
+    .runner FLASH_START : {
+        KEEP(*(.boot_block))
+        nnmcu_vectors = .;
+        KEEP(*(.vectors))
+        runner.o(.text* .rodata*)
+    }
+    .text : { *(.text*) }
+    .ARM.exidx : { *(.ARM.exidx*) }
+
+    /* On emulator pages of their own, where the cycle estimate can watch each read. */
+    .rodata ALIGN(1024) : {
+        nnmcu_constants = .;
+        *(.rodata*)
+        . = ALIGN(4);
+    }
+    nnmcu_data_image = ADDR(.rodata) + SIZEOF(.rodata);
+
+    .data (RAM_END - SIZEOF(.bss) - SIZEOF(.data)) : AT(nnmcu_data_image) {
+        nnmcu_data = .;
+        *(.data*)
+        . = ALIGN(8);
+    }
+    .bss (RAM_END - SIZEOF(.bss)) (NOLOAD) : {
+        nnmcu_bss = .;
+        *(.bss .bss.* COMMON)
+        . = ALIGN(8);
+        nnmcu_bss_end = .;
+        *(.noinit)
+    }
+
+    nnmcu_stack = RAM_START;
+    nnmcu_stack_end = MIN(RAM_START + MOST_STACK, RAM_END - SIZEOF(.bss) - SIZEOF(.data));
+}
