@@ -1,0 +1,193 @@
+"""Array functions as numpy has them, built of primitives. Axes may count from the end.
+
+Here and in every importer function, arguments that do not suit raise ValueError.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike
+
+from nnmcu.importers.limits import check_shape
+from nnmcu.ir.graph import Array, Op, Tensor
+from nnmcu.ops import ArgMax, Builder, Concat, Lookup, Pad, Reduce, Take, Unary
+
+Axes = int | Sequence[int] | None  # None means all
+
+
+def known(value: Tensor | ArrayLike, what: str) -> Array:
+    """The values of something that must not depend on the model's input."""
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    if value.data is None:
+        raise ValueError(f"its {what} must be constant, not computed from the model's input")
+    return value.data
+
+
+def axis_of(x: Tensor, axis: int) -> int:
+    return normalize_axis_index(axis, len(x.shape))
+
+
+def axes_of(x: Tensor, axes: Axes) -> tuple[int, ...]:
+    rank = len(x.shape)
+    return tuple(sorted(range(rank) if axes is None else normalize_axis_tuple(axes, rank)))
+
+
+def along(x: Tensor, axes: Axes, values: Array) -> Array:
+    """Values that span these axes of `x`, in the shape that broadcasts against it."""
+    spanned = axes_of(x, axes)
+    return values.reshape([n if axis in spanned else 1 for axis, n in enumerate(x.shape)])
+
+
+def squeeze(builder: Builder, x: Tensor, axes: Axes = None) -> Tensor:
+    if axes is None:
+        return builder.reshape(x, [n for n in x.shape if n != 1])
+    gone = axes_of(x, axes)
+    return builder.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in gone])
+
+
+def expand_dims(builder: Builder, x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    return builder.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), axes).shape)
+
+
+def move_axes(builder: Builder, x: Tensor, source: Any, destination: Any) -> Tensor:
+    moved = normalize_axis_tuple(source, len(x.shape))
+    order = [axis for axis in range(len(x.shape)) if axis not in moved]
+    for place, axis in sorted(
+        zip(normalize_axis_tuple(destination, len(x.shape)), moved, strict=True)
+    ):
+        order.insert(place, axis)
+    return builder.transpose(x, order)
+
+
+def concatenate(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    filled = [part for part in parts if part.size] or parts[:1]
+    if len({(part.dtype, part.quant) for part in filled}) > 1:
+        raise ValueError("it joins values of different types")
+    if len(filled) == 1:
+        return filled[0]
+    check_shape(builder.layer, [sum(part.size for part in filled)])
+    return builder.add(Concat(axis_of(filled[0], axis)), *filled)
+
+
+def stack(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concatenate(builder, [expand_dims(builder, part, axis) for part in parts], axis)
+
+
+def cut(builder: Builder, x: Tensor, axis: int, kept: slice) -> Tensor:
+    return builder.slice(x, axis_of(x, axis), range(x.shape[axis])[kept])
+
+
+def take(builder: Builder, x: Tensor, axis: int, indices: Tensor | ArrayLike) -> Tensor:
+    axis = axis_of(x, axis)
+    if isinstance(indices, Tensor) and indices.data is None:
+        known(x, "table or its indices")
+        rank = len(indices.shape)
+        rows = builder.add(Lookup(), move_axes(builder, x, axis, 0), indices)
+        return move_axes(builder, rows, range(rank), range(axis, axis + rank))
+    wanted = known(indices, "indices")
+    shape = (*x.shape[:axis], *wanted.shape, *x.shape[axis + 1 :])
+    check_shape(builder.layer, shape)
+    flat = np.where(wanted < 0, wanted + x.shape[axis], wanted).ravel().tolist()
+    run = range(flat[0], flat[0] + len(flat)) if flat else range(0)
+    y = builder.slice(x, axis, run) if flat == list(run) else builder.add(Take(axis, (*flat,)), x)
+    return builder.reshape(y, shape)
+
+
+def index(builder: Builder, x: Tensor, key: Sequence[Any]) -> Tensor:
+    """x[key], for a key of integers, slices, None and Ellipsis."""
+    axis = 0
+    for place, item in enumerate(key):
+        if item is Ellipsis:
+            axis = len(x.shape) - sum(each is not None for each in key[place + 1 :])
+        elif isinstance(item, int):
+            x = take(builder, x, axis, item)
+        elif item is None or isinstance(item, slice):
+            x = cut(builder, x, axis, item) if item else expand_dims(builder, x, axis)
+            axis += 1
+        else:
+            raise ValueError("an index must be a whole number or a slice")
+    return x
+
+
+def tile(builder: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
+    x = builder.reshape(x, (1,) * (len(repeats) - len(x.shape)) + x.shape)
+    check_shape(builder.layer, [x.size, *repeats])
+    for axis, count in enumerate(repeats, -len(repeats)):
+        x = take(builder, x, axis, np.tile(np.arange(x.shape[axis]), count))
+    return x
+
+
+def repeat(builder: Builder, x: Tensor, axis: int, count: int) -> Tensor:
+    check_shape(builder.layer, [x.size, count])
+    return take(builder, x, axis, np.repeat(np.arange(x.shape[axis]), count))
+
+
+def broadcast(builder: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
+    full = np.broadcast_shapes(x.shape, shape)
+    own = (1,) * (len(full) - len(x.shape)) + x.shape
+    return tile(builder, x, [n if old == 1 else 1 for n, old in zip(full, own, strict=True)])
+
+
+def pad(
+    builder: Builder, x: Tensor, amounts: Any, mode: Any = "constant", value: float = 0
+) -> Tensor:
+    """`amounts` holds a pair for each axis; a negative amount crops."""
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(f"the padding mode {mode!r} is not supported")
+    sides = np.broadcast_to(np.asarray(amounts, np.int64), (len(x.shape), 2))
+    check_shape(builder.layer, (x.shape + sides.clip(0).sum(1)).tolist())
+    for axis, (before, after) in enumerate((-sides).clip(0).tolist()):
+        x = builder.slice(x, axis, range(before, x.shape[axis] - after))
+    added = tuple((before, after) for before, after in sides.clip(0).tolist())
+    if mode == "constant":
+        return builder.add(Pad(added, float(value)), x) if np.any(added) else x
+    for axis, pair in enumerate(added):
+        x = take(builder, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))
+    return x
+
+
+def reduce(builder: Builder, kind: Any, x: Tensor, axes: Axes, keep: bool = False) -> Tensor:
+    """`kind` is one of Reduce's, or "var", "std", "l1", "l2", "sum_square" or "log_sum_exp"."""
+
+    def apply(function: str, operand: Tensor) -> Tensor:
+        return builder.add(Unary(function), operand)
+
+    def inner(kind: str, operand: Tensor) -> Tensor:
+        return reduce(builder, kind, operand, axes, keep=True)
+
+    match kind:
+        case "var":
+            y = inner("mean", apply("square", builder.binary("sub", x, inner("mean", x))))
+        case "std" | "l2":
+            y = apply("sqrt", inner("var" if kind == "std" else "sum_square", x))
+        case "l1" | "sum_square":
+            y = inner("sum", apply("abs" if kind == "l1" else "square", x))
+        case "log_sum_exp":
+            largest = inner("max", x)
+            total = inner("sum", apply("exp", builder.binary("sub", x, largest)))
+            y = builder.binary("add", apply("log", total), largest)
+        case _:
+            long = tuple(axis for axis in axes_of(x, axes) if x.shape[axis] != 1)
+            y = builder.add(Reduce(kind, long), x) if long else x
+    return y if keep else squeeze(builder, y, axes_of(x, axes))
+
+
+def arg_extreme(
+    builder: Builder, x: Tensor, axis: int, keep: bool, smallest: bool, last: bool = False
+) -> Tensor:
+    y = builder.add(ArgMax(axis_of(x, axis), smallest, last), x)
+    return y if keep else squeeze(builder, y, axis)
+
+
+def over_rows(builder: Builder, op: Op, x: Tensor, axes: Axes) -> Tensor:
+    """An op that works on the last axis, applied to these axes taken as one."""
+    source = axes_of(x, axes)
+    end = range(len(x.shape) - len(source), len(x.shape))
+    moved = move_axes(builder, x, source, end)
+    rows = (*moved.shape[: end.start], math.prod(moved.shape[end.start :]))
+    y = builder.add(op, builder.reshape(moved, rows))
+    return move_axes(builder, builder.reshape(y, moved.shape), end, source)

@@ -1,0 +1,134 @@
+"""Recurrent cells, and the loop that runs any of them over a sequence.
+
+A cell takes one step's input [batch, features] and its states, each [batch, width], and gives the
+next states. The first of them is also the step's output.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from nnmcu.ir.graph import Array, Tensor
+from nnmcu.ops import Builder, Clip, Dense, Scan
+from nnmcu.ops.compose import split
+
+Activation = Callable[[Builder, Tensor], Tensor]
+
+
+class Cell(Protocol):
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The width of each state."""
+
+    def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]: ...
+
+
+@dataclass(frozen=True)
+class SimpleRnn:
+    from_input: Dense
+    from_state: Dense
+    activation: Activation
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (self.from_state.channels,)
+
+    def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]:
+        products = builder.add(self.from_input, x), builder.add(self.from_state, states[0])
+        return [self.activation(builder, builder.binary("add", *products))]
+
+
+@dataclass(frozen=True)
+class Gru:
+    """Rows are in the order: update gate, reset gate, candidate."""
+
+    from_input: Dense
+    from_state: Dense
+    gate: Activation
+    candidate: Activation
+    reset_after: bool  # whether the reset gate scales the state's products, or the state itself
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (self.from_state.channels // 3,)
+
+    def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]:
+        (hidden,), (units,) = states, self.widths
+        parts = [2 * units, units]
+        x_gates, x_new = split(builder, builder.add(self.from_input, x), 1, parts)
+        if self.reset_after:
+            h_gates, h_new = split(builder, builder.add(self.from_state, hidden), 1, parts)
+        else:
+            h_gates = builder.add(self.from_state.select(slice(2 * units)), hidden)
+        gates = self.gate(builder, builder.binary("add", x_gates, h_gates))
+        update, reset = split(builder, gates, 1, [units, units])
+        if self.reset_after:
+            h_new = builder.binary("mul", reset, h_new)
+        else:
+            rows = self.from_state.select(slice(2 * units, None))
+            h_new = builder.add(rows, builder.binary("mul", reset, hidden))
+        new = self.candidate(builder, builder.binary("add", x_new, h_new))
+        kept = builder.binary("mul", update, builder.binary("sub", hidden, new))
+        return [builder.binary("add", new, kept)]
+
+
+@dataclass(frozen=True)
+class Lstm:
+    """Rows are in the order: input gate, forget gate, candidate, output gate.
+
+    The states are the hidden state, then the cell.
+    """
+
+    from_input: Dense
+    from_state: Dense
+    gate: Activation
+    candidate: Activation
+    output: Activation  # of the cell, on its way to the hidden state
+    peepholes: Array | None = None  # [3, units]: to the input, forget and output gates
+    coupled: bool = False  # the forget gate is 1 less the input gate
+    cell_clip: float | None = None
+    projection: Dense | None = None
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.from_state.weights.shape[1], self.from_state.channels // 4
+
+    def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]:
+        def gate(sums: Tensor, which: int, cell: Tensor) -> Tensor:
+            if self.peepholes is not None:
+                seen = builder.binary("mul", cell, self.peepholes[which])
+                sums = builder.binary("add", sums, seen)
+            return self.gate(builder, sums)
+
+        hidden, cell = states
+        products = builder.add(self.from_input, x), builder.add(self.from_state, hidden)
+        i, f, c, o = split(builder, builder.binary("add", *products), 1, [self.widths[1]] * 4)
+        admit = gate(i, 0, cell)
+        added = builder.binary("mul", admit, self.candidate(builder, c))
+        keep = builder.binary("sub", 1, admit) if self.coupled else gate(f, 1, cell)
+        cell = builder.binary("add", builder.binary("mul", keep, cell), added)
+        if self.cell_clip is not None:
+            cell = builder.add(Clip(clamp=(-self.cell_clip, self.cell_clip)), cell)
+        hidden = builder.binary("mul", gate(o, 2, cell), self.output(builder, cell))
+        return [builder.add(self.projection, hidden) if self.projection else hidden, cell]
+
+
+def recur(
+    builder: Builder, cell: Cell, x: Tensor, states: Sequence[Tensor], reverse: bool = False
+) -> tuple[Tensor, list[Tensor]]:
+    """Every step's output and the last states, for `x` of shape [steps, batch, features].
+
+    With `reverse` the steps run from last to first, and each output lies where its input does.
+    """
+    if len(x.shape) != 3 or [s.shape for s in states] != [(x.shape[1], n) for n in cell.widths]:
+        shapes = ", ".join(str(state.shape) for state in states)
+        raise ValueError(f"states {shapes} and steps {x.shape} do not suit {cell.widths} units")
+    if x.shape[0] == 1:
+        last = cell.step(builder, builder.reshape(x, x.shape[1:]), *states)
+        return builder.reshape(last[0], (1, *last[0].shape)), last
+    inner = Builder(builder.layer)
+    *carries, step = (Tensor(builder.layer, s) for s in (*(s.shape for s in states), x.shape[1:]))
+    following = cell.step(inner, step, *carries)
+    body = inner.finish([*carries, step], [*following, following[0]])
+    *last, sequence = builder.scan(Scan(body, len(carries), reverse), *states, x)
+    return sequence, last

@@ -1,0 +1,140 @@
+"""Calling a saved layer: the table of layers, and what each layer's function is handed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnmcu.importers.keras.specs import Spec, leaves
+from nnmcu.importers.keras.weights import Weights
+from nnmcu.importers.limits import MAX_LAYERS, check_limit, check_shape
+from nnmcu.importers.operators import Operators
+from nnmcu.importers.refusals import Refusals
+from nnmcu.ir.graph import FLOAT32, Array, State, Tensor
+from nnmcu.ops import Builder, Convert, constant
+
+LAYERS = Operators()
+
+# Options of any layer that matter only in training, or that repeat what the graph says.
+_INERT = {
+    *("name", "trainable", "dtype", "autocast", "seed", "dropout", "recurrent_dropout"),
+    *("batch_input_shape", "batch_shape", "input_shape", "build_input_shape"),
+}
+_INERT_ENDINGS = ("_initializer", "_regularizer", "_constraint")
+_REBUILD = "replace it with built-in layers, or export the model to ONNX or TFLite"
+_NO_MASKS = "feed sequences of one length, and build the model without masking"
+
+
+class Blocked(Exception):
+    """A layer has no result, because it or a layer before it was refused."""
+
+
+def flatten(value: Any) -> list[Tensor]:
+    return leaves(value, Tensor)
+
+
+@dataclass
+class Importer:
+    version: int  # Keras's major version
+    builder: Builder = field(default_factory=Builder)
+    refusals: Refusals = field(default_factory=Refusals)
+    states: list[State] = field(default_factory=list)
+    refused: set[Spec] = field(default_factory=set)
+    calls: Counter[Spec] = field(default_factory=Counter)
+
+    def vet(self, model: Spec) -> None:
+        """Refuse all that can be refused without knowing any shapes."""
+        for spec in model.walk():
+            for reason in _objections(spec):
+                masks = "mask" in reason.lower()
+                hint = _NO_MASKS if masks else _REBUILD
+                self.refusals.add(spec.name, f"{spec.kind}{reason}", hint)
+                self.refused.add(spec)
+
+    def call(
+        self, spec: Spec, weights: Weights, inputs: list[Any], keywords: dict[str, Any]
+    ) -> Any:
+        """The layer's outputs. Raises Blocked once the reason for having none is recorded."""
+        self.calls[spec] += 1
+        check_limit("the number of calls", self.calls[spec], MAX_LAYERS)
+        check_limit("the number of layers", len(self.builder.nodes), MAX_LAYERS)
+        outer, self.builder.layer = self.builder.layer, spec.name
+        try:
+            with self.refusals.layer(spec.name, spec.kind):
+                layer = Layer(self, spec, weights, weights.arrays())
+                outputs = layer.apply(spec, *inputs, **keywords)
+                if layer.unread and not {"layer", "layers"} & set(spec.options):
+                    raise ValueError("the file holds more weights than the layer uses")
+                for tensor in flatten(outputs):
+                    check_shape(spec.name, tensor.shape)
+                    if not tensor.size:
+                        raise ValueError(f"its output has the empty shape {tensor.shape}")
+                return outputs
+        finally:
+            self.builder.layer = outer
+        raise Blocked
+
+
+def _objections(spec: Spec) -> list[str]:
+    if spec.kind == "Lambda":
+        return [" holds Python code, which is never run"]
+    if spec.kind not in LAYERS:
+        return [" is not supported"]
+    if "_from_" in str(spec.options.get("dtype")):
+        return [": weights quantised by Keras are not supported"]
+    given = [*spec.options.items(), *(item for c in spec.calls for item in c.keywords.items())]
+    return [
+        f": {reason}"
+        for name, value in given
+        if name not in _INERT
+        and not name.endswith(_INERT_ENDINGS)
+        and (name, value) != ("training", False)
+        and not (name == "mask" and all(each is None for each in leaves(value, object)))
+        for reason in LAYERS[spec.kind].objections({name: value})
+    ]
+
+
+@dataclass
+class Layer:
+    """One call of a layer."""
+
+    importer: Importer
+    spec: Spec
+    stored: Weights
+    unread: list[Array]
+
+    @property
+    def builder(self) -> Builder:
+        return self.importer.builder
+
+    def apply(self, spec: Spec, /, *inputs: Any, **keywords: Any) -> Any:
+        """Build this layer, or a part of it that draws on the same list of weights."""
+        if spec in self.importer.refused:
+            raise Blocked
+        return LAYERS[spec.kind](self, list(inputs), {**spec.options, **keywords})
+
+    def weight(self, *shape: int) -> Array:
+        """The next of the layer's arrays, which must have this shape."""
+        if not self.unread:
+            raise ValueError(f"the file lacks its weights of shape {shape}")
+        array = self.unread.pop(0)
+        if array.shape != shape or array.dtype.kind != "f":
+            raise ValueError(f"expected float weights {shape}, found {array.dtype} {array.shape}")
+        if not np.isfinite(array).all():
+            raise ValueError("its weights hold NaN or infinity")
+        return array.astype(np.float32)
+
+    def weight_or(self, default: float, present: bool, *shape: int) -> Array:
+        check_shape(self.spec.name, shape)
+        return self.weight(*shape) if present else np.full(shape, default, np.float32)
+
+    def real(self, value: Any) -> Tensor:
+        """A float tensor, from a tensor of any type or from numbers."""
+        if not isinstance(value, Tensor):
+            return constant(np.asarray(value, np.float32))
+        if value.dtype == FLOAT32:
+            return value
+        return self.builder.add(Convert(), value, to=(FLOAT32, None))
