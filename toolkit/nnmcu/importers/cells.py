@@ -127,7 +127,8 @@ def recur(
         last = cell.step(builder, builder.reshape(x, x.shape[1:]), *states)
         return builder.reshape(last[0], (1, *last[0].shape)), last
     inner = Builder(builder.layer)
-    *carries, step = (Tensor(builder.layer, s) for s in (*(s.shape for s in states), x.shape[1:]))
+    carries = [Tensor(builder.layer, each.shape, each.dtype, each.quant) for each in states]
+    step = Tensor(builder.layer, x.shape[1:], x.dtype, x.quant)
     following = cell.step(inner, step, *carries)
     body = inner.finish([*carries, step], [*following, following[0]])
     *last, sequence = builder.scan(Scan(body, len(carries), reverse), *states, x)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.ir.graph import Graph
-from nnmcu.ops import Scan
+from nnmcu.ir.graph import Graph, Op, Shape, Tensor
+from nnmcu.ops import Builder, Scan
 
 MAX_FILE_BYTES = 256 << 20  # also of an archive's unpacked contents, and of external data
 MAX_TENSOR_ELEMENTS = 1 << 24
@@ -41,3 +41,13 @@ def check_graph(graph: Graph) -> Graph:
         if isinstance(node.op, Scan):
             check_graph(node.op.body)
     return graph
+
+
+class BoundedBuilder(Builder):
+    """Checks each shape before constants of that shape are computed."""
+
+    def _shapes(self, op: Op, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        shapes = super()._shapes(op, inputs)
+        for shape in shapes:
+            check_shape("the output", shape)
+        return shapes

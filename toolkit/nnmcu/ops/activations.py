@@ -61,6 +61,10 @@ class Table(Elementwise):
     """The raw output for each 8-bit input, from the lowest up."""
 
     values: Array
+    function: Callable[[Array], Array] = np.asarray  # the float reference of a table on its own
+
+    def real(self, *values: Array) -> Array:
+        return self.function(values[0])
 
     def integer(self, node: Node, *values: Array) -> Array:
         return np.asarray(self.values[ints(values[0]) - node.inputs[0].limits[0]])

@@ -3,9 +3,21 @@
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.inputs import InputShapes
-from nnmcu.importers.tflite import activations, arithmetic, movement, reductions, weighted
+from nnmcu.importers.tflite import (
+    activations,
+    arithmetic,
+    control,
+    images,
+    movement,
+    recurrent,
+    reductions,
+    shapes,
+    weighted,
+)
 from nnmcu.importers.tflite.call import OPERATORS
 from nnmcu.importers.tflite.file import parse
 from nnmcu.importers.tflite.reader import LstmState, Reader
@@ -14,14 +26,25 @@ from nnmcu.ir.graph import Graph
 __all__ = ["LSTM_STATES", "LstmState", "read", "supported_operators"]
 
 LSTM_STATES: tuple[str, ...] = get_args(LstmState)
-_FAMILIES = (weighted, arithmetic, activations, reductions, movement)
+_FAMILIES = (
+    weighted,
+    arithmetic,
+    activations,
+    reductions,
+    movement,
+    images,
+    shapes,
+    recurrent,
+    control,
+)
 
 
 def read(path: Path, input_shapes: InputShapes = None, lstm_state: LstmState = "auto") -> Graph:
     file = parse(path.read_bytes(), str(path))
     if "COMPRESSION_METADATA" in file.metadata:
         raise UnsupportedModel(f"{path} has compressed weights", "give the file before compression")
-    return Reader(file, lstm_state).graph(input_shapes)
+    with np.errstate(all="ignore"):
+        return Reader(file, lstm_state).graph(input_shapes)
 
 
 def supported_operators() -> dict[str, list[str]]:

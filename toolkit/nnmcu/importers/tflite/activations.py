@@ -1,8 +1,40 @@
 """Functions of one tensor."""
 
-from nnmcu.importers.tflite.call import Call, convert, operator
-from nnmcu.ir.graph import Tensor
-from nnmcu.ops import Softmax
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from nnmcu.importers.tflite import tables
+from nnmcu.importers.tflite.arithmetic import SAME, single
+from nnmcu.importers.tflite.call import CLAMPS, Call, convert, operator
+from nnmcu.ir.fixed import Ints, Rescale, ints
+from nnmcu.ir.graph import INT8, INT16, Quant, Tensor
+from nnmcu.ops import Binary, Clip, Normalize, Softmax, Table, TfliteSigmoid, Unary, constant
+from nnmcu.ops.compose import Storage
+
+Q15: Storage = (INT16, Quant(2.0**-15))
+_CLIPS = {"RELU": CLAMPS[1], "RELU_N1_TO_1": CLAMPS[2], "RELU6": CLAMPS[3], "RELU_0_TO_1": (0, 1)}
+_TABLES = {"ELU": tables.elu, "HARD_SWISH": tables.hard_swish, "RSQRT": tables.rsqrt}
+_PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN", "SIN", "SQRT", "SQUARE")
+
+
+def _tabulated(call: Call, op: Unary, function: Callable[[Ints, float, float], Ints]) -> Tensor:
+    x, output = call.x, call.output
+    if not (x.quant and output.quant and x.dtype == output.dtype == INT8):
+        return call.compute(op, x)
+    steps = function(ints(range(-128, 128)) - x.zero_point, x.scale, output.scale)
+    values = np.clip(steps + output.zero_point, *output.limits).astype(INT8)
+    return call.add(replace(op, curve=Table(values)), x)
+
+
+def _is(output: Tensor, fixed: Storage) -> bool:
+    """Whether the output has the one scale that TFLite Micro's kernel writes."""
+    dtype, quant = fixed
+    assert quant
+    alike = (output.dtype, output.zero_point) == (dtype, quant.zero_point)
+    return alike and math.isclose(output.scale, quant.scale, rel_tol=1e-3)
 
 
 @operator("QUANTIZE", "DEQUANTIZE")
@@ -10,6 +42,92 @@ def quantize(call: Call) -> Tensor:
     return convert(call.builder, call.x, call.to)
 
 
+@operator("CAST")
+def cast(call: Call) -> Tensor:
+    call.ignore("InDataType", "OutDataType")
+    if call.operator.outputs[0].type != "bool":
+        return call.x
+    return call.builder.add(Unary("abs"), call.builder.add(Unary("sign"), call.real(call.x)))
+
+
+@operator(*_CLIPS)
+def clip(call: Call) -> Tensor:
+    op = Clip(clamp=_CLIPS[call.kind])
+    if not (call.x.quant and call.output.quant):
+        return call.compute(op, call.x)
+    if call.kind == "RELU6":  # which TFLite Micro does not rescale
+        return call.builder.add(replace(op, rescale=SAME), call.x)
+    rescale = Rescale.tflite(single(call.x.scale / call.output.scale))
+    return call.add(replace(op, rescale=rescale), call.x)
+
+
+@operator(*_PLAIN)
+def plain(call: Call) -> Tensor:
+    return call.compute(Unary(call.kind.lower()), call.x)
+
+
+@operator("GELU")
+def gelu(call: Call) -> Tensor:
+    return call.compute(Unary("gelu_tanh" if call.option("Approximate") else "gelu"), call.x)
+
+
+@operator(*_TABLES)
+def tabulated(call: Call) -> Tensor:
+    op = Unary(call.kind.lower(), alpha=1.0 if call.kind == "ELU" else 0.0)
+    return _tabulated(call, op, _TABLES[call.kind])
+
+
+@operator("LEAKY_RELU", "ABS")
+def two_slopes(call: Call) -> Tensor:
+    x, output = call.x, call.output
+    slope = -1.0 if call.kind == "ABS" else call.option("Alpha")
+    if not (x.quant and output.quant):
+        if call.kind == "ABS":
+            return call.compute(Unary("abs"), x)
+        return call.builder.binary("prelu", call.real(x), slope)
+    above = Rescale.tflite(single(x.scale / output.scale))
+    below = Rescale.tflite(single(single(x.scale * abs(slope)) / output.scale))
+    sign = int(np.sign(slope))
+    if x.dtype == output.dtype == INT8 and call.kind == "LEAKY_RELU":
+        op = Unary("threshold_relu", 0.0, slope)
+        return _tabulated(call, op, lambda n, *_: np.where(n >= 0, above(n), sign * below(n)))
+    slopes = constant(np.full([1] * len(x.shape), sign, x.dtype), Quant(abs(slope) or 1.0))
+    return call.add(Binary("prelu", (above, SAME, below)), x, slopes)
+
+
+@operator("LOGISTIC", "TANH")
+def squash(call: Call) -> Tensor:
+    x, tanh = call.x, call.kind == "TANH"
+    op = Unary("tanh" if tanh else "sigmoid")
+    if _is(call.output, (INT8, Quant(2.0**-7) if tanh else Quant(2.0**-8, -128))):
+        return _tabulated(call, op, tables.tanh if tanh else tables.sigmoid)
+    if not (x.dtype == INT16 and x.zero_point == 0 and x.scale < 2 and _is(call.output, Q15)):
+        return call.compute(op, x)
+    power = math.log2(x.scale) + 12
+    if abs(power - round(power)) < 1e-3 and round(power) in (0, int(tanh)):
+        return call.add(replace(op, curve=TfliteSigmoid(3 << round(power), 0, tanh)), x)
+    multiplier, shift = x.scale * 3 * 4096, 0
+    while multiplier <= 32767 / 2 and shift <= 30:
+        multiplier, shift = 2 * multiplier, shift + 1
+    return call.add(replace(op, curve=TfliteSigmoid(int(multiplier), shift, tanh)), x)
+
+
 @operator("SOFTMAX")
 def softmax(call: Call) -> Tensor:
     return call.compute(Softmax(call.option("Beta", 1.0)), call.x)
+
+
+@operator("LOG_SOFTMAX")
+def log_softmax(call: Call) -> Tensor:
+    call.note_inexact()
+    return call.compute(Softmax(log=True), call.x)
+
+
+@operator("L2_NORMALIZATION")
+def l2_normalization(call: Call) -> Tensor:
+    call.note_inexact()
+    length = call.x.shape[-1]
+    y = call.builder.add(Normalize(1e-12 / length, centre=False), call.real(call.x))
+    return call.builder.add(
+        Binary("mul", clamp=call.clamp()), *call.builder.align(y, constant(length**-0.5))
+    )

@@ -1,18 +1,106 @@
-"""Arithmetic on two tensors, which broadcast."""
+"""Arithmetic and logic on tensors, which broadcast."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
 
 from nnmcu.importers.tflite.call import Call, operator
 from nnmcu.ir.fixed import Rescale
-from nnmcu.ir.graph import INT16, Tensor
-from nnmcu.ops import Binary
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, Tensor
+from nnmcu.ops import RELU, Binary, Clip, Unary
+
+Rescales = tuple[Rescale, Rescale, Rescale]
+SAME = Rescale.exact()
+_KINDS = {"MAXIMUM": "max", "MINIMUM": "min", "LOGICAL_AND": "min", "LOGICAL_OR": "max"}
 
 
-@operator("ADD")
-def add(call: Call) -> Tensor:
+def _aligned(a: Tensor, b: Tensor, bits: int, precision: Callable[[float], float]) -> list[Rescale]:
+    """Both inputs in steps of twice the coarser scale, with `bits` more fractional bits."""
+    common = 2 * max(a.scale, b.scale)
+    return [Rescale.tflite(precision(x.scale / common)).after_left_shift(bits) for x in (a, b)]
+
+
+def _rescales(kind: str, a: Tensor, b: Tensor, output: Tensor) -> Rescales | None:
+    """TFLite Micro's constants, where it has a right kernel."""
+    if not all(x.quant and x.dtype in (INT8, INT16) for x in (a, b, output)):
+        return None
+    common, narrow = 2 * max(a.scale, b.scale), a.dtype == b.dtype == INT8
+    if kind in ("add", "sub"):
+        precision: Callable[[float], float] = float if kind == "add" else single
+        bits = 20 if narrow else 15
+        first, second = _aligned(a, b, bits, precision)
+        return first, second, Rescale.tflite(precision(common / (2**bits * output.scale)))
+    if kind == "squared_difference":
+        bits = 7 if narrow else 0
+        first, second = _aligned(a, b, bits, float)
+        return first, second, Rescale.tflite(common**2 / (4**bits * output.scale))
+    if kind in ("mul", "prelu"):
+        first = SAME if kind == "mul" else Rescale.tflite(a.scale / output.scale)
+        return first, SAME, Rescale.tflite(a.scale * b.scale / output.scale)
+    return (SAME, SAME, SAME) if kind in ("max", "min") else None
+
+
+def single(value: float) -> float:
+    """Rounded to float32, in which TFLite Micro derives the constants of some operators."""
+    return float(np.float32(value))
+
+
+@operator("ADD", "SUB", "MUL", "DIV", "POW", "PRELU", "SQUARED_DIFFERENCE", *_KINDS)
+def binary(call: Call) -> Tensor:
     call.ignore("PotScaleInt16")
-    a, b = call.builder.align(*call.given)
-    if not a.quant:
-        return call.add(Binary("add", clamp=call.clamp()), a, b)
-    bits, common = 15 if a.dtype == INT16 else 20, 2 * max(a.scale, b.scale)
-    first, second = (Rescale.tflite(x.scale / common).after_left_shift(bits) for x in (a, b))
-    last = Rescale.tflite(common / (2**bits * call.output.scale))
-    return call.add(Binary("add", (first, second, last), clamp=call.clamp()), a, b)
+    kind, (a, b) = _KINDS.get(call.kind, call.kind.lower()), call.builder.align(*call.given)
+    if kind in ("max", "min") and a.quant and b.quant and call.output.quant:
+        a, b = call.copied(a, call.to), call.copied(b, call.to)
+    op = Binary(kind, _rescales(kind, a, b, call.output), clamp=call.clamp())
+    if kind == "div":
+        call.note_inexact()
+    return call.add(op, a, b) if op.rescales else call.compute(op, a, b)
+
+
+@operator("ADD_N")
+def add_many(call: Call) -> Tensor:
+    return functools.reduce(
+        functools.partial(call.builder.binary, "add"), map(call.real, call.given)
+    )
+
+
+@operator("FLOOR_DIV", "FLOOR_MOD")
+def floor_division(call: Call) -> Tensor:
+    builder, (a, b) = call.builder, map(call.real, call.given)
+    quotient = builder.add(Unary("floor"), builder.binary("div", a, b))
+    if call.kind == "FLOOR_DIV":
+        return quotient
+    return builder.binary("sub", a, builder.binary("mul", quotient, b))
+
+
+@operator("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
+def compare(call: Call) -> Tensor:
+    builder, (a, b) = call.builder, map(call.real, call.given)
+    if call.kind in ("LESS", "GREATER_EQUAL"):
+        a, b = b, a
+    sign = builder.add(Unary("sign"), builder.binary("sub", a, b))
+    holds = builder.add(
+        Unary("abs") if call.kind in ("EQUAL", "NOT_EQUAL") else Clip(clamp=RELU), sign
+    )
+    return (
+        holds if call.kind in ("LESS", "GREATER", "NOT_EQUAL") else builder.binary("sub", 1, holds)
+    )
+
+
+@operator("LOGICAL_NOT")
+def negate(call: Call) -> Tensor:
+    return call.builder.binary("sub", 1, call.x)
+
+
+@operator("SELECT", "SELECT_V2")
+def select(call: Call) -> Tensor:
+    builder, (condition, a, b) = call.builder, map(call.real, call.given)
+    if call.kind == "SELECT" and len(condition.shape) == 1:  # one choice for each row
+        condition = builder.reshape(condition, (-1, *[1] * (len(a.shape) - 1)))
+    largest = float(np.finfo(FLOAT32).max)  # infinity times 0 would not be 0
+    first, second = (
+        builder.binary("mul", builder.add(Clip(clamp=(-largest, largest)), x), weight)
+        for x, weight in ((a, condition), (b, builder.binary("sub", 1, condition)))
+    )
+    return builder.binary("add", first, second)

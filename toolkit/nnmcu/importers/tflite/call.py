@@ -14,7 +14,7 @@ from nnmcu.importers.limits import check_shape
 from nnmcu.importers.tflite.file import FileTensor, Operator
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import FLOAT32, INT8, INT32, Array, Op, Quant, Tensor
-from nnmcu.ops import NO_CLAMP, RELU, Builder, Clamp, Convert, Window
+from nnmcu.ops import NO_CLAMP, RELU, Builder, Clamp, Convert, Table, Window
 from nnmcu.ops.compose import Storage
 from nnmcu.ops.window import Pair
 
@@ -42,8 +42,9 @@ def unsupported(what: str) -> UnsupportedModel:
 
 
 def storage(tensor: FileTensor) -> Storage:
-    """How a run-time tensor is held. Inside the graph, uint8 is int8 and int64 is int32."""
-    if tensor.type == "float32":
+    """How a run-time tensor is held. Inside the graph, uint8 is int8 and int64 is int32, and
+    truth is 0 or 1 in float."""
+    if tensor.type in ("float32", "bool"):
         return FLOAT
     if not tensor.scales.size:
         if tensor.type not in ("int8", "uint8", "int16", "int32", "int64"):
@@ -155,8 +156,13 @@ class Call:
             return self.option(pattern.format("H"), 1), self.option(pattern.format("W"), 1)
 
         window = Window((size[0], size[1]), pair("Stride{}"), pair("Dilation{}Factor"))
+        if not self.option("Padding"):
+            window = window.same(image[1], image[2])
         check_shape("the window", [window.reach(axis, 2) for axis in (0, 1)])
-        return window if self.option("Padding") else window.same(image[1], image[2])
+        for axis in (0, 1):
+            places = image[1 + axis] + sum(window.padding[axis]) - window.span(axis)
+            check_shape("the window's taps", (places // window.stride[axis], size[axis]))
+        return window
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         """An op that gives the operator's output."""
@@ -172,7 +178,38 @@ class Call:
             quantised = op.quantize(inputs, self.output)
             if quantised:
                 return self.add(quantised, *inputs)
+        if all(x.data is not None and x.dtype == INT32 and not x.quant for x in inputs):
+            return self.builder.add(op, *inputs)  # arithmetic on shapes
+        if self.output.dtype == INT32 and not self.output.quant:
+            self.note("Arithmetic on plain integers runs in float32, which is exact to 16,777,216.")
         return self.builder.add(op, *map(self.real, inputs))
+
+    def copied(self, x: Tensor, to: Storage) -> Tensor:
+        """`x` as an operator that does not rescale writes it to a tensor of another scale.
+
+        The converter leaves small differences of scale across such operators, and TFLite Micro
+        copies the raw values. So do we, unless that would give nonsense.
+        """
+        target = Tensor(x.name, x.shape, *to)
+        if stored_as(x) == to or not (x.quant and target.quant and x.dtype == target.dtype):
+            return convert(self.builder, x, to)
+        ends = np.array(x.limits)
+        error = np.abs(x.to_real(ends) - target.to_real(ends)).max()
+        if error <= np.ptp(x.to_real(ends)) / 4:
+            if x.dtype == INT8:
+                return self.builder.add(Table(np.arange(-128, 128, dtype=INT8)), x, to=to)
+            if x.zero_point == target.zero_point:
+                return self.builder.add(Convert(Rescale.exact()), x, to=to)
+        self.note(f"{self.kind} changes scale, which TFLite Micro overlooks; we rescale.")
+        return convert(self.builder, x, to)
+
+    def note(self, text: str) -> None:
+        self.reader.notes.append(text)
+
+    def note_inexact(self) -> None:
+        """For an operator whose integer kernel in TFLite Micro we do not follow bit for bit."""
+        if self.output.quant:
+            self.note(f"{self.kind} is rounded once, and may be one step from TFLite Micro's.")
 
 
 def axis_of(axis: int, rank: int) -> int:

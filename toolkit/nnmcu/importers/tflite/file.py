@@ -164,7 +164,8 @@ class _Parser:
             if hasattr(kind, f"{name}Length")
             else getattr(table, name)()
             for name in vars(kind)
-            if not name.startswith(("_", "GetRoot", "Init"))
+            if name != "Init"
+            and not name.startswith(("_", "GetRoot"))
             and not name.endswith(("AsNumpy", "Length", "IsNone", "Identifier"))
         }
 

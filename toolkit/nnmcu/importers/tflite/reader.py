@@ -10,11 +10,11 @@ import numpy as np
 
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.inputs import InputShapes, fix_shapes
-from nnmcu.importers.limits import MAX_LAYERS, check_limit, check_shape
+from nnmcu.importers.limits import MAX_LAYERS, MAX_NESTING, BoundedBuilder, check_limit
 from nnmcu.importers.refusals import Refusals
 from nnmcu.importers.tflite.call import OPERATORS, Call, convert, storage, unsupported
 from nnmcu.importers.tflite.file import File, FileTensor, Operator, Subgraph
-from nnmcu.ir.graph import INT8, INT32, UINT8, Graph, Node, Port, Quant, State, Tensor
+from nnmcu.ir.graph import INT8, INT32, UINT8, Array, Graph, Node, Port, State, Tensor
 from nnmcu.ops import Builder, constant, verify
 from nnmcu.ops.compose import Storage
 
@@ -26,10 +26,13 @@ Values = dict[FileTensor, Tensor]
 class Reader:
     file: File
     lstm_state: LstmState
-    builder: Builder = field(default_factory=Builder)
+    builder: Builder = field(default_factory=BoundedBuilder)
     refusals: Refusals = field(default_factory=Refusals)
     notes: list[str] = field(default_factory=list)
     states: dict[object, State] = field(default_factory=dict)
+    variables: dict[object, Tensor] = field(default_factory=dict)  # their present values
+    handles: dict[Tensor, object] = field(default_factory=dict)  # the variable that each names
+    initial: dict[object, Array] = field(default_factory=dict)
     constants: Values = field(default_factory=dict)
     origins: dict[Tensor, FileTensor] = field(default_factory=dict)  # of the constants
     nesting: int = 0
@@ -68,14 +71,24 @@ class Reader:
     def run(self, builder: Builder, operators: Iterable[Operator], values: Values) -> None:
         """Add the operators' results to `values`, and their faults to the refusals."""
         for operator in operators:
-            self.translated += 1
-            check_limit("the number of layers", self.translated, MAX_LAYERS)
+            self.spend()
             results = None
             with self.refusals.layer(operator.name, operator.kind):
                 results = self._translate(builder, operator, values)
             if results is None:  # go on with the stored shapes, to find the other refusals
                 results = list(map(_stand_in, operator.outputs))
             values.update(zip(operator.outputs, results, strict=True))
+
+    def call(self, builder: Builder, subgraph: Subgraph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """A subgraph's outputs, with its operators inlined."""
+        self.spend()
+        values = dict(zip(subgraph.inputs, inputs, strict=True))
+        self.run(builder, subgraph.operators, values)
+        return [self.value(each, values) for each in subgraph.outputs]
+
+    def spend(self) -> None:
+        self.translated += 1
+        check_limit("the number of layers and loop steps", self.translated, 2 * MAX_LAYERS)
 
     def value(self, tensor: FileTensor, values: Values) -> Tensor:
         if tensor in values:
@@ -89,26 +102,32 @@ class Reader:
         if operator.kind not in OPERATORS:
             raise _unknown(operator.kind)
         builder.layer, first = operator.name, len(builder.nodes)
-        inputs = [each and self.value(each, values) for each in operator.inputs]
+        inputs = [self.value(each, values) if each else None for each in operator.inputs]
         call = Call(self, builder, operator, inputs)
-        with np.errstate(all="ignore"):
+        check_limit("the nesting of subgraphs", self.nesting, MAX_NESTING)
+        self.nesting += 1
+        try:
             made = OPERATORS[operator.kind](call)
-            results = [made] if isinstance(made, Tensor) else made
-            results = [
-                convert(builder, result, storage(declared)) if declared.scales.size else result
-                for result, declared in zip(results, operator.outputs, strict=True)
-            ]
+        finally:
+            self.nesting -= 1
+        pairs = zip([made] if isinstance(made, Tensor) else made, operator.outputs, strict=True)
+        results = [_as_declared(call, *pair) for pair in pairs]
         for name in sorted(operator.chosen - call.understood):
             raise unsupported(f"the option {name} = {operator.options[name]}")
         _check(builder.nodes[first:])
         return results
 
 
+def _as_declared(call: Call, result: Tensor, declared: FileTensor) -> Tensor:
+    unscaled_copy = result.quant and declared.type == result.dtype.name and not declared.scales.size
+    if unscaled_copy or declared.type == "resource":
+        return result
+    return call.copied(result, storage(declared))
+
+
 def _check(nodes: Sequence[Node]) -> None:
     """Verify new nodes at once, so that a file's contradictions are blamed on their operator."""
     made = {tensor for node in nodes for tensor in node.outputs}
-    for tensor in made:
-        check_shape("the output", tensor.shape)
     given = {tensor for node in nodes for tensor in node.inputs} - made
     verify(Graph(tuple(Port("", tensor) for tensor in given), (), tuple(nodes)))
 
@@ -124,6 +143,8 @@ def _unknown(kind: str) -> UnsupportedModel:
 
 def _port_storage(tensor: FileTensor) -> Storage:
     dtype, quant = storage(tensor)
+    if tensor.type == "bool":
+        return UINT8, None
     if quant and tensor.type == "uint8":
         return UINT8, replace(quant, zero_point=quant.zero_point + 128)
     return dtype, quant
@@ -150,12 +171,11 @@ def _constant(tensor: FileTensor) -> Tensor:
         raise ValueError(f"nothing computes {name}")
     if tensor.type == "float32":
         return Tensor(name, data.shape, data=data)
-    if data.dtype.kind != "f" and not tensor.scales.size:
+    if data.dtype.kind in "iu" and not tensor.scales.size:
         limits = np.iinfo(INT32)
         plain = data.clip(limits.min, limits.max).astype(INT32) if data.itemsize > 4 else data
         return constant(np.asarray(plain), name=name)
     if tensor.scales.size != 1 or data.itemsize > 2 or not tensor.scales[0] > 0:
         return constant(tensor.real(), name=name)
     dtype, quant = storage(tensor)
-    assert isinstance(quant, Quant)
     return constant(np.asarray(data ^ 128).view(INT8) if data.dtype == UINT8 else data, quant, name)

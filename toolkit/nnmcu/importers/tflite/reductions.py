@@ -1,12 +1,76 @@
 """Pooling and reductions."""
 
-from nnmcu.importers.tflite.call import Call, operator
-from nnmcu.ir.graph import Tensor
-from nnmcu.ops import Pool
+import math
+from dataclasses import replace
+
+from nnmcu.importers.tflite.call import Call, axis_of, operator
+from nnmcu.ir.fixed import Rescale, ints
+from nnmcu.ir.graph import INT8, INT16, Tensor
+from nnmcu.ops import ArgMax, Clip, Pool, Reduce, Unary, Window
+
+_REDUCTIONS = {
+    "MEAN": Reduce("mean", ()),
+    "SUM": Reduce("sum", ()),
+    "REDUCE_MAX": Reduce("max", ()),
+    "REDUCE_MIN": Reduce("min", ()),
+    "REDUCE_PROD": Reduce("prod", ()),
+    "REDUCE_ANY": Reduce("max", ()),
+    "REDUCE_ALL": Reduce("min", ()),
+}
+
+
+def _window(call: Call) -> Window:
+    return call.window((call.option("FilterHeight"), call.option("FilterWidth")), call.x.shape)
 
 
 @operator("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool(call: Call) -> Tensor:
-    window = call.window((call.option("FilterHeight"), call.option("FilterWidth")), call.x.shape)
-    op = Pool("max" if call.kind == "MAX_POOL_2D" else "average", window, clamp=call.clamp())
+    op = Pool("max" if call.kind == "MAX_POOL_2D" else "average", _window(call), clamp=call.clamp())
     return call.builder.add(op, call.x)
+
+
+@operator("L2_POOL_2D")
+def l2_pool(call: Call) -> Tensor:
+    x = call.real(call.x)
+    for op in Unary("square"), Pool("average", _window(call)), Unary("sqrt"):
+        x = call.builder.add(op, x)
+    return call.builder.add(Clip(clamp=call.clamp()), x)
+
+
+def _mean(rescale: Rescale, count: int) -> Rescale:
+    """TFLite Micro divides the multiplier of the sum, and truncates."""
+    shift = int(rescale.left - rescale.right)
+    bits = min(count.bit_length() - 1, 31 + shift)
+    multiplier = ints((int(rescale.multiplier) << bits) // count)
+    return Rescale(multiplier, ints(max(shift - bits, 0)), ints(max(bits - shift, 0)), True)
+
+
+@operator(*_REDUCTIONS)
+def reduce(call: Call) -> Tensor:
+    x, output = call.x, call.output
+    axes = tuple(sorted({axis_of(axis, len(x.shape)) for axis in call.ints(1)}))
+    op, keep = replace(_REDUCTIONS[call.kind], axes=axes), call.option("KeepDims")
+    count = math.prod(x.shape[axis] for axis in axes)
+    integers = all(each.quant and each.dtype in (INT8, INT16) for each in (x, output))
+    if not axes:
+        return x
+    if integers and op.kind in ("max", "min"):
+        y = call.builder.add(op, x)
+    elif integers and op.kind != "prod" and count << 8 * x.dtype.itemsize <= 1 << 31:
+        rescale = Rescale.tflite(x.scale / output.scale)
+        y = call.add(
+            replace(op, rescale=_mean(rescale, count) if op.kind == "mean" else rescale), x
+        )
+    else:
+        y = call.compute(op, x)
+    kept = [n for axis, n in enumerate(y.shape) if keep or axis not in axes]
+    return call.builder.reshape(y, kept)
+
+
+@operator("ARG_MAX", "ARG_MIN")
+def arg_max(call: Call) -> Tensor:
+    call.ignore("OutputType")
+    x, (axis,) = call.x, call.ints(1)
+    axis = axis_of(axis, len(x.shape))
+    y = call.builder.add(ArgMax(axis, smallest=call.kind == "ARG_MIN"), x)
+    return call.builder.reshape(y, x.shape[:axis] + x.shape[axis + 1 :])

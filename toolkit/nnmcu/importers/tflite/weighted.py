@@ -1,6 +1,5 @@
 """Convolutions and matrix products."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,12 @@ import numpy as np
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.tflite.call import Call, operator, unsupported
 from nnmcu.ir.fixed import Rescale, ints, round_away
-from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, Tensor
-from nnmcu.ops import Conv, Dense, Depthwise, Scaling
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, DType, Tensor
+from nnmcu.ops import NO_CLAMP, Binary, Clamp, Conv, Dense, Depthwise, MatMul, Scaling
 from nnmcu.ops.compose import grouped_convolution, transposed_convolution
+
+_DOUBLE: DType = np.dtype(np.float64)
+_INT32_CODE = 2  # among the types of the schema
 
 
 def real_weights(call: Call, index: int) -> Array:
@@ -22,13 +24,13 @@ def real_weights(call: Call, index: int) -> Array:
     return tensor.to_real(data)
 
 
-def _stored(call: Call, index: int) -> tuple[Array, Array, Array, int]:
+def stored(call: Call, index: int) -> tuple[Array, Array, Array, int]:
     """A quantised constant's raw values, scales, zero points and channel axis."""
     tensor, data = call.input(index), call.array(index)
     origin = call.reader.origins.get(tensor)
     if origin and origin.data is not None:
         return origin.data, origin.scales, origin.zero_points, origin.axis
-    return data, np.float32([tensor.scale]), ints([tensor.zero_point]), 0
+    return data, np.array([tensor.scale], np.float32), ints([tensor.zero_point]), 0
 
 
 def parameters(
@@ -39,20 +41,31 @@ def parameters(
     bias_at: int | None,
     *,
     axis: int = 0,
-    dense: bool = False,
+    channels: int = 0,
+    singles: int = 0,
 ) -> dict[str, Any]:
-    """The weights, bias and scaling of a layer whose output channels lie along `axis`."""
-    channels = call.array(weights_at).shape[axis]
+    """The weights, bias and scaling of a layer whose output channels lie along `axis`.
+
+    With `channels`, the weights become a matrix of that many rows. For weights of a single scale,
+    `singles` counts the steps of (input scale * weight scale) / output scale that TFLite Micro
+    takes in float32.
+    """
+
+    def arranged(weights: Array) -> Array:
+        moved = np.ascontiguousarray(np.moveaxis(weights, axis, 0)) if axis else weights
+        return moved.reshape(channels, -1) if channels else moved
+
+    count = channels or call.array(weights_at).shape[axis]
     if bias_at is not None and not (call.optional(bias_at) and call.input(bias_at).size):
         bias_at = None
     call.ignore("QuantizedBiasType", "AsymmetricQuantizeInputs")
     if x.dtype == output.dtype == FLOAT32:
-        bias = np.zeros(channels) if bias_at is None else real_weights(call, bias_at)
-        weights = _channels_first(real_weights(call, weights_at), axis)
+        bias = np.zeros(count) if bias_at is None else real_weights(call, bias_at)
+        weights = arranged(real_weights(call, weights_at))
         return {"weights": weights, "bias": bias.astype(np.float32).ravel()}
 
-    raw, scales, zero_points, stored_axis = _stored(call, weights_at)
-    raw_bias = np.zeros(channels, np.int32) if bias_at is None else _stored(call, bias_at)[0]
+    raw, scales, zero_points, stored_axis = stored(call, weights_at)
+    raw_bias = ints([0] * count) if bias_at is None else stored(call, bias_at)[0]
     if not (x.quant and output.quant and {x.dtype, output.dtype} <= {INT8, INT16}):
         raise unsupported(f"a layer from {x.dtype} to {output.dtype}")
     if raw.dtype.kind not in "iu" or raw_bias.dtype.kind != "i" or not scales.size:
@@ -61,21 +74,16 @@ def parameters(
         raise unsupported(f"a scale for each index of axis {stored_axis} of the weights")
     if not (np.isfinite(scales).all() and scales.min() >= 0):
         raise UnsupportedModel("a scale of its weights is not valid", "convert the model again")
-    weights, bias = _channels_first(raw, axis), ints(raw_bias).ravel()
-    weight_scale = np.broadcast_to(scales, channels).astype(np.float64)
+    weights, bias = arranged(raw), ints(raw_bias).ravel()
+    weight_scale = np.broadcast_to(scales, count).astype(np.float64)
     if weights.dtype != INT8 or zero_points.any():
         weights, widening = _symmetric(call, weights, zero_points)
         weight_scale, bias = weight_scale * widening, ints(round_away(bias / widening))
-    product = weight_scale * x.scale
-    if dense and scales.size == 1:  # the one case that TFLite Micro multiplies in float32
-        product = product.astype(np.float32).astype(np.float64)
-    wide = x.dtype == INT16 and (bias_at is None or raw_bias.dtype == np.int64)
-    rescale = (Rescale.tflite_wide if wide else Rescale.tflite)(product / output.scale)
+    first, second = (FLOAT32 if scales.size == 1 and singles > n else _DOUBLE for n in (0, 1))
+    factor = (weight_scale * x.scale).astype(first).astype(second) / output.scale
+    narrow = call.option("QuantizedBiasType") == _INT32_CODE or raw_bias.dtype == np.int32
+    rescale = (Rescale.tflite if narrow or x.dtype == INT8 else Rescale.tflite_wide)(factor)
     return {"weights": weights, "bias": bias, "scaling": Scaling(x.scale, weight_scale, rescale)}
-
-
-def _channels_first(weights: Array, axis: int) -> Array:
-    return np.ascontiguousarray(np.moveaxis(weights, axis, 0)) if axis else weights
 
 
 def _symmetric(call: Call, raw: Array, zero_points: Array) -> tuple[Array, Array]:
@@ -83,7 +91,7 @@ def _symmetric(call: Call, raw: Array, zero_points: Array) -> tuple[Array, Array
     steps = ints(raw).reshape(len(raw), -1) - zero_points[:, None]
     widening = np.maximum(np.maximum(steps.max(1) / 127, steps.min(1) / -128), 1)
     if widening.max() > 1:
-        call.reader.notes.append(
+        call.note(
             "Weights that have a zero point or more than 8 bits were rounded to symmetric int8."
         )
     return round_away(steps / widening[:, None]).astype(INT8).reshape(raw.shape), widening
@@ -116,7 +124,41 @@ def transposed(call: Call) -> Tensor:
 
 @operator("FULLY_CONNECTED")
 def fully_connected(call: Call) -> Tensor:
-    op = Dense(**parameters(call, call.x, call.output, 1, 2, dense=True))
+    builder, weights, bias = call.builder, call.input(1), call.optional(2)
     rows = call.x.shape[:-1] if call.option("KeepNumDims") else (-1,)
-    x = call.builder.reshape(call.x, (*rows, op.weights.shape[-1]))
-    return call.add(replace(op, clamp=call.clamp()), x)
+    x = builder.reshape(call.x, (*rows, weights.shape[-1]))
+    if weights.data is not None:
+        fields = parameters(call, x, call.output, 1, 2, singles=1)
+        return call.add(Dense(**fields, clamp=call.clamp()), x)
+    weights = _swapped(call, weights)
+    if bias is None or (bias.data is not None and not bias.data.any()):
+        return _product(call, x, weights, call.clamp())
+    call.note_inexact()
+    y = builder.add(MatMul(), *builder.align(call.real(x), call.real(weights)))
+    return builder.add(Binary("add", clamp=call.clamp()), *builder.align(y, call.real(bias)))
+
+
+@operator("BATCH_MATMUL")
+def batch_matmul(call: Call) -> Tensor:
+    call.ignore("AsymmetricQuantizeInputs")
+    a, b = _swapped(call, call.x) if call.option("AdjX") else call.x, call.input(1)
+    one_matrix = b.data is not None and b.size == b.shape[-2] * b.shape[-1]
+    if not one_matrix or b.zero_point or b.dtype == INT16:
+        return _product(call, a, _swapped(call, b) if call.option("AdjY") else b, NO_CLAMP)
+    axis = len(b.shape) - (2 if call.option("AdjY") else 1)
+    fields = parameters(call, a, call.output, 1, None, axis=axis, channels=b.shape[axis], singles=1)
+    return call.add(Dense(**fields), call.builder.align(a, b)[0])
+
+
+def _swapped(call: Call, x: Tensor) -> Tensor:
+    rank = len(x.shape)
+    return call.builder.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def _product(call: Call, a: Tensor, b: Tensor, clamp: Clamp) -> Tensor:
+    a, b = call.builder.align(a, b)
+    if not (a.quant and b.quant and call.output.quant):
+        return call.compute(MatMul(clamp=clamp), a, b)
+    factor = float(np.float32(a.scale * b.scale)) / call.output.scale
+    rescale = (Rescale.tflite_wide if a.dtype == INT16 else Rescale.tflite)(factor)
+    return call.add(MatMul(rescale, clamp=clamp), a, b)

@@ -1,0 +1,61 @@
+"""Operators on shapes, which cost nothing at run time."""
+
+import numpy as np
+
+from nnmcu.importers.limits import check_shape
+from nnmcu.importers.tflite.call import Call, axis_of, operator
+from nnmcu.ir.graph import INT32, Tensor
+from nnmcu.ops import constant
+
+
+@operator("RESHAPE")
+def reshape(call: Call) -> Tensor:
+    stated = call.option("NewShape", None)
+    if call.optional(1) and len(call.input(1).shape) == 1:
+        stated = call.ints(1)
+    return call.builder.reshape(
+        call.x, call.operator.outputs[0].shape if stated is None else stated
+    )
+
+
+@operator("EXPAND_DIMS")
+def expand_dims(call: Call) -> Tensor:
+    shape, (axis,) = list(call.x.shape), call.ints(1)
+    shape.insert(axis_of(axis, len(shape) + 1), 1)
+    return call.builder.reshape(call.x, shape)
+
+
+@operator("SQUEEZE")
+def squeeze(call: Call) -> Tensor:
+    shape = call.x.shape
+    axes = [axis_of(axis, len(shape)) for axis in call.option("SqueezeDims", [])]
+    axes = axes or [axis for axis, n in enumerate(shape) if n == 1]
+    return call.builder.reshape(call.x, [n for axis, n in enumerate(shape) if axis not in axes])
+
+
+@operator("SHAPE")
+def shape_of(call: Call) -> Tensor:
+    call.ignore("OutType")
+    return constant(np.array(call.x.shape, INT32))
+
+
+@operator("RANK")
+def rank(call: Call) -> Tensor:
+    return constant(np.array(len(call.x.shape), INT32))
+
+
+@operator("BROADCAST_ARGS")
+def broadcast_shapes(call: Call) -> Tensor:
+    return constant(np.array(np.broadcast_shapes(call.shape(0), call.shape(1)), INT32))
+
+
+@operator("ZEROS_LIKE")
+def zeros_like(call: Call) -> Tensor:
+    return constant(np.zeros(call.x.shape))
+
+
+@operator("RANGE")
+def arange(call: Call) -> Tensor:
+    start, stop, step = (call.array(index).item() for index in range(3))
+    check_shape("the output", [int((stop - start) / step)])
+    return constant(np.arange(start, stop, step).astype(call.x.dtype))

@@ -1,0 +1,80 @@
+"""TFLite Micro's int8 activations, computed for all 256 inputs at compile time.
+
+Each takes the inputs' steps away from zero and both scales, and gives the output's steps.
+"""
+
+import numpy as np
+
+from nnmcu.ir.fixed import (
+    INT32_MAX,
+    Ints,
+    Rescale,
+    high_product,
+    ints,
+    round_away,
+    saturate32,
+    shift_half_away,
+    shift_half_up,
+)
+from nnmcu.ops import gemmlowp
+
+
+def _in_q4(steps: Ints, scale: float) -> tuple[Ints, Ints]:
+    """Minus the magnitudes in Q4.27, and whether each is too large for that."""
+    rescale = Rescale.tflite(scale * 2**27)
+    return -np.abs(rescale(steps)), ints(np.abs(steps) >= (15 << 27) >> rescale.left)
+
+
+def sigmoid(steps: Ints, scale: float, output_scale: float) -> Ints:
+    x, saturated = _in_q4(steps, scale)
+    upper = gemmlowp.reciprocal(gemmlowp.exp_of_negative(x, 4))
+    y = np.where(x == 0, 1 << 30, np.where(steps > 0, upper, INT32_MAX - upper))
+    return ints(np.where(saturated, 256 * (steps > 0), shift_half_away(y, 23)))
+
+
+def tanh(steps: Ints, scale: float, output_scale: float) -> Ints:
+    x, saturated = _in_q4(steps, scale)
+    y = saturate32(gemmlowp.twice_reciprocal(gemmlowp.exp_of_negative(x, 5)) - (1 << 29) << 2)
+    magnitude = np.where(saturated, 128, shift_half_away(y, 24) * (x != 0))
+    return ints(np.where(steps > 0, magnitude, -magnitude))
+
+
+def elu(steps: Ints, scale: float, output_scale: float) -> Ints:
+    x = steps.astype(np.float32) * np.float32(scale)
+    y = np.where(x < 0, np.exp(x.astype(np.float64)).astype(np.float32) - 1, x)
+    return ints(round_away(y * (1 / np.float32(output_scale))).clip(-256, 256))
+
+
+def hard_swish(steps: Ints, scale: float, output_scale: float) -> Ints:
+    """In 16-bit fixed point: x times a ramp from 0 at -3 to 1 at 3."""
+
+    def factor(divisor: float) -> tuple[Ints, Ints, Ints]:
+        full = Rescale.tflite(np.float32(scale / 128) / np.float32(divisor))
+        return np.minimum(shift_half_up(full.multiplier, 16), 0x7FFF), full.left, full.right
+
+    def doubled(values: Ints, bits: Ints) -> Ints:
+        return ints(np.clip(values << bits, -32768, 32767))
+
+    x = steps << 7
+    multiplier, left, right = factor(3 / 32768)
+    last = np.minimum(left, 1)
+    ramp = doubled(shift_half_up(doubled(x, left - last) * multiplier, 15), last)
+    ramp = (shift_half_away(ramp, right) + 32768) >> 1
+    multiplier, left, right = factor(output_scale)
+    product = ramp * shift_half_up(x * multiplier, 15)
+    return shift_half_away(np.sign(product) * (np.abs(product) >> 15) << left, right)
+
+
+def rsqrt(steps: Ints, scale: float, output_scale: float) -> Ints:
+    """Five steps of Newton's method in Q3.28. What is not positive gives the largest output."""
+    value = np.maximum(steps, 2)
+    pairs = (31 - ints(np.frexp(value)[1])) // 2 - 1  # brings the value between 1/4 and 1
+    half, x = value << 2 * pairs >> 2, ints(1 << 28)
+    for _ in range(5):
+        cube = saturate32(high_product(high_product(x, x), x) << 6)
+        x = saturate32(high_product(3 << 27, x) - high_product(half, cube) << 3)
+    x = high_product(x, gemmlowp.fixed(0.5**0.5)) << (pairs - 11).clip(0)
+    root = high_product(1 << 20 - (11 - pairs).clip(0), x)
+    root = np.where(steps == 1, 1 << 20, root)
+    factor = 1 / float(np.sqrt(np.float32(scale)) * np.float32(output_scale))
+    return ints(np.where(steps > 0, Rescale.tflite(factor / 2**20)(root), 256))
