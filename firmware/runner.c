@@ -8,7 +8,6 @@
 #include "model_glue.h"
 #include "startup.h"
 
-#define SCB_CPUID REGISTER(0xE000ED00)
 #define STACK_PAINT 0xA5C3E187u
 
 enum { VERSION = 1, CHUNK_BYTES = 256, TIMED_LAYERS = 64, NO_LAYER = -1 };
@@ -40,12 +39,13 @@ static void reply(uint8_t status, const void *payload, uint32_t bytes) {
     frame_send(&request.header, sizeof request.header, payload, bytes);
 }
 
-/* The timer's count for a loop of 10,000 turns, by which the host tells a chip from an emulator. */
+/* The count for 16,000 dependent steps, by which the host tells a chip from an emulator. */
 static uint32_t time_known_loop(void) {
     uint32_t least = ~0u;
     for (int attempt = 0; attempt < 3; attempt++) {
-        uint32_t turns = 10000, start = timer_cycles();
-        __asm__ volatile(".syntax unified\n 1: subs %0, #1\n bne 1b" : "+l"(turns)::"cc");
+        uint32_t steps = 16000, start = timer_cycles();
+        __asm__ volatile(".syntax unified\n 1: .rept 8\n subs %0, #1\n .endr\n bne 1b"
+                         : "+l"(steps) : : "cc");
         uint32_t cycles = timer_cycles() - start;
         if (cycles < least) least = cycles;
     }
@@ -53,10 +53,10 @@ static uint32_t time_known_loop(void) {
 }
 
 static void hello(void) {
-    struct { uint8_t identity[IDENTITY_BYTES]; uint32_t clock_hz, cpuid, loop_cycles; } about;
+    struct { uint8_t identity[IDENTITY_BYTES]; uint32_t clock_hz, chip_id, loop_cycles; } about;
     for (int n = 0; n < IDENTITY_BYTES; n++) about.identity[n] = nnmcu_identity[n];
     about.clock_hz = nnmcu_clock_hz;
-    about.cpuid = SCB_CPUID;
+    about.chip_id = CHIP_ID;
     about.loop_cycles = time_known_loop();
     greeted = true;
     reply(OK, &about, sizeof about);
@@ -101,10 +101,12 @@ static void infer(void) {
     volatile uint32_t *deepest = nnmcu_stack;
     while (deepest < stack_pointer && *deepest == STACK_PAINT) deepest++;
     result.stack_bytes = (uint32_t)(stack_pointer - deepest) * sizeof *deepest;
+    /* On some chips, the addresses below RAM ignore writes instead of faulting. */
+    if (deepest == nnmcu_stack) nnmcu_fault = (Fault){true, 0, STACK_OVERFLOWED, 0};
 }
 
 static void report_run(void) {
-    if (nnmcu_fault.exception) {
+    if (nnmcu_fault.happened) {
         struct { Fault fault; int32_t layer; } where = {nnmcu_fault, nnmcu_layer};
         reply(FAULTED, &where, sizeof where);
     } else {
@@ -117,7 +119,7 @@ static void run(void) {
     if (!has_result || request.header.sequence != result_sequence) {
         has_result = true;
         result_sequence = request.header.sequence;
-        nnmcu_fault.exception = 0;
+        nnmcu_fault.happened = false;
         nnmcu_layer = NO_LAYER;
         for (int row = 0; row < TIMED_LAYERS; row++) result.layer_cycles[row] = 0;
         if (!__builtin_setjmp(run_exit)) infer();
@@ -126,7 +128,7 @@ static void run(void) {
 }
 
 _Noreturn void nnmcu_serve(void) {
-    if (nnmcu_fault.exception) report_run();
+    if (nnmcu_fault.happened) report_run();
     for (;;) {
         uint32_t length = frame_receive((uint8_t *)&request, sizeof request);
         uint8_t command = request.header.code;

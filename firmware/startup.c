@@ -68,10 +68,11 @@ __attribute__((naked)) void nnmcu_start(void) {
 __attribute__((used)) static void note_fault(const ExceptionFrame *frame, ExceptionFrame *resume) {
     bool stacked = (uint32_t *)frame >= nnmcu_stack && (uint32_t *)(frame + 1) <= nnmcu_stack_end;
     nnmcu_fault.pc = stacked ? frame->pc : 0;
-    __asm__("mrs %0, ipsr" : "=r"(nnmcu_fault.exception));
+    nnmcu_fault.happened = true;
+    nnmcu_fault.status = stacked ? 0 : STACK_OVERFLOWED;
 #if __ARM_ARCH > 6
     nnmcu_fault.address = SCB_BFAR;
-    nnmcu_fault.status = SCB_CFSR;
+    nnmcu_fault.status |= SCB_CFSR;
     SCB_CFSR = nnmcu_fault.status;
 #endif
     resume->pc = (uint32_t)nnmcu_serve & ~1u;

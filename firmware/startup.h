@@ -2,11 +2,13 @@
 #pragma once
 #include <stdint.h>
 
+enum { STACK_OVERFLOWED = 1 << 12 }; /* as in CFSR */
+
 typedef struct {
-    uint32_t exception; /* its number, or 0 if there has been no fault */
-    uint32_t pc;        /* 0 if the stack overflowed */
-    uint32_t status;    /* CFSR; ARMv6-M has none */
-    uint32_t address;   /* of the data, if the status says that it is valid */
+    uint32_t happened;
+    uint32_t pc;      /* 0 if the stack overflowed */
+    uint32_t status;  /* the bits of CFSR, which ARMv6-M lacks */
+    uint32_t address; /* of the data, if the status says that it is valid */
 } Fault;
 
 extern Fault nnmcu_fault;

@@ -161,6 +161,17 @@ class Board:
         return self.ram.kib * KIB
 
     @property
+    def pages(self) -> list[range]:
+        """The bootloader's erase units, as offsets into the flash."""
+        sizes = self.bootloader.page_kib if self.bootloader else ()
+        pages, start = [], 0
+        while sizes and start < self.flash_bytes:
+            size = sizes[min(len(pages), len(sizes) - 1)] * KIB
+            pages.append(range(start, min(start + size, self.flash_bytes)))
+            start += size
+        return pages
+
+    @property
     def flash_methods(self) -> list[str]:
         described = {"bootloader": self.bootloader, "drive": self.drive, "swd": self.swd_target}
         return [method for method, settings in described.items() if settings] + ["none"]

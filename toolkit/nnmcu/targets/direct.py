@@ -9,7 +9,8 @@ from unicorn import arm_const as arm
 
 from nnmcu.errors import TargetError
 from nnmcu.targets.engine import new_engine, watch_bad_accesses
-from nnmcu.targets.target import ARENA, FIRST_INPUT, STATE, crash
+from nnmcu.targets.faults import crash
+from nnmcu.targets.target import ARENA, FIRST_INPUT, STATE
 from nnmcu.toolchain import Image
 
 _RETURN = b"\x70\x47"  # BX LR

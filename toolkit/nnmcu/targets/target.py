@@ -91,15 +91,6 @@ def check_layer(library: Library, layer: int) -> None:
         raise BadInput(f"there is no layer {layer}: the model has {len(library.layers)}")
 
 
-def crash(library: Library, cause: str, layer: int, pc: int) -> TargetError:
-    inside = 0 <= layer < len(library.layers)
-    place = f"in layer {layer} ({library.layers[layer].name})" if inside else "outside its layers"
-    return TargetError(
-        f"the model ran into {cause} {place}" + (f", at pc {pc:#010x}" if pc else ""),
-        "this is a bug in the generated code: please report it, with the model",
-    )
-
-
 def work(library: Library) -> int:
     """A generous count of an inference's steps, from which time limits are set."""
     return sum(layer.macs + library.arena_bytes for layer in library.layers)

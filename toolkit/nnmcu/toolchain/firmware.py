@@ -1,22 +1,18 @@
 """Builds the firmware: the board's runner, which is compiled once, and then the model."""
 
-from typing import Literal
-
 from nnmcu.boards import Board
 from nnmcu.boards.profile import LEAST_STACK_BYTES
 from nnmcu.bundled import bundled
 from nnmcu.emit.library import Library
-from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.errors import DoesNotFit
 from nnmcu.toolchain.compiler import Job, run_cached
 from nnmcu.toolchain.glue import glue_source
 from nnmcu.toolchain.image import Image, read_image
+from nnmcu.toolchain.mlperf import mlperf_settings
 
-WireProtocol = Literal["nnmcu", "mlperf"]
-
-_RUNNERS = {"nnmcu": ["runner.c", "frame.c"], "mlperf": ["mlperf.c"]}
 _IDENTITY_BYTES = 16
 _MOST_STACK_BYTES = 8192
-# The runner calls no library, so that all library code in the image counts as the model's.
+# Our own runner calls no library, so that all library code in the image counts as the model's.
 _RUNNER_FLAGS = "-Os -std=c11 -ffreestanding -fno-jump-tables -Wall -Wextra -I. -r -nostdlib"
 _MODEL_FLAGS = (
     "-O2 -ffunction-sections -fdata-sections -nostartfiles --specs=nano.specs"
@@ -24,14 +20,19 @@ _MODEL_FLAGS = (
 )
 
 
-def build(library: Library, board: Board, protocol: WireProtocol = "nnmcu") -> Image:
-    """The image that both the emulator and the board run."""
+def build(library: Library, board: Board, mlperf: str | None = None) -> Image:
+    """The image that both the emulator and the board run.
+
+    If `mlperf` names an MLPerf Tiny benchmark, it speaks that suite's protocol and not our own.
+    """
     _check_room(board, "RAM", library.arena_bytes + library.state_bytes, board.ram_bytes)
     files = {f"model/{name}": text.encode() for name, text in library.files.items()}
     files["glue.c"] = glue_source(library).encode()
     sources = [name for name in files if name.endswith((".c", ".S"))]
     files |= _firmware_files("model_glue.h")
-    files["runner.o"] = run_cached(_runner_job(board, protocol, library))
+    files["runner.o"] = run_cached(
+        _runner_job(board, mlperf_settings(library, mlperf) if mlperf else {})
+    )
     files["link.ld"] = _linker_script(board)
     trace = f"-D{library.name.upper()}_TRACE=nnmcu_trace"
     arguments = [*board.cpu.compiler_flags, *_MODEL_FLAGS.split(), trace, "runner.o", *sources]
@@ -45,7 +46,7 @@ def build(library: Library, board: Board, protocol: WireProtocol = "nnmcu") -> I
     return image
 
 
-def _runner_job(board: Board, protocol: WireProtocol, library: Library) -> Job:
+def _runner_job(board: Board, mlperf: dict[str, object]) -> Job:
     chip, uart = board.chip, board.uart
     settings: dict[str, object] = {
         board.core.upper().replace("-", "_"): 1,
@@ -55,14 +56,11 @@ def _runner_job(board: Board, protocol: WireProtocol, library: Library) -> Job:
         "TX_PIN": chip.pin_number(uart.tx) or 0,
         "RX_PIN": chip.pin_number(uart.rx) or 0,
         "PIN_FUNCTION": uart.function,
+        "CHIP_ID": board.bootloader.chip_id if board.bootloader else 0,
+        **mlperf,
     }
-    if protocol == "mlperf":
-        if len(library.inputs) != 1:
-            raise BadInput(
-                f"MLPerf Tiny's protocol loads one input, and the model has {len(library.inputs)}"
-            )
-        settings["INPUT_BYTES"] = library.inputs[0].tensor.nbytes
-    parts = ["startup.c", f"hal/{chip.hal}.[cS]", f"timer/{chip.timer}.c", *_RUNNERS[protocol]]
+    runner = ["mlperf.c"] if mlperf else ["runner.c", "frame.c"]
+    parts = ["startup.c", f"hal/{chip.hal}.[cS]", f"timer/{chip.timer}.c", *runner]
     sources = _firmware_files(*parts)
     defines = [f"-D{name}={value}" for name, value in settings.items()]
     arguments = [*board.cpu.compiler_flags, *_RUNNER_FLAGS.split(), *defines, *sources]

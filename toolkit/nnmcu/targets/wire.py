@@ -1,0 +1,122 @@
+"""The host's end of the wire protocol. firmware/runner.c is the other, and docs/boards.md has
+the format."""
+
+import secrets
+import struct
+import time
+import zlib
+from enum import IntEnum
+
+from nnmcu.errors import TargetError
+from nnmcu.targets.port import Port
+
+VERSION = 1
+CHUNK_BYTES = 256
+PATIENCE_SECONDS = 4.0
+
+_END, _ESCAPE = b"\xc0", b"\xdb"
+_HEADER = struct.Struct("<BBxxI")
+_ARGUMENTS = struct.Struct("<3I")
+_LONGEST_FRAME_BYTES = 1024
+_FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.1, 0.5
+
+
+class Command(IntEnum):
+    HELLO = 0
+    RESET = 1
+    WRITE = 2
+    READ = 3
+    RUN = 4
+
+
+class Status(IntEnum):
+    OK = 0x80
+    FAULTED = 0x81
+    REFUSED = 0x82
+    RESTARTED = 0x83
+
+
+class NoAnswer(TargetError):
+    """No valid reply came in time."""
+
+
+class Faulted(Exception):
+    """The firmware's report of a fault, which only one who knows the model can explain."""
+
+    def __init__(self, report: bytes) -> None:
+        self.report = report
+
+
+def encode(message: bytes) -> bytes:
+    body = message + zlib.crc32(message).to_bytes(4, "little")
+    return _END + body.replace(_ESCAPE, b"\xdb\xdd").replace(_END, b"\xdb\xdc") + _END
+
+
+class Decoder:
+    """Finds the undamaged messages in a stream of bytes."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *frames, partial = (self._partial + data).split(_END)
+        self._partial = partial[:_LONGEST_FRAME_BYTES]
+        bodies = [f.replace(b"\xdb\xdc", _END).replace(b"\xdb\xdd", _ESCAPE) for f in frames]
+        return [
+            body[:-4]
+            for body in bodies
+            if len(body) > 4 and zlib.crc32(body[:-4]) == int.from_bytes(body[-4:], "little")
+        ]
+
+
+class Link:
+    """Requests and their replies. A request is repeated, under one number, until it is answered."""
+
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self._decoder = Decoder()
+        self._sequence = secrets.randbits(32)  # so that no earlier session's reply can match
+
+    def request(
+        self,
+        command: Command,
+        arguments: tuple[int, int, int] = (0, 0, 0),
+        data: bytes = b"",
+        reply_bytes: int = 0,
+        patience_seconds: float = PATIENCE_SECONDS,
+    ) -> bytes:
+        self._sequence = (self._sequence + 1) % (1 << 32)
+        header = _HEADER.pack(VERSION, command, self._sequence)
+        frame = encode(header + _ARGUMENTS.pack(*arguments) + data)
+        version, status, payload = self._exchange(frame, reply_bytes, patience_seconds)
+        if version == VERSION and status == Status.FAULTED:
+            raise Faulted(payload)
+        if version == VERSION and status == Status.RESTARTED:
+            raise TargetError(
+                "the board restarted in mid-run, and lost its inputs and state",
+                "check its power supply",
+            )
+        if (version, status, len(payload)) != (VERSION, Status.OK, reply_bytes):
+            raise NoAnswer(
+                f"the firmware on {self.port.name} does not speak version {VERSION} of the"
+                f" protocol: it refused {command.name} (its version is {version})"
+            )
+        return payload
+
+    def _exchange(self, frame: bytes, reply_bytes: int, patience: float) -> tuple[int, int, bytes]:
+        transfer_seconds = 10 * (len(frame) + reply_bytes) / self.port.baud
+        deadline, pause, heard = time.monotonic() + patience, _FIRST_RETRY_SECONDS, False
+        while time.monotonic() < deadline:
+            self.port.write(frame)
+            retry_at = time.monotonic() + transfer_seconds + pause
+            while time.monotonic() < retry_at:
+                received = self.port.read_some()
+                heard |= bool(received)
+                for message in self._decoder.feed(received):
+                    version, status, sequence = _HEADER.unpack_from(message.ljust(_HEADER.size))
+                    if sequence == self._sequence and status >= Status.OK:
+                        return version, status, message[_HEADER.size :]
+            pause = min(1.5 * pause, _SLOWEST_RETRY_SECONDS)
+        if heard:
+            raise NoAnswer(f"what arrives on {self.port.name} is not nnmcu's protocol")
+        raise NoAnswer(f"the board on {self.port.name} has been silent for {patience:.0f} s")
