@@ -34,7 +34,7 @@ def window(rank: int, size: Any, stride: Any = 1, dilation: Any = 1) -> Window:
 def on_image(
     builder: Builder, x: Tensor, channels_first: bool, build: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Calls `build` on `x` as [batch, height, width, channels], and gives the layout of `x` back."""
+    """Calls `build` on `x` as [batch, height, width, channels], and restores the layout of `x`."""
     if len(x.shape) not in (3, 4):
         raise ValueError(f"it needs one or two spatial axes, and its input has the shape {x.shape}")
     if channels_first:

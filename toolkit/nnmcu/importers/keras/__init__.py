@@ -37,7 +37,7 @@ def _build(path: Path, input_shapes: InputShapes) -> Graph:
     model, weights, version = open_model(path)
     if model.kind not in MODELS:
         raise UnsupportedModel(
-            f"{path} holds the subclassed model {model.kind}, whose layers are joined by Python code",
+            f"{path} holds the subclassed model {model.kind}, whose graph is Python code",
             hint="rebuild it with keras.Input and keras.Model, or export it to ONNX or TFLite",
         )
     importer = Importer(version)

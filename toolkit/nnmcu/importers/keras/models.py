@@ -36,7 +36,7 @@ def declared_inputs(model: Spec) -> list[tuple[str, OpenShape]]:
 
 
 def output_names(model: Spec, count: int) -> list[str]:
-    """The keys of a dictionary of outputs, or else the layers' names, numbered where they repeat."""
+    """The keys of a dictionary of outputs, or the layers' names, numbered where they repeat."""
     ends = sources(model.options.get("output_layers"))
     if ends is None:
         names = [model.options["layers"][-1].name] * count

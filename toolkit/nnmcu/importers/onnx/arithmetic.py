@@ -1,0 +1,158 @@
+"""Elementwise operators, casts and reductions."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nnmcu.errors import UnsupportedModel
+from nnmcu.importers import arrays, functions
+from nnmcu.importers.arrays import known
+from nnmcu.importers.functions import SELU_ALPHA, SELU_GAMMA
+from nnmcu.importers.limits import check_shape
+from nnmcu.importers.onnx.call import OPERATORS, Call, numbers
+from nnmcu.importers.onnx.files import held
+from nnmcu.importers.operators import ANY
+from nnmcu.ir.graph import FLOAT32, INT32, DType, Tensor
+from nnmcu.ops import Convert
+
+_PLAIN = """Abs Ceil Cos Erf Exp Floor Log Mish Neg Reciprocal Relu Round Sigmoid Sign Sin Softplus
+    Softsign Sqrt Tan Tanh"""
+# ONNX's name: ours, then the defaults of as many of alpha and beta as the function takes.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    **{name: (name.lower(),) for name in _PLAIN.split()},
+    "Affine": ("affine", 1.0, 0.0),
+    "Celu": ("celu", 1.0),
+    "Elu": ("elu", 1.0),
+    "HardSigmoid": ("hard_sigmoid", 0.2, 0.5),
+    "HardSwish": ("hard_swish",),
+    "LeakyRelu": ("leaky_relu", 0.01),
+    "ScaledTanh": ("scaled_tanh", 1.0, 1.0),
+    "ThresholdedRelu": ("threshold_relu", 1.0),
+}
+_BINARY = {"Sum": "add", "Mean": "add"}
+_REDUCTIONS = {
+    **{f"Reduce{name}": name.lower() for name in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum")},
+    "ReduceLogSum": "sum",
+    "ReduceLogSumExp": "log_sum_exp",
+    "ReduceSumSquare": "sum_square",
+}
+
+
+@OPERATORS.define(" ".join(FUNCTIONS))
+def unary(
+    call: Call, x: Tensor, *, alpha: float | None = None, beta: float | None = None
+) -> Tensor:
+    name, *defaults = FUNCTIONS[call.node.op_type.removeprefix("QLinear")]
+    constants = [
+        old if new is None else new for old, new in zip(defaults, (alpha, beta), strict=False)
+    ]
+    return functions.unary(call.builder, name, x, *constants)
+
+
+@OPERATORS.define("Selu")
+def selu(call: Call, x: Tensor, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Tensor:
+    return functions.unary(call.builder, "selu", x, alpha, gamma)
+
+
+@OPERATORS.define("Gelu com.microsoft.Gelu")
+def gelu(call: Call, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return functions.unary(call.builder, {"none": "gelu", "tanh": "gelu_tanh"}[approximate], x)
+
+
+@OPERATORS.define("Swish", alpha=1.0)
+def swish(call: Call, x: Tensor) -> Tensor:
+    return functions.unary(call.builder, "swish", x)
+
+
+@OPERATORS.define("Shrink")
+def shrink(call: Call, x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
+    return functions.unary(call.builder, "shrink", x, lambd, bias)
+
+
+@OPERATORS.define("Clip")
+def clip(call: Call, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    (low,), (high,) = numbers(min, "limits") or [-math.inf], numbers(max, "limits") or [math.inf]
+    return functions.unary(call.builder, "clip", x, low, high)
+
+
+@OPERATORS.define("Add Sub Mul Div Max Min Sum Mean PRelu")
+def binary(call: Call, *inputs: Tensor) -> Tensor:
+    check_shape(call.builder.layer, np.broadcast_shapes(*(x.shape for x in inputs)))
+    if len({x.dtype for x in inputs}) > 1:
+        raise ValueError("its inputs differ in type")
+    kind = call.node.op_type.removeprefix("QLinear")
+    y = functools.reduce(
+        functools.partial(call.builder.binary, _BINARY.get(kind, kind.lower())), inputs
+    )
+    return functions.affine(call.builder, y, 1 / len(inputs)) if kind == "Mean" else y
+
+
+@OPERATORS.define("Pow")
+def power(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
+    check_shape(call.builder.layer, np.broadcast_shapes(x.shape, exponent.shape))
+    if x.dtype != FLOAT32:
+        return held(np.power(known(x, "base"), known(exponent, "exponent")).astype(x.dtype))
+    return functions.power(call.builder, x, _converted(call, exponent, FLOAT32))
+
+
+@OPERATORS.define("Where")
+def where(call: Call, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """A constant mask picks from the two sides, joined: so infinities and NaNs stay apart."""
+    builder, mask = call.builder, known(condition, "condition")
+    shape = np.broadcast_shapes(mask.shape, a.shape, b.shape)
+    check_shape(builder.layer, shape)
+    if mask.all() or not mask.any():
+        return arrays.broadcast(builder, a if mask.all() else b, shape)
+    if a.data is not None and b.data is not None:
+        return held(np.where(mask, a.data, b.data))
+    if a.data is not None and (a.data == -np.inf).all():
+        return builder.binary("add", b, np.where(mask, a.data, 0))
+    if b.data is not None and (b.data == -np.inf).all():
+        return builder.binary("add", a, np.where(mask, 0, b.data))
+    joined = arrays.concatenate(builder, [builder.reshape(x, [-1]) for x in (a, b)], 0)
+    places = np.arange(a.size).reshape(a.shape), a.size + np.arange(b.size).reshape(b.shape)
+    return arrays.take(builder, joined, 0, np.where(mask, *places))
+
+
+def _converted(call: Call, x: Tensor, dtype: DType) -> Tensor:
+    """Floats of every width are computed in float32, and run-time integers in int32."""
+    floats = dtype.name in ("float16", "float32", "float64")
+    if x.data is not None and (floats or dtype.kind in "iub"):
+        with np.errstate(all="ignore"):
+            return held(x.data.astype(dtype))
+    if x.quant or not (floats or dtype.name in ("int32", "int64")):
+        raise UnsupportedModel(
+            f"a cast from {x.dtype} to {dtype} is not supported", "keep the model in float32"
+        )
+    to = FLOAT32 if floats else INT32
+    return x if x.dtype == to else call.builder.add(Convert(), x, to=(to, None))
+
+
+@OPERATORS.define("Cast", saturate=ANY, round_mode=ANY)  # both concern only 8-bit floats
+def cast(call: Call, x: Tensor, *, to: int) -> Tensor:
+    return _converted(call, x, onnx.helper.tensor_dtype_to_np_dtype(to))
+
+
+@OPERATORS.define("CastLike", saturate=ANY, round_mode=ANY)
+def cast_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
+    return _converted(call, x, like.dtype)
+
+
+@OPERATORS.define(" ".join(_REDUCTIONS))
+def reduce(
+    call: Call, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Tensor:
+    over = numbers(axes, "axes") or ([] if noop_with_empty_axes else None)
+    y = arrays.reduce(call.builder, _REDUCTIONS[call.kind], x, over, bool(keepdims))
+    return functions.unary(call.builder, "log", y) if call.kind == "ReduceLogSum" else y
+
+
+@OPERATORS.define("ArgMax ArgMin")
+def arg_extreme(
+    call: Call, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    smallest, last = call.kind == "ArgMin", bool(select_last_index)
+    return arrays.arg_extreme(call.builder, x, axis, bool(keepdims), smallest, last)

@@ -1,0 +1,134 @@
+"""Walking an ONNX graph: the table of operators, and what each operator's function is handed."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from nnmcu.errors import UnsupportedModel
+from nnmcu.importers.arrays import known
+from nnmcu.importers.limits import MAX_LAYERS, MAX_NESTING, check_limit, check_shape
+from nnmcu.importers.onnx.files import ModelFile
+from nnmcu.importers.operators import Operators
+from nnmcu.importers.refusals import Refusals
+from nnmcu.ir.graph import FLOAT32, Tensor
+from nnmcu.ops import Builder
+
+OPERATORS = Operators()  # those of other domains than ONNX's own are named "domain.Operator"
+
+# Operators that also take integers computed at run time. All take integer constants.
+_ON_INTEGERS = """ArgMax ArgMin ArrayFeatureExtractor Cast CastLike Concat DepthToSpace
+    DequantizeLinear Expand Flatten Gather Identity MaxPool Pad Reshape Shape Size Slice
+    SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Resize QGemm QLinear"""
+_REWRITE = "rewrite that part with the operators that docs/models.md lists"
+
+Scope = MutableMapping[str, Tensor | None]  # None is the output of a node that was refused
+
+
+@dataclass
+class Importer:
+    file: ModelFile
+    inputs: dict[Tensor, Tensor]  # each input, and the same with the scale that its reader gives it
+    builder: Builder = field(default_factory=Builder)
+    refusals: Refusals = field(default_factory=Refusals)
+    notes: list[str] = field(default_factory=list)
+    _count: int = 0
+
+    def run_graph(
+        self, graph: onnx.GraphProto, outer: Scope, depth: int = 0
+    ) -> list[Tensor | None]:
+        stored: Scope = {each.name: self.file.tensor(each) for each in graph.initializer}
+        scope = ChainMap(stored, outer)
+        return self._run(graph.node, scope, [each.name for each in graph.output], {}, depth)
+
+    def _run(
+        self,
+        nodes: Iterable[onnx.NodeProto],
+        scope: Scope,
+        wanted: Sequence[str],
+        given: Mapping[str, Any],
+        depth: int,
+    ) -> list[Tensor | None]:
+        """`given` holds the attributes of the function whose nodes these are."""
+        check_limit("the nesting of graphs", depth, MAX_NESTING)
+        read = {*wanted, *(name for node in nodes for name in node.input)}
+        for node in nodes:
+            self._count += 1
+            check_limit("the number of nodes", self._count, MAX_LAYERS)
+            own = node.domain in ("", "ai.onnx")
+            kind = node.op_type if own else f"{node.domain}.{node.op_type}"
+            name = self.builder.layer = str(node.name or next(iter(node.output), kind))
+            outputs: list[Tensor | None] = [None] * len(node.output)
+            with self.refusals.layer(name, kind):
+                call = Call(self, node, kind, scope, depth)
+                made = self._node(call, self._attributes(node, given))
+                if unmade := [n for n in node.output[len(made) :] if n and n in read]:
+                    raise UnsupportedModel(
+                        f"its extra output {unmade[0]} is not supported", _REWRITE
+                    )
+                outputs = made
+            scope.update(zip(node.output, outputs, strict=False))
+        return [scope[name] for name in wanted]
+
+    def _attributes(self, node: onnx.NodeProto, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            each.name: given[each.ref_attr_name]
+            if each.ref_attr_name
+            else self.file.attribute(each)
+            for each in node.attribute
+            if not each.ref_attr_name or each.ref_attr_name in given
+        }
+
+    def _node(self, call: Call, attributes: dict[str, Any]) -> list[Tensor | None]:
+        node = call.node
+        inputs = [call.scope[name] if name else None for name in node.input]
+        for function in self.file.model.functions:
+            if (function.domain, function.name) == (node.domain, node.op_type):
+                defaults = {
+                    each.name: self.file.attribute(each) for each in function.attribute_proto
+                }
+                scope: Scope = dict(zip(function.input, inputs, strict=True))
+                given = defaults | attributes
+                return self._run(function.node, scope, function.output, given, call.depth + 1)
+        if call.kind not in OPERATORS:
+            raise UnsupportedModel("this operator is not supported", _REWRITE)
+        if objections := OPERATORS[call.kind].objections(attributes):
+            raise UnsupportedModel(", ".join(objections), _REWRITE)
+        if any(name and x is None for name, x in zip(node.input, inputs, strict=True)):
+            return [None] * len(node.output)
+        integers = [x for x in inputs if x and x.data is None and x.dtype != FLOAT32]
+        if integers and not node.op_type.startswith(tuple(_ON_INTEGERS.split())):
+            raise UnsupportedModel(
+                "it computes on integers at run time", "cast them to float first"
+            )
+        made = OPERATORS[call.kind](call, inputs, attributes)
+        outputs: list[Tensor | None] = [made] if isinstance(made, Tensor) else list(made)
+        for tensor in filter(None, outputs):
+            check_shape(self.builder.layer, tensor.shape)
+        return outputs
+
+
+@dataclass(frozen=True)
+class Call:
+    importer: Importer
+    node: onnx.NodeProto
+    kind: str
+    scope: Scope
+    depth: int
+
+    @property
+    def builder(self) -> Builder:
+        return self.importer.builder
+
+    @property
+    def opset(self) -> int:
+        return self.importer.file.opset
+
+
+def numbers(value: Any, what: str) -> list[Any]:
+    """A list that is an attribute in older opsets, and a constant input in newer ones."""
+    return [] if value is None else list(known(value, what).ravel().tolist())
