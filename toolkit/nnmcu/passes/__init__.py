@@ -1,24 +1,49 @@
 """Rewrites that make a graph cheaper: exactly for integers, and within rounding for floats."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from nnmcu.ir.graph import Graph, Node
 from nnmcu.ops import Scan, prune, verify
+from nnmcu.passes import affine, channels, clamps, duplicates, layout, loops, moves, tables, windows
+from nnmcu.passes.rewrite import Pass
 
-PASSES: list[Callable[[Graph], Graph]] = []
+PASSES: tuple[Pass, ...] = (
+    moves.merge_reshapes,
+    windows.batches_into_dilation,
+    layout.absorb_transpositions,
+    moves.drop_idle_moves,
+    duplicates.share_duplicates,
+    moves.sink_reshapes,
+    moves.slice_earlier,
+    loops.last_step_from_carry,
+    loops.drop_unread_stacks,
+    windows.pad_into_window,
+    windows.crop_into_window,
+    windows.depthwise_as_convolution,
+    affine.affine_into_producer,
+    clamps.bound_as_clip,
+    tables.tabulate,
+    tables.skip_relabelling,
+    clamps.clip_into_producer,
+    affine.pool_before_affine,
+    affine.affine_into_reader,
+    channels.fold_constant_channels,
+    channels.drop_unread_channels,
+)
+_MOST_ROUNDS = 8  # real models settle in fewer; the bound keeps the time linear for any
 
 
 def optimize(graph: Graph) -> Graph:
     """Apply the passes in order, inside loops too, until none changes anything."""
-    while True:
-        before = graph.nodes
+    for _ in range(_MOST_ROUNDS):
+        before = graph
         for rewrite in (_optimize_loops, *PASSES):
             rewritten = rewrite(graph)
             if (rewritten.nodes, rewritten.results) != (graph.nodes, graph.results):
                 graph = verify(prune(rewritten))
-        if graph.nodes == before:
-            return graph
+        if graph is before:
+            break
+    return graph
 
 
 def _optimize_loops(graph: Graph) -> Graph:
