@@ -4,6 +4,7 @@ Reading takes two steps, because a model's open dimensions come from the data: `
 no model, and its result's `samples` checks the contents against one.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from nnmcu.data.arrays import read_npy, read_npz
@@ -14,7 +15,7 @@ from nnmcu.errors import BadInput
 
 __all__ = ["DataFile", "Samples", "read_data"]
 
-_READERS = {
+_READERS: dict[str, Callable[[Path], DataFile]] = {
     ".npy": read_npy,
     ".npz": read_npz,
     ".csv": read_table,

@@ -1,0 +1,75 @@
+"""What is known of a range without data: what writers can give, and readers tell apart."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from nnmcu.ir.graph import Array, Node, Tensor
+from nnmcu.ops import NO_CLAMP, Clamp, Clamped, Convert, Softmax, Unary
+from nnmcu.quantize.groups import Group
+
+_GRID = np.arange(-64, 64.01, 1 / 16)  # every activation that levels off has done so by its ends
+_FLAT = 0.0015  # of an activation's output range: under half of an 8-bit step
+LOGIT_MARGIN = 6.0  # a logit this far below the largest has a probability of under 1/400
+
+
+def union(spans: Iterable[Clamp]) -> Clamp:
+    lows, highs = zip(*(list(spans) or [NO_CLAMP]), strict=True)
+    return min(lows), max(highs)
+
+
+def written(group: Group) -> Clamp:
+    """The values that the group can hold."""
+    if group.inputs or any(each.data is not None and each.data.any() for each in group.tensors):
+        return NO_CLAMP
+    return union(map(_gives, group.writers))
+
+
+def distinguished(group: Group, reach: Callable[[Tensor], float]) -> Clamp:
+    """Beyond this, the group's values have no further effect. `reach` is a tensor's magnitude."""
+    if group.outputs:
+        return NO_CLAMP
+    return union(takes(node, reach(node.output)) for node, _ in group.readers)
+
+
+def takes(node: Node, output_reach: float) -> Clamp:
+    """The inputs beyond which the node's output stays the same."""
+    if isinstance(node.op, Convert):
+        return node.op.clamp
+    if not isinstance(node.op, Unary):
+        return NO_CLAMP
+    curve = node.op.real(_GRID)
+    ends = []
+    for side in (-1, 1):
+        end = curve[::side][-1]
+        moving = (
+            _GRID[~(np.abs(curve - end) <= _FLAT * output_reach)] if _levels(curve, side) else []
+        )
+        ends.append(float(moving[::side][-1]) + side / 16 if len(moving) else side * math.inf)
+    return ends[0], ends[1]
+
+
+def deciding(node: Node, values: Array) -> Array:
+    """The least extreme inputs that give the node the same output."""
+    if not isinstance(node.op, Softmax) or node.op.log or node.op.beta <= 0 or values.shape[-1] < 2:
+        return values
+    margin = LOGIT_MARGIN / node.op.beta
+    values = np.minimum(values, np.partition(values, -2)[..., -2:-1] + margin)
+    return np.maximum(values, values.max(-1, keepdims=True) - margin)
+
+
+def _gives(node: Node) -> Clamp:
+    if isinstance(node.op, Softmax):
+        return (-math.inf, 0.0) if node.op.log else (0.0, 1.0)
+    if isinstance(node.op, Unary):
+        curve = node.op.real(_GRID)
+        low = float(curve.min()) if _levels(curve, -1) else -math.inf
+        return low, float(curve.max()) if _levels(curve, -1) and _levels(curve, 1) else math.inf
+    return node.op.clamp if isinstance(node.op, Clamped) else NO_CLAMP
+
+
+def _levels(curve: Array, side: int) -> bool:
+    """Whether the curve is flat over the outer half of the grid's low (-1) or high (1) side."""
+    outer = curve[::side][-len(curve) // 4 :]
+    return bool(np.isfinite(curve).all() and np.ptp(outer) < 1e-9)

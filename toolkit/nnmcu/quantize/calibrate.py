@@ -1,0 +1,98 @@
+"""One run of the float graph over the samples, and the scales and weights that follow from it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Quant, Tensor
+from nnmcu.ops import Clamp, Unary
+from nnmcu.quantize import bounds
+from nnmcu.quantize.groups import Group
+from nnmcu.quantize.measure import run_float
+from nnmcu.quantize.ranges import Range, lattice
+from nnmcu.quantize.walk import weighted, weighted_layers
+from nnmcu.quantize.weights import Moments, Rounded, round_weights
+
+_HEADROOM = 4.0  # of a 16-bit range over the largest value seen
+_TABLE_HEADROOM = 1.5  # less, where an interpolated table has to span the range
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Everything needed to convert the graph, whichever groups are then made 16 bits wide."""
+
+    graph: Graph
+    groups: dict[Tensor, Group]
+    narrow: dict[Group, Quant]
+    wide: dict[Group, Quant]
+    reach: dict[Group, float]  # the largest magnitude seen
+    weights: dict[Node, Rounded]
+
+
+def calibrate(
+    graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array], power_of_two: bool
+) -> Calibration:
+    ranges = {group: Range() for tensor, group in groups.items() if tensor.dtype == FLOAT32}
+    layers = [(nodes, Moments(weighted(nodes[0]))) for nodes in weighted_layers(graph)]
+    _observe(graph, inputs, ranges, layers)
+
+    def reach(tensor: Tensor) -> float:
+        return ranges[groups[tensor]].reach if tensor.dtype == FLOAT32 else 0.0
+
+    narrow, wide = {}, {}
+    for group, seen in ranges.items():
+        if not group.holds_indices:
+            limits = _overlap(bounds.written(group), bounds.distinguished(group, reach))
+            tabled = any(_needs_whole_table(node, reach) for node, _ in group.readers)
+            narrow[group] = seen.narrow(limits, power_of_two)
+            wide[group] = seen.wide(limits, _TABLE_HEADROOM if tabled else _HEADROOM)
+    for port, values in zip(graph.inputs, inputs, strict=True):
+        group = groups[port.tensor]
+        if group in narrow and len(group.inputs) == 1 and not (group.writers or power_of_two):
+            narrow[group] = lattice(port.to_tensor(values)) or narrow[group]
+    weights = {}
+    for nodes, moments in layers:
+        if (source := groups[nodes[0].inputs[0]]) in wide:
+            rounded = round_weights(moments, wide[source].scale, power_of_two)
+            weights.update(dict.fromkeys(nodes, rounded))
+    reaches = {group: seen.reach for group, seen in ranges.items()}
+    return Calibration(graph, groups, narrow, wide, reaches, weights)
+
+
+def _needs_whole_table(node: Node, reach: Callable[[Tensor], float]) -> bool:
+    return isinstance(node.op, Unary) and np.isinf(bounds.takes(node, reach(node.output))).any()
+
+
+def _overlap(first: Clamp, second: Clamp) -> Clamp:
+    """What both have in common, stretched to hold zero."""
+    return min(max(first[0], second[0]), 0), max(min(first[1], second[1]), 0)
+
+
+def _observe(
+    graph: Graph,
+    inputs: Sequence[Array],
+    ranges: dict[Group, Range],
+    layers: list[tuple[list[Node], Moments]],
+) -> None:
+    """Ranges come from the values that are used: not those that a slice or a maximum drops."""
+    uses: dict[Tensor, list[tuple[Range, Node | None]]] = defaultdict(list)
+    for group, seen in ranges.items():
+        for node, tensor in [*group.readers, *((None, each) for each in group.outputs)]:
+            uses[tensor].append((seen, node))
+    feeds: dict[Tensor, list[Moments]] = defaultdict(list)
+    for nodes, moments in layers:
+        for node in nodes:
+            feeds[node.inputs[0]].append(moments)
+
+    def observe(tensor: Tensor, values: Array) -> None:
+        for seen, node in uses.get(tensor, ()):
+            seen.add(bounds.deciding(node, values) if node else values)
+        for moments in feeds.get(tensor, ()):
+            moments.add(values)
+
+    for tensor in uses:
+        if tensor.data is not None:
+            observe(tensor, tensor.data[None])
+    run_float(graph, inputs, observe)

@@ -1,0 +1,116 @@
+"""Giving each channel a gain of its own, which the weights that read it undo.
+
+A tensor has one scale, so a channel with a small range gets few steps. A gain evens the ranges
+out, but makes the readers' weights less even. It is chosen to minimise the sum of the two errors.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnmcu.ir.graph import Array, Graph, Node, Tensor
+from nnmcu.ops import Depthwise, Weighted
+from nnmcu.quantize.measure import run_float
+from nnmcu.quantize.paths import Path, find_paths
+from nnmcu.quantize.walk import map_ops, weighted, weighted_layers
+
+LEAST_SHARE = 0.25  # of the strongest channel's effect, that any channel may reach on new samples
+_PORT_GAIN = 4.0  # an input gets a scale for each feature only if that cuts the error this much
+
+
+class _Channels:
+    """The range and variance of each channel of a path."""
+
+    def __init__(self, count: int) -> None:
+        self.low, self.high = np.full(count, np.inf), np.full(count, -np.inf)
+        self.sums, self.squares, self.rows = np.zeros(count), np.zeros(count), 0
+
+    def add(self, values: Array) -> None:
+        rows = values.reshape(-1, len(self.low)).astype(np.float64)
+        self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
+        self.sums += rows.sum(0)
+        self.squares += np.einsum("rc,rc->c", rows, rows)
+        self.rows += len(rows)
+
+    @property
+    def variance(self) -> Array:
+        return np.maximum(self.squares / self.rows - (self.sums / self.rows) ** 2, 0)
+
+
+def equalize(graph: Graph, inputs: Sequence[Array]) -> Graph:
+    """The same function, between the same tensors."""
+    paths = [(path, _Channels(path.channels)) for path in find_paths(graph)]
+    watched = {tensor: channels for path, channels in paths for tensor in path.tensors}
+
+    def observe(tensor: Tensor, values: Array) -> None:
+        if tensor in watched:
+            watched[tensor].add(values)
+
+    if paths:
+        run_float(graph, inputs, observe)
+    ops = {node: weighted(node) for nodes in weighted_layers(graph) for node in nodes}
+    ports = {port: port for port in graph.inputs}
+    for path, channels in paths:
+        chosen = _choose(path, channels, {node: ops[node] for node in path.readers})
+        if chosen is None:
+            continue
+        gain, centre = chosen
+        for node in path.readers:
+            own = _weight_channels(node, path.channels)
+            matrix = ops[node].matrix.astype(np.float64)
+            bias = ops[node].bias + (matrix * centre[own]).sum(1)
+            ops[node] = _with(ops[node], matrix / gain[own], bias)
+        for node in path.writers:
+            rows = np.resize(gain, ops[node].channels)
+            ops[node] = _with(ops[node], ops[node].matrix * rows[:, None], ops[node].bias * rows)
+        if entry := path.entry:
+            line = (np.resize(each, entry.tensor.shape[-1]) for each in (gain, -centre * gain))
+            ports[entry.port] = entry.scaled(*line)
+    return replace(map_ops(graph, lambda n: ops.get(n, n.op)), inputs=tuple(ports.values()))
+
+
+def _with(op: Weighted, matrix: Array, bias: Array) -> Weighted:
+    weights = matrix.reshape(op.weights.shape).astype(np.float32)
+    return replace(op, weights=weights, bias=bias.astype(np.float32))
+
+
+def _weight_channels(node: Node, count: int) -> Array:
+    """For each element of the node's matrix, the channel that it multiplies."""
+    op = weighted(node)
+    rows, columns = np.indices(op.matrix.shape, sparse=True)
+    if isinstance(op, Depthwise):
+        columns = rows // (op.channels // node.inputs[0].shape[-1])
+    return np.broadcast_to(columns % count, op.matrix.shape)
+
+
+def _choose(
+    path: Path, seen: _Channels, readers: dict[Node, Weighted]
+) -> tuple[Array, Array] | None:
+    """The gain and the centre of each channel, unless they are best left alone."""
+    count = path.channels
+    layers = [
+        (op.matrix.astype(np.float64), _weight_channels(n, count)) for n, op in readers.items()
+    ]
+    power = sum(np.bincount(own.ravel(), matrix.ravel() ** 2, count) for matrix, own in layers)
+
+    def error(gain: Array, centre: Array) -> float:
+        span = max(((seen.high - centre) * gain).max(), 0) - min(
+            ((seen.low - centre) * gain).min(), 0
+        )
+        total = (span / 255) ** 2 * np.sum(power / gain**2)
+        for matrix, own in layers:  # careful rounding removes about half of the weights' error
+            steps = np.abs(matrix / gain[own]).max(1) / 127
+            total += steps**2 @ (seen.variance * gain**2)[own].sum(1) / 2
+        return float(total)
+
+    plain = np.ones(count), np.zeros(count)
+    centre = (seen.low + seen.high) / 2 * path.can_shift
+    reach = np.maximum(seen.high - centre, centre - seen.low)
+    strength = np.sqrt(power)
+    if not (strongest := np.max(reach * strength)) > 0:
+        return None
+    expected = np.maximum(reach, LEAST_SHARE * strongest / np.maximum(strength, 1e-30))
+    even = np.maximum(reach.max() / expected, 1)
+    best = min(((even**share, centre) for share in (0.25, 0.5, 0.75, 1)), key=lambda c: error(*c))
+    return best if error(*best) * (_PORT_GAIN if path.entry else 1.1) < error(*plain) else None

@@ -1,0 +1,98 @@
+"""Which tensors share one type and scale, and which of them lie on a recurrence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from nnmcu.ir.graph import FLOAT32, Graph, Node, Tensor
+from nnmcu.ops import Convert, Lookup, Pool, Reduce, Scan, Selecting, Weighted
+from nnmcu.quantize.walk import across_loop, all_nodes, all_tensors, connected, weighted_layers
+
+
+@dataclass(eq=False)
+class Group:
+    """Tensors between which values only move."""
+
+    tensors: list[Tensor]
+    writers: list[Node] = field(default_factory=list)  # the nodes that compute the values
+    readers: list[tuple[Node, Tensor]] = field(default_factory=list)  # and that compute with them
+    inputs: list[Tensor] = field(default_factory=list)  # those that are the model's inputs
+    outputs: list[Tensor] = field(default_factory=list)
+    recurrent: bool = False  # its errors are fed back, so it is always 16 bits wide
+
+    @property
+    def holds_indices(self) -> bool:
+        """Floats that will be truncated to integers, which the least error could change."""
+        return any(
+            isinstance(node.op, Convert) and node.output.dtype != FLOAT32 and not node.output.quant
+            for node, _ in self.readers
+        )
+
+
+def find_groups(graph: Graph) -> dict[Tensor, Group]:
+    tensors = all_tensors(graph)
+    found = [Group(each) for each in connected(tensors, _ties(graph))]
+    groups = {tensor: group for group in found for tensor in group.tensors}
+    for port in graph.inputs:
+        groups[port.tensor].inputs.append(port.tensor)
+    for port in graph.outputs:
+        groups[port.tensor].outputs.append(port.tensor)
+    for node in all_nodes(graph):
+        if not _keeps_scale(node):
+            groups[node.output].writers.append(node)
+        if not _keeps_scale(node) or (isinstance(node.op, Pool) and node.op.kind == "average"):
+            for tensor in node.inputs:
+                groups[tensor].readers.append((node, tensor))
+    for node in _recurrent_nodes(graph, _fed_back(graph)):
+        if not _keeps_scale(node):
+            for tensor in node.outputs if isinstance(node.op, Weighted) else node.inputs:
+                groups[tensor].recurrent = True
+            groups[node.output].recurrent = True
+    return groups
+
+
+def _keeps_scale(node: Node) -> bool:
+    if isinstance(node.op, Reduce):
+        return node.op.kind in ("max", "min")
+    return isinstance(node.op, Selecting | Scan | Lookup)
+
+
+def _ties(graph: Graph) -> Iterator[Sequence[Tensor]]:
+    yield from _fed_back(graph)
+    for node in filter(_keeps_scale, all_nodes(graph)):
+        if isinstance(node.op, Scan):
+            yield from across_loop(node) + _carried(node.op)
+        else:
+            yield node.outputs + (node.inputs[:1] if isinstance(node.op, Lookup) else node.inputs)
+    for nodes in weighted_layers(graph):  # with equal scales, they can share their constants
+        yield [node.inputs[0] for node in nodes]
+        yield [node.output for node in nodes]
+
+
+def _carried(op: Scan) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(op.body.sources[: op.carries], op.body.results, strict=False))
+
+
+def _fed_back(graph: Graph) -> list[tuple[Tensor, Tensor]]:
+    """States, and the last inputs and outputs if they look like a state that the caller keeps."""
+    pairs = [(state.before, state.after) for state in graph.states]
+    for given, returned in zip(graph.inputs[:0:-1], graph.outputs[:0:-1], strict=False):
+        before, after = given.tensor, returned.tensor
+        if (before.shape, before.dtype) == (after.shape, after.dtype):
+            pairs.append((before, after))
+    return pairs
+
+
+def _recurrent_nodes(graph: Graph, cycles: list[tuple[Tensor, Tensor]]) -> Iterator[Node]:
+    """The nodes on a path from a value to the one that will replace it."""
+    for before, after in cycles:
+        reached, needed = {before}, {after}
+        for node in graph.nodes:
+            if not reached.isdisjoint(node.inputs):
+                reached.update(node.outputs)
+        for node in reversed(graph.nodes):
+            if not needed.isdisjoint(node.outputs) and node.output in reached:
+                needed.update(node.inputs)
+                yield node
+    for node in graph.nodes:
+        if isinstance(node.op, Scan):
+            yield from _recurrent_nodes(node.op.body, _carried(node.op))

@@ -1,0 +1,60 @@
+"""Running graphs on real values, and measuring how close their results are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, Array, Graph
+from nnmcu.ops import Scan, evaluate
+from nnmcu.ops.evaluate import Observer
+
+_EXACT_DB = 200.0
+
+
+def sqnr_db(reference: Array, values: Array) -> float:
+    """Signal over error power, held within 200 dB either way so that it is always a number."""
+    exact = np.asarray(reference, np.float64)
+    signal, error = np.sum(exact**2), np.sum((np.reshape(values, exact.shape) - exact) ** 2)
+    if error == 0:
+        return _EXACT_DB
+    with np.errstate(all="ignore"):
+        decibels = np.nan_to_num(10 * np.log10(signal / error), nan=-_EXACT_DB)
+    return float(np.clip(decibels, -_EXACT_DB, _EXACT_DB))
+
+
+def worst_db(references: Sequence[Array], outputs: Sequence[Array]) -> float:
+    """The SQNR of the worst output. Labels and indices count only if there is nothing else."""
+    pairs = list(zip(references, outputs, strict=True))
+    return min(sqnr_db(*pair) for pair in [p for p in pairs if p[0].dtype == FLOAT32] or pairs)
+
+
+def run_float(
+    graph: Graph, inputs: Sequence[Array], observe: Observer | None = None
+) -> list[Array]:
+    given = [port.to_tensor(values) for port, values in zip(graph.inputs, inputs, strict=True)]
+    return evaluate(graph, given, real=True, observe=observe)
+
+
+def run_integer(
+    graph: Graph, inputs: Sequence[Array], observe: Observer | None = None
+) -> list[Array]:
+    """Real outputs for real inputs, computed as the device computes them. `observe` sees raw."""
+    given = [port.to_raw(values) for port, values in zip(graph.inputs, inputs, strict=True)]
+    outputs = zip(graph.outputs, evaluate(graph, given, observe=observe), strict=True)
+    return [port.tensor.to_real(raw) for port, raw in outputs]
+
+
+def affordable(graph: Graph, inputs: Sequence[Array], elements: int) -> list[Array]:
+    """Samples for which the graph computes about that many values, and at least four."""
+    count = max(min(elements // _computed(graph), 512), 4)
+    stride = 1 if graph.states else max(len(inputs[0]) // count, 1)
+    return [values[::stride][:count] for values in inputs]
+
+
+def _computed(graph: Graph) -> int:
+    total = sum(tensor.size for tensor in graph.sources)
+    for node in graph.nodes:
+        total += sum(tensor.size for tensor in node.outputs)
+        if isinstance(node.op, Scan):
+            total += node.inputs[-1].shape[0] * _computed(node.op.body)
+    return total

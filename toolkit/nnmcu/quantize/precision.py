@@ -1,0 +1,112 @@
+"""From a float graph to one of the precision that the user asked for."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from nnmcu.data import Samples
+from nnmcu.errors import BadInput
+from nnmcu.ir.graph import Array, Graph, Op
+from nnmcu.quantize.calibrate import Calibration, calibrate
+from nnmcu.quantize.checks import check_activations, check_weights
+from nnmcu.quantize.convert import Conversion
+from nnmcu.quantize.equalize import equalize
+from nnmcu.quantize.features import absorb_normalization
+from nnmcu.quantize.groups import Group, find_groups
+from nnmcu.quantize.halves import with_half_weights
+from nnmcu.quantize.prepare import prepare
+from nnmcu.quantize.walk import all_nodes, all_tensors
+from nnmcu.quantize.widen import choose_wide
+from nnmcu.settings import suggest
+
+Precision = Literal["auto", "int8", "int16", "float16", "float32"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+DEFAULT_GOAL_DB = 40.0
+_HELD_OUT_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Quantized:
+    graph: Graph
+    precision: Literal["int8", "int16", "mixed", "float16", "float32", "file"]
+    widened: tuple[str, ...] = ()  # the inputs and layers that `auto` made 16 bits wide
+    narrow: Graph | None = None  # the graph without that widening
+    held_out_db: float | None = None  # `auto`'s result on the calibration samples kept aside
+    float_ops: dict[Op, Op] = field(default_factory=dict)  # each weighted op, before rounding
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(tensor.quant and tensor.data is None for tensor in all_tensors(graph))
+
+
+def quantize(
+    graph: Graph,
+    calibration: Sequence[Array] | None,
+    precision: Precision = "auto",
+    goal_db: float = DEFAULT_GOAL_DB,
+    power_of_two: bool = False,
+) -> Quantized:
+    """`calibration` has real samples for each input. A quantised graph keeps its own numbers."""
+    if precision not in PRECISIONS:
+        raise BadInput(f"there is no precision {precision!r}", suggest(precision, PRECISIONS))
+    if not np.isfinite(goal_db):
+        raise BadInput(f"the accuracy goal cannot be {goal_db}", "give decibels, such as 40")
+    if is_quantized(graph):
+        return Quantized(graph, "file")
+    check_weights(graph)
+    if precision == "float16":
+        return Quantized(with_half_weights(graph), "float16")
+    if precision == "float32" or (precision == "auto" and calibration is None):
+        return Quantized(graph, "float32")
+    if calibration is None or not len(calibration[0]):
+        raise BadInput(
+            f"{precision} needs samples, from which to find the range of each layer",
+            hint="give --calib FILE, with a hundred or so inputs like those the device will see",
+        )
+    check_activations(graph, calibration)
+    graph = equalize(absorb_normalization(prepare(graph)), calibration)
+    groups = find_groups(graph)
+    calibrated = calibrate(graph, groups, calibration, power_of_two)
+    if precision != "auto":
+        return _converted(calibrated, calibrated.wide if precision == "int16" else (), precision)
+
+    used, held_out = Samples(list(calibration)).split(
+        1 - _HELD_OUT_SHARE, stream=bool(graph.states)
+    )
+    trial = calibrate(graph, groups, used.inputs, power_of_two)
+    wide, held_out_db = choose_wide(trial, used, held_out, goal_db)
+    result = replace(_converted(calibrated, (), "int8"), held_out_db=held_out_db)
+    if not wide:
+        return result
+    names = [tensor.name for group in calibrated.wide if group in wide for tensor in group.inputs]
+    names += [
+        node.name
+        for node in all_nodes(graph)
+        if groups[node.output] in wide and node in groups[node.output].writers
+    ]
+    return replace(
+        _converted(calibrated, wide, "mixed"),
+        widened=tuple(dict.fromkeys(names)),
+        narrow=result.graph,
+        held_out_db=held_out_db,
+    )
+
+
+def _converted(
+    calibration: Calibration, wide: Collection[Group], precision: Literal["int8", "int16", "mixed"]
+) -> Quantized:
+    conversion = Conversion(calibration, wide)
+    graph = conversion.graph()
+    notes = [
+        f"Input {port.name} has a scale for each feature: use the header's function to quantise it."
+        for port in graph.inputs
+        if port.gain is not None
+    ]
+    if layers := ", ".join(dict.fromkeys(conversion.float_layers)):
+        notes.append(
+            f"These layers hold a step with no integer form, which runs in float: {layers}."
+        )
+    graph = replace(graph, notes=graph.notes + tuple(notes))
+    return Quantized(graph, precision, float_ops=conversion.float_ops)

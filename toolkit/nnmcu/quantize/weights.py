@@ -1,0 +1,104 @@
+"""Rounding weights to 8 bits so that the layer's output, not each weight, stays closest.
+
+Weights are rounded one input at a time, and each error is passed on to the weights of the inputs
+that are correlated with it, as in GPTQ. The bias then takes the mean of the error that remains.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnmcu.ir.fixed import Rescale
+from nnmcu.ir.graph import Array, Tensor
+from nnmcu.ops import Depthwise, Scaling, Weighted
+
+_BLOCK = 1024  # inputs further apart than this are taken to be unrelated, to bound time and memory
+_TRIAL_WORK = 1 << 26  # multiplications spent on trying scales for one layer
+SHRINK = 0.3
+DAMP = 0.01
+
+
+class Moments:
+    """The mean and covariance of a layer's inputs. A depthwise layer has a set for each channel."""
+
+    def __init__(self, op: Weighted) -> None:
+        self.op = op
+        self.sets, depth = op.channels if isinstance(op, Depthwise) else 1, op.matrix.shape[1]
+        self.blocks = [slice(n, min(n + _BLOCK, depth)) for n in range(0, depth, _BLOCK)]
+        self.count = 0
+        self.sums = np.zeros((self.sets, depth))
+        self.products = [np.zeros((self.sets, *[b.stop - b.start] * 2)) for b in self.blocks]
+
+    def add(self, values: Array) -> None:
+        rows = self.op.patches(values).reshape(-1, *self.sums.shape)
+        patches = np.ascontiguousarray(rows.swapaxes(0, 1), np.float64)
+        self.count += len(rows)
+        self.sums += patches.sum(1)
+        for block, products in zip(self.blocks, self.products, strict=True):
+            products += patches[..., block].mT @ patches[..., block]
+
+    @property
+    def mean(self) -> Array:
+        return self.sums / max(self.count, 1)
+
+    def covariances(self) -> list[Array]:
+        """For each block. Few samples show chance correlations, so those are trusted less."""
+        found = []
+        for block, products in zip(self.blocks, self.products, strict=True):
+            mean, depth = self.mean[:, block], block.stop - block.start
+            covariance = products / max(self.count, 1) - mean[..., None] * mean[:, None]
+            variance = np.diagonal(covariance, axis1=1, axis2=2).clip(0)
+            typical = variance.mean(1, keepdims=True)
+            doubt = DAMP + SHRINK * depth / max(self.count, 1)
+            damping = doubt * (variance + typical) / 2 + 1e-9 * mean**2 + 1e-60
+            found.append(covariance + damping[..., None] * np.eye(depth))
+        return found
+
+
+@dataclass(frozen=True)
+class Rounded:
+    weights: Array  # int8
+    scale: Array  # for each output channel
+    bias: Array  # real, and corrected
+
+    def between(self, op: Weighted, source: Tensor, output: Tensor) -> Weighted:
+        """The integer layer between these quantised tensors."""
+        unit = source.scale * self.scale
+        scaling = Scaling(source.scale, self.scale, Rescale.once(unit / output.scale))
+        bias = np.round(self.bias / unit).astype(np.int64)
+        return replace(op, weights=self.weights, bias=bias, scaling=scaling)
+
+
+def round_weights(moments: Moments, finest_input_scale: float, power_of_two: bool) -> Rounded:
+    op = moments.op
+    matrix, bias = op.matrix.astype(np.float64), op.bias.astype(np.float64)
+    # A bias must leave room for the products in 32 bits, however small the weights are.
+    least = np.maximum(np.abs(bias) / finest_input_scale / (1 << 29), 1e-30)
+    scales = np.maximum(np.abs(matrix).max(1) / 127, least)[:, None]
+    if power_of_two:
+        scales = 2.0 ** np.ceil(np.log2(scales))
+    else:  # each scale rounds differently, and some are luckier than others
+        trials = min(max(_TRIAL_WORK // (matrix.size * min(matrix.shape[1], _BLOCK)), 1), 32)
+        scales = (scales * np.linspace(1, 1.05, trials)).astype(np.float32).astype(np.float64)
+    steps = (matrix[:, None] / scales[..., None]).reshape(moments.sets, -1, matrix.shape[1])
+    blocks = zip(moments.blocks, moments.covariances(), strict=True)
+    parts, errors = zip(*(_round(steps[..., block], each) for block, each in blocks), strict=True)
+    best = np.arange(op.channels), np.argmin(sum(errors).reshape(scales.shape) * scales**2, 1)
+    whole, scale = np.concatenate(parts, -1).reshape(*scales.shape, -1)[best], scales[best]
+    bias += ((matrix - whole * scale[:, None]) * moments.mean).sum(1)
+    return Rounded(whole.astype(np.int8).reshape(op.weights.shape), scale, bias)
+
+
+def _round(steps: Array, covariance: Array) -> tuple[Array, Array]:
+    """Whole numbers for `steps` [sets, rows, depth], and the variance of each row's error."""
+    # With covariance = L L', the error of input j reaches the output through column j of L alone.
+    # So go from the last input to the first, and leave for the end those that matter least.
+    order = np.argsort(np.diagonal(covariance, axis1=1, axis2=2).sum(0), kind="stable")
+    factor = np.linalg.cholesky(covariance[:, order][:, :, order]).mT
+    exact = np.ascontiguousarray(steps[..., order].mT)
+    errors = np.zeros_like(exact)
+    for j in reversed(range(len(order))):
+        passed = (factor[:, j : j + 1, j + 1 :] @ errors[:, j + 1 :])[:, 0] / factor[:, j, j, None]
+        errors[:, j] = exact[:, j] - np.round(exact[:, j] + passed).clip(-127, 127)
+    whole = np.round(exact - errors).mT[..., np.argsort(order)]
+    return whole, np.square(factor @ errors).sum(1)
