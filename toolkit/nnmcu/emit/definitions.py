@@ -1,0 +1,123 @@
+"""The constants, routines and functions of a model. Equal ones are defined once."""
+
+import numpy as np
+
+from nnmcu.ir.graph import Array
+from nnmcu.isa.ctext import c_float, c_type
+from nnmcu.isa.encode import Routine
+from nnmcu.machine import Machine
+
+_PER_LINE = 12
+# For each instruction set: what the compiler must be targeting, and its name for users.
+_GUARDS = {
+    "v7em": ("defined(__ARM_FEATURE_DSP) && defined(__thumb2__)", "Cortex-M4, M7 or M33"),
+    "v7m": ("defined(__thumb2__)", "Cortex-M3 or above"),
+    "v6m": ("defined(__thumb__)", "Cortex-M"),
+}
+_HAS_FPU = "defined(__ARM_FP) && (__ARM_FP & 4)"
+
+
+def core_guard(name: str, machine: Machine) -> list[str]:
+    if machine.instruction_set not in _GUARDS:
+        return []
+    condition, cores = _GUARDS[machine.instruction_set]
+    message = f"{name} was generated for a {cores}: generate it for this board, or with --portable"
+    return [f"#if !({condition})", f'#error "{message}"', "#endif", ""]
+
+
+class Definitions:
+    def __init__(self, name: str, weights_section: str | None, code_section: str | None) -> None:
+        self.name, self.weights_section, self.code_section = name, weights_section, code_section
+        self.constants: dict[tuple[str, bytes], str] = {}
+        self.routines: dict[tuple[str, ...], tuple[str, Routine]] = {}
+        self.functions: dict[str, str] = {}
+        self.constant_bytes = 0
+        self._constant_lines: list[str] = []
+        self._function_lines: list[str] = []
+
+    def constant(self, values: Array) -> str:
+        values = values.view(np.uint16) if values.dtype == np.float16 else values
+        key = values.dtype.name, values.tobytes()
+        if key not in self.constants:
+            self.constants[key] = symbol = f"{self.name}_data{len(self.constants)}"
+            self.constant_bytes += values.nbytes
+            # Kernels may read a whole word where only its first bytes count.
+            items = np.append(
+                values.ravel(), np.zeros(-values.nbytes % 4 // values.itemsize, values.dtype)
+            )
+            form = {"float32": c_float, "uint32": hex}.get(values.dtype.name, str)
+            texts = [form(each) for each in items.tolist()]
+            section = f', section("{self.weights_section}")' if self.weights_section else ""
+            self._constant_lines += [
+                f"static const {c_type(values.dtype)} {symbol}[] __attribute__((aligned(8){section})) = {{",
+                *(
+                    f"    {', '.join(texts[n : n + _PER_LINE])},"
+                    for n in range(0, len(texts), _PER_LINE)
+                ),
+                "};",
+            ]
+        return self.constants[key]
+
+    def routine(self, routine: Routine) -> str:
+        entry = f"{self.name}_routine{len(self.routines)}", routine
+        return self.routines.setdefault(routine.lines, entry)[0]
+
+    def function(self, parameters: list[str], body: list[str], remark: str) -> str:
+        text = "\n".join([f"({', '.join(parameters)}) {{", *body, "}"])
+        if text not in self.functions:
+            self.functions[text] = symbol = f"{self.name}_layer{len(self.functions)}"
+            self._function_lines += [f"/* {remark} */", f"{self._static} {symbol}{text}", ""]
+        return self.functions[text]
+
+    @property
+    def _static(self) -> str:
+        section = f', section("{self.code_section}")' if self.code_section else ""
+        return f"static __attribute__((noinline{section})) void"
+
+    def c_lines(self) -> list[str]:
+        lines = [*self._constant_lines, ""]
+        for symbol, routine in self.routines.values():
+            pointers = ", ".join(["const void *"] * routine.pointers)
+            declared = [f"void {symbol}({pointers}, int);"]
+            if routine.language == "C":
+                declared = self._in_c(symbol, routine)
+            elif routine.without_fpu:
+                declared = [
+                    f"#if {_HAS_FPU}",
+                    *declared,
+                    "#else",
+                    *self._in_c(symbol, routine.without_fpu),
+                    "#endif",
+                ]
+            lines += declared
+        return [*lines, "", *self._function_lines]
+
+    def _in_c(self, symbol: str, routine: Routine) -> list[str]:
+        parameters = "const void *p0, const void *p1, void *p2, const void *p3, int count"
+        return [f"{self._static} {symbol}({parameters}) {{", *routine.lines, "}"]
+
+    def assembly(self, machine: Machine) -> str | None:
+        lines = []
+        for symbol, routine in self.routines.values():
+            if routine.language == "assembly":
+                text = self._in_assembly(symbol, routine)
+                lines += (
+                    [f"#if {_HAS_FPU}", *text, "#endif", ""] if routine.without_fpu else [*text, ""]
+                )
+        if not lines:
+            return None
+        head = [
+            f"/* {self.name}: inner loops, generated by nnmcu. */",
+            *core_guard(self.name, machine),
+        ]
+        return "\n".join([*head, "    .syntax unified", "    .thumb", "", *lines])
+
+    def _in_assembly(self, symbol: str, routine: Routine) -> list[str]:
+        section = self.code_section or f".text.{symbol}"
+        head = [f'.section {section}, "ax", %progbits', ".balign 8", f".global {symbol}"]
+        return [
+            *(f"    {line}" for line in (*head, f".type {symbol}, %function")),
+            f"{symbol}:",
+            *(line if line.endswith(":") else f"    {line}" for line in routine.lines),
+            f"    .size {symbol}, . - {symbol}",
+        ]

@@ -1,0 +1,1 @@
+"""Inner loops: instructions as objects, and for each instruction set its tile and packing."""

@@ -1,0 +1,58 @@
+"""The matrix tile in plain C: the instruction set that every core has."""
+
+import functools
+import itertools
+from dataclasses import dataclass, field
+
+from nnmcu.ir.graph import DType
+from nnmcu.isa.ctext import CText, c_type, offset, plus
+from nnmcu.isa.encode import Routine
+from nnmcu.isa.macs import Mac
+from nnmcu.isa.tile import Tile
+
+
+@dataclass(frozen=True)
+class Portable(Mac):
+    x_type: DType = field(kw_only=True)
+    weight_type: DType = field(kw_only=True)
+    sum_type: DType = field(kw_only=True)
+    channel_multiple: int = 1
+
+    name = "portable C"
+    shapes = ((2, 4), (1, 4))
+    depth = 1
+
+    def step_bytes(self, channels: int) -> int:
+        return super().step_bytes(channels) * self.weight_type.itemsize
+
+
+@functools.lru_cache(maxsize=1024)
+def portable_routine(tile: Tile, mac: Portable) -> Routine:
+    """It always stores raw sums."""
+    x_type, w_type, sum_type = map(c_type, (mac.x_type, mac.weight_type, mac.sum_type))
+    x_size, w_size, sum_size = (t.itemsize for t in (mac.x_type, mac.weight_type, mac.sum_type))
+    pixels, channels = range(tile.pixels), range(tile.channels)
+    grid = list(itertools.product(pixels, channels))
+    c = CText()
+    c("(void)p3;")
+    with c.loops("i", [walk.count or "count" for walk in tile.walks]) as walked:
+        x_at = offset(walked, [walk.x // x_size for walk in tile.walks])
+        w_at = offset(walked, [walk.w // w_size for walk in tile.walks])
+        out_at = offset(walked, [walk.out // sum_size for walk in tile.walks])
+        c(f"const {w_type} *w = {plus(f'(const {w_type} *)p1', w_at)};")
+        c(f"{sum_type} *out = {plus(f'({sum_type} *)p2', out_at)};")
+        c(f"{sum_type} {', '.join(f's{p}{n} = 0' for p, n in grid)};")
+        with c.loops("k", [count for count, _ in tile.reduction]) as reduced:
+            k_at = offset(reduced, [stride // x_size for _, stride in tile.reduction])
+            c(f"const {x_type} *x = {plus(f'(const {x_type} *)p0', x_at, k_at)};")
+            for p in pixels:
+                c(f"const {sum_type} x{p} = x[{p * tile.partner[0] // x_size}];")
+            for n in channels:
+                weight = f"nn_from_half(w[{n}])" if w_type == "uint16_t" else f"w[{n}]"
+                c(f"const {sum_type} w{n} = {weight};")
+                c(*(f"s{p}{n} += x{p} * w{n};" for p in pixels))
+            c(f"w += {mac.step_bytes(tile.channels) // w_size};")
+        c(*(f"out[{p * tile.partner[1] // sum_size + n}] = s{p}{n};" for p, n in grid))
+    tiles = functools.reduce(lambda total, walk: total * (walk.count or 1), tile.walks, 1)
+    per_step = (3 * len(grid) + 2 * (tile.pixels + tile.channels) + 6) * sum_size // 4
+    return Routine(tuple(c.lines), 4, 45, tiles * (tile.steps * per_step + 30), language="C")

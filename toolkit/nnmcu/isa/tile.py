@@ -1,0 +1,197 @@
+"""The matrix tile: a few pixels by a few channels, held in registers while the inputs go by."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ir.graph import Array
+from nnmcu.isa import requantize
+from nnmcu.isa.assembler import Assembler, assemble
+from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.instructions import Register
+from nnmcu.isa.macs import Mac, Sums
+from nnmcu.isa.requantize import Columns, Form
+
+Level = tuple[int, int]  # a count, and the bytes from each to the next
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A loop over tiles, with the bytes by which each pointer moves."""
+
+    count: int | None  # None: given at run time
+    x: int = 0
+    out: int = 0
+    w: int = 0
+    constants: int = 0
+
+
+@dataclass(frozen=True)
+class ConstantLayout:
+    """For each group of channels: the columns that its channels share, then each one's own."""
+
+    shared: tuple[str, ...] = ()
+    own: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(columns: Columns, channels: int) -> ConstantLayout:
+        def is_shared(values: Array) -> bool:
+            return np.array_equal(values, values[np.arange(len(values)) // channels * channels])
+
+        shared = tuple(name for name, values in columns.items() if is_shared(values))
+        return ConstantLayout(shared, tuple(name for name in columns if name not in shared))
+
+    def offset(self, name: str, channel: int) -> int:
+        if name in self.shared:
+            return 4 * self.shared.index(name)
+        return self.nbytes(channel) + 4 * self.own.index(name)
+
+    def nbytes(self, channels: int) -> int:
+        return 4 * (len(self.shared) + channels * len(self.own))
+
+    def pack(self, columns: Columns, group: range) -> list[int]:
+        shared = [columns[name][group.start] for name in self.shared]
+        return shared + [columns[name][channel] for channel in group for name in self.own]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`void tile(x, weights, out, constants, count)`. Without a form, it stores raw sums."""
+
+    pixels: int
+    channels: int
+    reduction: tuple[Level, ...]  # where a pixel's words of input lie; the last level is dense
+    partner: tuple[int, int]  # the bytes from one pixel to the next, in x and in out
+    walks: tuple[Walk, ...]
+    narrow_input: bool = False  # x is int8 as it lies in its tensor, so a word is two steps
+    form: Form | None = None
+    layout: ConstantLayout = ConstantLayout()
+
+    @property
+    def steps(self) -> int:
+        return math.prod(count for count, _ in self.reduction) * (1 + self.narrow_input)
+
+
+@functools.lru_cache(maxsize=4096)
+def tile_routine(tile: Tile, mac: Mac, code_bytes: int = CODE_CACHE_BYTES) -> Routine | None:
+    """The routine, unrolled as far as fits `code_bytes`. None if the core lacks the registers."""
+
+    def build(words: int) -> Routine | None:
+        return assemble(lambda asm: _TileWriter(asm, tile, mac, words).write(), mac.thumb2)
+
+    asm = Assembler(mac.thumb2, True)
+    word_bytes = _TileWriter(asm, tile, mac, 1).word_bytes()
+    fixed_bytes = 60 + tile.pixels * tile.channels * (24 if tile.form else 4)
+    words = max((code_bytes - fixed_bytes) // word_bytes, 2)
+    while (routine := build(words)) and routine.code_bytes > code_bytes and words > 2:
+        words -= 1
+    return routine
+
+
+class _TileWriter:
+    def __init__(self, asm: Assembler, tile: Tile, mac: Mac, unrolled_words: int) -> None:
+        self.asm, self.tile, self.mac, self.unrolled_words = asm, tile, mac, unrolled_words
+        self.x, self.w, self.out, self.constants = asm.arguments(False, False, True, True)
+        self.weights_per_word = mac.step_bytes(tile.channels) * (1 + tile.narrow_input)
+        self.sums: Sums = {}
+
+    def word_bytes(self) -> int:
+        """Roughly, the code for one word of input."""
+        self._word(0, 0)
+        start = len(self.asm.code)
+        self._word(0, 0)
+        code = self.asm.code[start:]
+        return sum(4 if self.asm.thumb2 and each.name != "ldr" else 2 for each in code)
+
+    def write(self) -> None:
+        with ExitStack() as loops:
+            for walk in self.tile.walks:
+                steps = {self.x: walk.x, self.w: walk.w, self.out: walk.out}
+                loops.enter_context(
+                    self.asm.loop(walk.count, steps | {self.constants: walk.constants})
+                )
+            self._reduce(self.tile.reduction, 0, 0)
+            self._store()
+
+    def _reduce(self, levels: Sequence[Level], x_at: int, w_at: int) -> None:
+        """Unrolls what fits, and loops over the rest."""
+        if not levels:
+            self._word(x_at, w_at)
+            return
+        (count, stride), inner = levels[0], levels[1:]
+        inner_words = math.prod(n for n, _ in inner)
+        head, body = _split(count, self.unrolled_words // inner_words, not self.sums)
+        if head == 0 and not self.sums:
+            self._clear()
+        w_stride = inner_words * self.weights_per_word
+        for index in range(head):
+            self._reduce(inner, x_at + index * stride, w_at + index * w_stride)
+        if head < count:
+            x_at, w_at = x_at + head * stride, w_at + head * w_stride
+            with self.asm.loop(
+                (count - head) // body, {self.x: body * stride, self.w: body * w_stride}
+            ):
+                for index in range(body):
+                    self._reduce(inner, x_at + index * stride, w_at + index * w_stride)
+
+    def _clear(self) -> None:
+        """Zeroes the sums, in registers of the kind that the first step would have made."""
+        probe = _TileWriter(Assembler(self.asm.thumb2, True), self.tile, self.mac, 1)
+        probe._word(0, 0)
+        for key, register in probe.sums.items():
+            zero = self.asm.constant(0)
+            moves = {"float": "vmov", "high": "mov"}
+            if register.bank in moves:
+                zero = self.asm.new(moves[register.bank], zero, bank=register.bank)
+            zero.bank = register.bank
+            self.sums[key] = zero
+
+    def _word(self, x_at: int, w_at: int) -> None:
+        asm, tile = self.asm, self.tile
+        load = "vldr" if self.mac.depth == 1 else "ldr"
+        xs = [asm.load(self.x, x_at + n * tile.partner[0], load) for n in range(tile.pixels)]
+        if tile.narrow_input:
+            evens = [asm.new("sxtb16", x, bank="low") for x in xs]
+            self.mac.step(asm, self.sums, evens, self.w, w_at, tile.channels)
+            xs = [asm.new("sxtb16", x, "ror #8", bank="low") for x in xs]
+            w_at += self.weights_per_word // 2
+        self.mac.step(asm, self.sums, xs, self.w, w_at, tile.channels)
+
+    def _store(self) -> None:
+        asm, tile, form = self.asm, self.tile, self.tile.form
+        raised = self.mac.settle(asm, self.sums)
+        for channel in range(tile.channels):
+            values = [self.sums[pixel, channel] for pixel in range(tile.pixels)]
+            if form:
+                column = functools.partial(self._constant, channel)
+                values = requantize.add_bias(asm, form, column, values, raised.get(channel, 0))
+                values = requantize.finish(asm, form, column, values)
+            elif channel in raised:
+                values = [asm.new("asr", value, raised[channel]) for value in values]
+            for pixel, value in enumerate(values):
+                name = form.store if form else "vstr" if value.bank == "float" else "str"
+                size = {"strb": 1, "strh": 2}.get(name, 4)
+                if value.bank == "high":
+                    value = asm.new("mov", value)
+                asm.store(value, self.out, pixel * tile.partner[1] + channel * size, name)
+
+    def _constant(self, channel: int, name: str) -> Register:
+        return self.asm.load(self.constants, self.tile.layout.offset(name, channel))
+
+
+def _split(count: int, room: int, starts: bool) -> tuple[int, int]:
+    """How many to unroll before a loop, and how many in each of its passes, within `room`."""
+    if count <= room:
+        return count, 0
+    if room <= 1:
+        return 0, 1
+    choices = [(count % body, body) for body in range(1, room + 1) if count % body + body <= room]
+    if starts:  # a step before the loop starts the sums, which saves clearing them
+        choices += [(body, body) for body in range(1, room // 2 + 1) if count % body == 0]
+    return min(choices, key=lambda c: (count - c[0]) // c[1] + (starts and c[0] == 0))

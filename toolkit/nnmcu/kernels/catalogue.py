@@ -1,0 +1,38 @@
+"""Which kernels serve which op. Elementwise ops are served in chains, by `elementwise.Chain`."""
+
+from collections.abc import Callable, Iterator
+
+from nnmcu import ops
+from nnmcu.ir.graph import Node, Op
+from nnmcu.kernels.depthwise import depthwise_kernels
+from nnmcu.kernels.kernel import Kernel
+from nnmcu.kernels.matrix import matrix_kernels
+from nnmcu.kernels.movement import movement_kernels
+from nnmcu.kernels.reductions import argmax_kernels, matmul_kernels, pool_kernels, reduce_kernels
+from nnmcu.kernels.rows import row_kernels
+from nnmcu.machine import Machine
+
+# Each takes the node, the machine, and how many times an inference runs the node.
+Offer = Callable[[Node, Machine, int], Iterator[Kernel]]
+
+_OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
+    ((ops.Conv, ops.Dense), matrix_kernels),
+    ((ops.Depthwise,), depthwise_kernels),
+    ((ops.Pool,), pool_kernels),
+    ((ops.Reduce,), reduce_kernels),
+    ((ops.ArgMax,), argmax_kernels),
+    ((ops.MatMul,), matmul_kernels),
+    ((ops.Softmax, ops.Normalize), row_kernels),
+    ((ops.Transpose, ops.Slice, ops.Concat, ops.Pad, ops.Take, ops.Lookup), movement_kernels),
+]
+
+
+def candidates(node: Node, machine: Machine, repeats: int = 1) -> list[Kernel]:
+    offers = [offer for kinds, offer in _OFFERS if isinstance(node.op, kinds)]
+    return [kernel for offer in offers for kernel in offer(node, machine, repeats)]
+
+
+def count_macs(node: Node) -> int:
+    if isinstance(node.op, ops.Weighted):
+        return node.output.size * node.op.matrix.shape[1]
+    return node.output.size * node.inputs[0].shape[-1] * isinstance(node.op, ops.MatMul)

@@ -1,0 +1,84 @@
+"""A chain of elementwise nodes as one loop, with the values between them kept in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ir.graph import Node, Tensor
+from nnmcu.isa.ctext import c_type, offset, plus, times
+from nnmcu.kernels.formulas import Value, formula, literal, loaded
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
+from nnmcu.kernels.values import Int
+
+_LANES = 4  # elements in a pass of a long loop over a short chain
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Nodes whose outputs all have one shape."""
+
+    nodes: Sequence[Node]
+    outputs: Sequence[Tensor]  # those that something else reads
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """A constant with a single value is part of the code instead."""
+        made = {node.output for node in self.nodes}
+        read = dict.fromkeys(tensor for node in self.nodes for tensor in node.inputs)
+        return [t for t in read if t not in made and (t.data is None or np.ptp(t.data) != 0)]
+
+    def kernel(self) -> Kernel:
+        size, widest = self.outputs[0].size, max(tensor.nbytes for tensor in self.outputs)
+        overlaps = [
+            Overlap(max(widest - tensor.nbytes, 0)) if tensor.size == size else None
+            for tensor in self.inputs
+        ]
+        names = (
+            getattr(n.op, "kind", getattr(n.op, "function", type(n.op).__name__))
+            for n in self.nodes
+        )
+        title = ", ".join(dict.fromkeys(names)).lower()
+        return Kernel(title, size * (6 + 8 * len(self.nodes)), self._write, overlaps=overlaps)
+
+    def _write(self, f: Function) -> None:
+        shape, inputs = self.outputs[0].shape, self.inputs
+        strides = [dense_strides(tensor.shape) for tensor in (self.outputs[0], *inputs)]
+        *outer, (length, *steps) = collapse(shape, *strides) or [(1, *[0] * len(strides))]
+        formulas = [formula(node, f) for node in self.nodes]
+        lanes = _LANES if len(self.nodes) <= 2 and self.outputs[0].size >= 128 else 1
+
+        def write_pass(starts: Sequence[str], index: str, count: int) -> None:
+            def at(operand: int, lane: int) -> str:
+                return plus(starts[operand], times(index, steps[operand]), lane * steps[operand])
+
+            known: list[dict[Tensor, Value]] = [{} for _ in range(count)]
+            for n, tensor in enumerate(inputs):
+                for lane, values in enumerate(known):
+                    value = loaded(f"in{n}[{at(n + 1, lane)}]", tensor)
+                    values[tensor] = _declare(f, f"x{n}_{lane}", value)
+            for lane, values in enumerate(known):
+                for n, (node, compute) in enumerate(zip(self.nodes, formulas, strict=True)):
+                    operands = [values.get(tensor) or literal(tensor) for tensor in node.inputs]
+                    values[node.output] = _declare(f, f"v{n}_{lane}", compute(*operands))
+                for n, tensor in enumerate(self.outputs):
+                    f(f"out{n}[{at(0, lane)}] = ({c_type(tensor.dtype)}){_text(values[tensor])};")
+
+        with f.loops("i", [loop[0] for loop in outer]) as indices:
+            starts = [offset(indices, [loop[1 + n] for loop in outer]) for n in range(len(strides))]
+            whole = length - length % lanes
+            for start, stop, count in ((0, whole, lanes), (whole, length, 1)):
+                if stop > start:
+                    with f.loop("k", stop, start, count) as index:
+                        write_pass(starts, index, count)
+
+
+def _text(value: Value) -> str:
+    return value.text if isinstance(value, Int) else value
+
+
+def _declare(f: Function, name: str, value: Value) -> Value:
+    f(f"NN_VALUE {'int32_t' if isinstance(value, Int) else 'float'} {name} = {_text(value)};")
+    return value.named(name) if isinstance(value, Int) else name

@@ -1,0 +1,178 @@
+"""Each elementwise op as a C expression of its operands."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, Node, Tensor
+from nnmcu.isa.ctext import c_float
+from nnmcu.kernels.kernel import Function
+from nnmcu.kernels.values import Int, clamped, rescaled, stored
+from nnmcu.ops import Binary, Convert, Interpolate, Table, TfliteSigmoid, Unary
+from nnmcu.ops.activations import TFLITE_SIGMOID_POINTS
+
+Value = Int | str  # a string is a float expression
+Formula = Callable[..., Value]
+
+FLOAT_UNARY = {
+    "abs": "fabsf({x})",
+    "ceil": "ceilf({x})",
+    "cos": "cosf({x})",
+    "elu": "({x} > 0.0f ? {x} : {a} * nn_expm1({x}))",
+    "erf": "erff({x})",
+    "exp": "expf({x})",
+    "floor": "floorf({x})",
+    "gelu": "(0.5f * {x} * erfcf({x} * -0.70710678f))",
+    "gelu_tanh": "({x} * nn_sigmoid({x} * (1.5957691f + 0.07135482f * {x} * {x})))",
+    "hard_sigmoid": "nn_minf(nn_maxf({a} * {x} + {b}, 0.0f), 1.0f)",
+    "hard_swish": "({x} * nn_minf(nn_maxf({x} * 0.16666667f + 0.5f, 0.0f), 1.0f))",
+    "log": "logf({x})",
+    "mish": "({x} * nn_tanh(log1pf(nn_exp({x}))))",
+    "neg": "(-{x})",
+    "reciprocal": "(1.0f / {x})",
+    "round": "rintf({x})",
+    "rsqrt": "(1.0f / sqrtf({x}))",
+    "sigmoid": "nn_sigmoid({x})",
+    "sign": "(float)(({x} > 0.0f) - ({x} < 0.0f))",
+    "sin": "sinf({x})",
+    "softplus": "(nn_maxf({x}, 0.0f) + log1pf(nn_exp(-fabsf({x}))))",
+    "softsign": "({x} / (1.0f + fabsf({x})))",
+    "sqrt": "sqrtf({x})",
+    "square": "({x} * {x})",
+    "swish": "({x} * nn_sigmoid({x}))",
+    "tanh": "nn_tanh({x})",
+    "threshold_relu": "({x} > {a} ? {x} : {b} * ({x} - {a}))",
+}
+FLOAT_BINARY = {
+    "add": "({0} + {1})",
+    "sub": "({0} - {1})",
+    "mul": "({0} * {1})",
+    "div": "({0} / {1})",
+    "max": "nn_maxf({0}, {1})",
+    "min": "nn_minf({0}, {1})",
+    "pow": "powf({0}, {1})",
+    "prelu": "({0} >= 0.0f ? {0} : {0} * {1})",
+    "squared_difference": "(({0} - {1}) * ({0} - {1}))",
+}
+
+
+def loaded(text: str, tensor: Tensor) -> Value:
+    return text if tensor.dtype == FLOAT32 else Int.raw(text, tensor)
+
+
+def literal(tensor: Tensor) -> Value:
+    assert tensor.data is not None
+    value = tensor.data.flat[0]
+    return f"({c_float(value)})" if tensor.dtype == FLOAT32 else Int.of(int(value))
+
+
+def formula(node: Node, f: Function) -> Formula:
+    """From the node's raw operands to its raw output. Declares any table that it needs."""
+    op = node.op
+    if isinstance(op, Convert):
+        return functools.partial(_convert, node, op)
+    if isinstance(op, Binary):
+        if op.rescales is None:
+            return lambda a, b: clamped(FLOAT_BINARY[op.kind].format(a, b), op)
+        return _linear_form(node, op) or functools.partial(_binary, node, op)
+    if isinstance(op, Unary) and op.curve is None:
+        a, b = (f"({c_float(each)})" for each in (op.alpha, op.beta))
+        return lambda x: FLOAT_UNARY[op.function].format(x=x, a=a, b=b)
+    return _curve(node, op.curve if isinstance(op, Unary) else op, f)
+
+
+def _convert(node: Node, op: Convert, x: Value) -> Value:
+    source, output = node.inputs[0], node.output
+    if isinstance(x, Int):
+        steps = x - source.zero_point
+        if op.rescale or (
+            source.quant is None and output.quant is None and output.dtype != FLOAT32
+        ):
+            return stored(steps, op, output, op.rescale)
+        x = f"((float){steps.text} * {c_float(source.scale)})"
+    if output.dtype == FLOAT32:
+        return clamped(x, op)
+    if output.quant is None:
+        return Int.raw(f"(int32_t){clamped(x, op)}", output)
+    low, high = op.raw_clamp(output)
+    arguments = f"{c_float(output.scale)}, {output.zero_point}, {low}, {high}"
+    return Int(f"nn_quantize({x}, {arguments})", low, high)
+
+
+def _curve(node: Node, curve: Any, f: Function) -> Formula:
+    if isinstance(curve, Table):
+        table = f.constant("table", curve.values.astype(node.output.dtype))
+        first = node.inputs[0].limits[0]
+        bounds = int(curve.values.min()), int(curve.values.max())
+        return lambda x: Int(f"({table} + {-first})[{x.text}]", *bounds)
+    if isinstance(curve, Interpolate):
+        table = f.constant("points", curve.points)
+        bits = f"{curve.step_bits}, {curve.extra_bits}"
+        return lambda x: Int.raw(f"nn_interpolate({table}, {x.text}, {bits})", node.output)
+    assert isinstance(curve, TfliteSigmoid), curve
+    points = TFLITE_SIGMOID_POINTS.astype(np.uint16)
+    shared = next(
+        (name for name, known in f.constants.items() if np.array_equal(known, points)), ""
+    )
+    table, function = shared or f.constant("points", points), "tanh" if curve.tanh else "sigmoid"
+
+    def compute(x: Int) -> Int:
+        scaled = (x * curve.multiplier + (1 << curve.shift >> 1)) >> curve.shift
+        return Int(f"nn_{function}16({table}, {scaled.text})", -32767 * curve.tanh, 32767)
+
+    return compute
+
+
+def _binary(node: Node, op: Binary, *raw: Int) -> Int:
+    assert op.rescales
+    first, second, last = op.rescales
+    a, b = (value - tensor.zero_point for value, tensor in zip(raw, node.inputs, strict=True))
+    if op.kind == "prelu":
+        above = stored(Int(a.text, 0, max(a.high, 0)), op, node.output, first)
+        below = stored(Int(a.text, min(a.low, 0), 0) * b, op, node.output, last)
+        return Int.raw(f"({a.text} >= 0 ? {above.text} : {below.text})", node.output)
+    a, b = rescaled(a, first), rescaled(b, second)
+    if op.kind in ("max", "min"):
+        pick = max if op.kind == "max" else min
+        both = Int(f"nn_{op.kind}({a.text}, {b.text})", pick(a.low, b.low), pick(a.high, b.high))
+    else:
+        both = {"add": a + b, "sub": a - b, "mul": a * b, "squared_difference": (a - b) * (a - b)}[
+            op.kind
+        ]
+    return stored(both, op, node.output, last)
+
+
+def _linear_form(node: Node, op: Binary) -> Formula | None:
+    """TFLite adds with three roundings. For 8-bit operands, look for two whole multipliers and
+    one shift that give the same output for every pair of them."""
+    assert op.rescales
+    first, second, last = op.rescales
+    eight_bits = all(tensor.dtype.itemsize == 1 for tensor in (*node.inputs, node.output))
+    if op.kind not in ("add", "sub") or not last.twice or not eight_bits:
+        return None
+    a, b = (
+        np.arange(t.limits[0], t.limits[1] + 1) if t.data is None else np.unique(t.data).astype(int)
+        for t in node.inputs
+    )
+    wanted = op.integer(node, a[:, None], b[None]).astype(np.int64)
+    low, high = op.raw_clamp(node.output)
+    ratios = [float((first.real * last.real).item()), float((second.real * last.real).item())]
+    ratios[1] *= -1 if op.kind == "sub" else 1
+    reach = 256 * (abs(ratios[0]) + abs(ratios[1])) + 256
+    bits = 31 - int(reach).bit_length()
+    if bits < 8:
+        return None
+    floors = np.where(wanted > low, wanted << bits, -(1 << 40))
+    ceilings = np.where(wanted < high, wanted + 1 << bits, 1 << 40)
+    for nudges in itertools.product((0, 1, -1), repeat=2):
+        m, n = (round(ratio * 2**bits) + nudge for ratio, nudge in zip(ratios, nudges, strict=True))
+        sums = np.add.outer(a * m, b * n)
+        addend = int((floors - sums).max())
+        if -(1 << 32) < addend < (ceilings - sums).min():
+            return lambda x, y: ((x * m + addend + y * n) >> bits).clamp(low, high)
+    return None

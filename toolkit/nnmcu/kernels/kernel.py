@@ -1,0 +1,85 @@
+"""What a kernel offers the planner, and the C function that it writes once chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ir.graph import Array, DType
+from nnmcu.isa.ctext import CText, c_type
+from nnmcu.isa.encode import Routine
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How the outputs may share memory with an input that nothing reads afterwards."""
+
+    lead_bytes: int = 0  # they start at least this far before it; negative allows after
+    exact: bool = False  # or, if so, they start exactly where it does
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    title: str
+    cycles: float  # rough, to choose between candidates
+    write: Callable[[Function], None]
+    scratch_bytes: int = 0
+    overlaps: Sequence[Overlap | None] = ()  # for each input
+    setup: Setup | None = None
+    overread_bytes: int = 0  # past the end of an input; what is there does not matter
+    code_bytes: int = 0  # rough, where candidates differ in it
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """Fills RAM that the kernel then reads as `prepared`. It runs once, outside any loop."""
+
+    kernel: Kernel
+    nbytes: int
+
+
+class Function(CText):
+    """The body of a layer's function. Its parameters are `in0`..., `out0`..., then `scratch` and
+    `prepared` if the kernel has them, and then its constants.
+
+    Constants are parameters so that layers which differ in nothing else share one function.
+    """
+
+    def __init__(self, name_routine: Callable[[Routine], str]) -> None:
+        super().__init__()
+        self.name_routine = name_routine
+        self.constants: dict[str, Array] = {}
+
+    def constant(self, name: str, values: Array) -> str:
+        unique = name if name not in self.constants else f"{name}{len(self.constants)}"
+        self.constants[unique] = np.ascontiguousarray(values).ravel()
+        return unique
+
+    def call(self, routine: Routine, *arguments: str | int) -> None:
+        self(f"{self.name_routine(routine)}({', '.join(map(str, arguments))});")
+
+    def carve(self, name: str, dtype: DType, offset_bytes: int) -> None:
+        """Declares a pointer into the scratch."""
+        self(f"{c_type(dtype)} *const {name} = (void *)(scratch + {offset_bytes});")
+
+
+def aligned(nbytes: int, alignment: int = 8) -> int:
+    return nbytes + -nbytes % alignment
+
+
+def collapse(counts: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, ...]]:
+    """Loops as (count, stride, stride, ...), less those of one pass, and merged where they can."""
+    loops: list[tuple[int, ...]] = []
+    for count, *steps in zip(counts, *strides, strict=True):
+        if loops and all(a == count * b for a, b in zip(loops[-1][1:], steps, strict=True)):
+            loops[-1] = (loops[-1][0] * count, *steps)
+        elif count != 1:
+            loops.append((count, *steps))
+    return loops
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    """In elements, and 0 along axes of length 1, so that they serve for broadcasting too."""
+    return [int(np.prod(shape[axis + 1 :])) * (n > 1) for axis, n in enumerate(shape)]

@@ -1,0 +1,116 @@
+"""Kernels that only move values."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nnmcu.ir.graph import Node, Tensor
+from nnmcu.isa.ctext import c_float, offset, plus, times
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
+from nnmcu.machine import Machine
+from nnmcu.ops import Concat, Pad, Slice, Take, Transpose
+
+_LONGEST_INLINE_RUN = 32  # bytes
+
+
+def copy_kernel(tensor: Tensor) -> Kernel:
+    def write(f: Function) -> None:
+        f(f"nn_copy(out0, in0, {tensor.nbytes});")
+
+    return Kernel("copy", 30 + tensor.nbytes, write, overlaps=[Overlap()])
+
+
+def movement_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+    def write(f: Function) -> None:
+        _Mover(f, node, machine).write()
+
+    # A slice that runs forwards writes each value no later in its tensor than it was read.
+    forwards = isinstance(node.op, Slice) and all(kept.step > 0 for kept in node.op.ranges)
+    overlaps = [Overlap()] * forwards
+    yield Kernel(type(node.op).__name__.lower(), 4 * node.output.size, write, overlaps=overlaps)
+
+
+class _Mover:
+    def __init__(self, f: Function, node: Node, machine: Machine) -> None:
+        self.f, self.node, self.size = f, node, node.output.dtype.itemsize
+        self.loose_words = machine.instruction_set in ("v7em", "v7m")
+
+    def write(self) -> None:
+        op, source, output = self.node.op, self.node.inputs[0], self.node.output
+        reads, writes = dense_strides(source.shape), dense_strides(output.shape)
+        if isinstance(op, Transpose):
+            self._copy("in0", "out0", output.shape, [reads[axis] for axis in op.order], writes)
+        elif isinstance(op, Slice):
+            start = int(np.dot([kept.start for kept in op.ranges], reads))
+            steps = [kept.step * stride for kept, stride in zip(op.ranges, reads, strict=True)]
+            self._copy(plus("in0", start), "out0", output.shape, steps, writes)
+        elif isinstance(op, Concat):
+            start = 0
+            for n, part in enumerate(self.node.inputs):
+                self._copy(
+                    f"in{n}", plus("out0", start), part.shape, dense_strides(part.shape), writes
+                )
+                start += part.shape[op.axis] * writes[op.axis]
+        elif isinstance(op, Pad):
+            self._fill(op.value)
+            start = int(np.dot([before for before, _ in op.amounts], writes))
+            self._copy("in0", plus("out0", start), source.shape, reads, writes)
+        elif isinstance(op, Take):
+            self._take(op)
+        else:
+            self._look_up()
+
+    def _copy(
+        self,
+        source: str,
+        target: str,
+        counts: Sequence[int],
+        reads: Sequence[int],
+        writes: Sequence[int],
+    ) -> None:
+        loops, run = collapse(counts, reads, writes), 1
+        if loops and loops[-1][1:] == (1, 1):
+            run = loops.pop()[0]
+        with self.f.loops("i", [loop[0] for loop in loops]) as at:
+            start, to = (offset(at, [loop[side] for loop in loops]) for side in (1, 2))
+            self._run(plus(source, start), plus(target, to), run)
+
+    def _run(self, source: str, target: str, count: int) -> None:
+        if count * self.size > _LONGEST_INLINE_RUN or (count > 4 and not self.loose_words):
+            self.f(f"nn_copy({target}, {source}, {count * self.size});")
+            return
+        per_word = 4 // self.size
+        words = count // per_word * (self.loose_words and per_word > 1)
+        for n in range(0, words * per_word, per_word):
+            self.f(f"nn_store4({plus(target, n)}, nn_load4({plus(source, n)}));")
+        self.f(*(f"({target})[{n}] = ({source})[{n}];" for n in range(words * per_word, count)))
+
+    def _fill(self, value: float) -> None:
+        """Sets a few values, and doubles them until all are set."""
+        output = self.node.output
+        raw = str(output.to_raw(np.array(value))) if output.quant else c_float(value)
+        first = min(16, output.size)
+        with self.f.loop("i", first) as index:
+            self.f(f"out0[{index}] = {raw};")
+        with self.f.block(f"for (int n = {first}; n < {output.size}; n *= 2)"):
+            self.f(f"nn_copy(out0 + n, out0, nn_min(n, {output.size} - n) * {self.size});")
+
+    def _take(self, op: Take) -> None:
+        shape = self.node.inputs[0].shape
+        outer, run = int(np.prod(shape[: op.axis])), int(np.prod(shape[op.axis + 1 :]))
+        kind = np.min_scalar_type(max(op.indices))
+        indices = self.f.constant("indices", np.array(op.indices, kind))
+        with self.f.loops("i", [outer, len(op.indices)]) as (row, index):
+            source = plus(
+                "in0", times(row, shape[op.axis] * run), times(f"{indices}[{index}]", run)
+            )
+            self._run(source, plus("out0", offset((row, index), (len(op.indices) * run, run))), run)
+
+    def _look_up(self) -> None:
+        table, indices = self.node.inputs
+        rows, run = table.shape[0], table.size // table.shape[0]
+        with self.f.loop("i", indices.size) as i:
+            self.f(
+                f"const int32_t row = nn_clamp(in1[{i}] + (in1[{i}] < 0) * {rows}, 0, {rows - 1});"
+            )
+            self._run(plus("in0", times("row", run)), plus("out0", times(i, run)), run)

@@ -1,0 +1,108 @@
+"""Softmax and layer normalisation, which mirror the references in `ops.rows` step by step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nnmcu.ir.graph import INT32, Node
+from nnmcu.isa.ctext import c_float, c_type, plus, times
+from nnmcu.kernels.kernel import Function, Kernel, Overlap
+from nnmcu.kernels.values import Int, clamped, rescaled, stored
+from nnmcu.machine import Machine
+from nnmcu.ops import Normalize, Softmax
+from nnmcu.ops.gemmlowp import NEWTON_INTERCEPT, NEWTON_SLOPE
+from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE
+
+
+def row_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+    op, source, output = node.op, node.inputs[0], node.output
+    length = source.shape[-1]
+
+    def write(f: Function) -> None:
+        with f.loop("row", source.size // length) as row:
+            f(f"const {c_type(source.dtype)} *x = {plus('in0', times(row, length))};")
+            f(f"{c_type(output.dtype)} *y = {plus('out0', times(row, length))};")
+            each = f"for (int i = 0; i < {length}; i++)"
+            if isinstance(op, Normalize):
+                (_integer_normalize if op.rescale else _float_normalize)(f, node, op, each)
+                return
+            assert isinstance(op, Softmax)
+            f(f"{'int32_t' if source.quant else 'float'} most = x[0];")
+            f(f"{each} if (x[i] {'<>'[op.beta >= 0]} most) most = x[i];")
+            softmax = _softmax16 if op.rescale else _softmax8 if source.quant else _float_softmax
+            softmax(f, node, op, each)
+
+    overlap = Overlap(max(output.nbytes - source.nbytes, 0))
+    yield Kernel(type(op).__name__.lower(), 40 * source.size, write, overlaps=[overlap])
+
+
+def _float_softmax(f: Function, node: Node, op: Softmax, each: str) -> None:
+    f("float total = 0.0f;")
+    with f.block(each):
+        f(f"const float below = (x[i] - most) * {c_float(op.beta)}, power = nn_exp(below);")
+        f("total += power;", f"y[i] = {'below' if op.log else 'power'};")
+    f(f"total = {'logf(total)' if op.log else '1.0f / total'};")
+    f(f"{each} y[i] {'-' if op.log else '*'}= total;")
+
+
+def _softmax8(f: Function, node: Node, op: Softmax, each: str) -> None:
+    assert op.exponentials is not None
+    output = node.output
+    last = min(int(np.flatnonzero(op.exponentials)[-1]) + 1, 255)
+    powers = f.constant("powers", op.exponentials[: last + 1].astype(INT32))
+    power = f"{powers}[nn_min(most - x[i], {last})]"
+    f("uint32_t total = 0;", f"{each} total += ((uint32_t){power} + 2048) >> 12;")
+    f("const int bits = 32 - __builtin_clz(total);")
+    f("const int32_t half = (int32_t)(total << (32 - bits) >> 1);")
+    f(f"int32_t inverse = {NEWTON_INTERCEPT} + nn_high_product(half, {NEWTON_SLOPE});")
+    with f.loop("step", 3):
+        f("inverse += 4 * nn_high_product(inverse, (1 << 29) - nn_high_product(half, inverse));")
+    f("inverse = inverse >= 1 << 30 ? INT32_MAX : 2 * inverse;")
+    f(f"const int shift = {plus('bits', 10 + round(np.log2(output.scale)))};")
+    with f.block(each):
+        f(f"const int32_t scaled = nn_high_product(inverse, {power});")
+        f("const int32_t steps = shift > 31 ? 0 : ((scaled >> shift) + 1) >> 1;")
+        raw = f"nn_min({plus('steps', output.zero_point)}, {output.limits[1]})"
+        f(f"y[i] = ({c_type(output.dtype)}){raw};")
+
+
+def _softmax16(f: Function, node: Node, op: Softmax, each: str) -> None:
+    assert op.rescale
+    powers = f.constant("powers", EXP_CURVE.points)
+    inverses = f.constant("inverses", RECIPROCAL_CURVE.points)
+    f("int32_t total = 0;")
+    with f.block(each):
+        below = (rescaled(Int("(x[i] - most)", -65535, 0), op.rescale) + 32767).clamp(-32768, 32767)
+        f(f"const int32_t power = nn_interpolate({powers}, {below.text}, 7, 0);")
+        f("total += power;", "y[i] = (int16_t)power;")
+    f("const int bits = 32 - __builtin_clz((uint32_t)total);")
+    f("const int32_t fraction = (((total << (31 - bits) >> 13) + 1) >> 1) - (3 << 15);")
+    f(f"const int32_t inverse = nn_interpolate({inverses}, nn_min(fraction, 32767), 7, 0);")
+    f(f"{each} y[i] = (int16_t)nn_min(((y[i] * inverse >> (bits - 2)) + 1) >> 1, 32767);")
+
+
+def _float_normalize(f: Function, node: Node, op: Normalize, each: str) -> None:
+    length = c_float(node.output.shape[-1])
+    f("float mean = 0.0f, squares = 0.0f;")
+    if op.centre:
+        f(f"{each} mean += x[i];", f"mean /= {length};")
+    f(f"{each} squares += (x[i] - mean) * (x[i] - mean);")
+    f(f"const float gain = 1.0f / sqrtf(squares / {length} + {c_float(op.epsilon)});")
+    f(f"{each} y[i] = {clamped('(x[i] - mean) * gain', op)};")
+
+
+def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> None:
+    source, output, length = node.inputs[0], node.output, node.output.shape[-1]
+    x = Int.raw("x[i]", source) - source.zero_point
+    f("int32_t total = 0;", "int64_t variance = 0;")
+    with f.block(each):
+        f(*[f"total += {x.text};"] * op.centre, f"variance += {(x * x).text};")
+    f(f"variance = variance * {length} - (int64_t)total * total + {op.raw_epsilon(source)};")
+    f("const int half = (34 - __builtin_clzll((uint64_t)variance)) >> 1;")
+    f("variance = half < 0 ? variance << -2 * half : variance >> 2 * half;")
+    f("const int32_t gain = (int32_t)(0x80000000u / nn_root((uint32_t)variance));")
+    with f.block(each):
+        f(f"const int64_t scaled = (int64_t)({x.text} * {length} - total) * gain;")
+        f("const int32_t normal = (int32_t)nn_shift_half_up(scaled, 19 + half);")
+        raw = stored(Int("normal", -(1 << 20), 1 << 20), op, output, op.rescale)
+        f(f"y[i] = ({c_type(output.dtype)}){raw.text};")

@@ -1,0 +1,232 @@
+/* Small functions that the generated layers share. Each file that includes this has its own. */
+#ifndef NNMCU_SUPPORT_H
+#define NNMCU_SUPPORT_H
+
+#include <stdint.h>
+
+#define NN_INLINE static inline __attribute__((always_inline, unused))
+#define NN_SHARED static __attribute__((noinline, unused))
+#ifdef __clang__
+#define NN_UNROLL _Pragma("clang loop unroll_count(4)")
+#else
+#define NN_UNROLL _Pragma("GCC unroll 4")
+#endif
+#define NN_VALUE __attribute__((unused)) const /* its bounds may prove that it does not matter */
+
+/* ---- Memory. The C library's functions often move one byte at a time, so these do not use it. */
+
+typedef uint32_t __attribute__((may_alias)) nn_word;
+typedef struct __attribute__((packed, may_alias)) { uint32_t value; } nn_loose_word;
+
+NN_INLINE uint32_t nn_load4(const void *from) { return ((const nn_loose_word *)from)->value; }
+NN_INLINE void nn_store4(void *to, uint32_t value) { ((nn_loose_word *)to)->value = value; }
+
+/* Copies upwards, so the target may overlap the source from below. */
+NN_SHARED void nn_copy(void *target, const void *source, int bytes) {
+    unsigned char *to = (unsigned char *)target;
+    const unsigned char *from = (const unsigned char *)source;
+#ifdef __ARM_FEATURE_UNALIGNED
+    for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
+        const uint32_t a = nn_load4(from), b = nn_load4(from + 4);
+        const uint32_t c = nn_load4(from + 8), d = nn_load4(from + 12);
+        nn_store4(to, a), nn_store4(to + 4, b), nn_store4(to + 8, c), nn_store4(to + 12, d);
+    }
+#endif
+    if ((((uintptr_t)to | (uintptr_t)from) & 3) == 0) {
+        for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
+            *(volatile nn_word *)(void *)to = *(const nn_word *)(const void *)from;
+        }
+    }
+    while (bytes-- > 0) *(volatile unsigned char *)to++ = *from++;
+}
+
+/* Fills whole words, from an aligned address. */
+NN_SHARED void nn_fill(void *target, uint32_t pattern, int words) {
+    volatile nn_word *to = (nn_word *)target;
+    for (; words >= 4; words -= 4, to += 4) {
+        to[0] = pattern, to[1] = pattern, to[2] = pattern, to[3] = pattern;
+    }
+    while (words-- > 0) *to++ = pattern;
+}
+
+/* ---- Integers. Right shifts of negative numbers are arithmetic on every supported compiler. */
+
+NN_INLINE int32_t nn_min(int32_t a, int32_t b) { return a < b ? a : b; }
+NN_INLINE int32_t nn_max(int32_t a, int32_t b) { return a > b ? a : b; }
+NN_INLINE int32_t nn_clamp(int32_t x, int32_t low, int32_t high) {
+    return nn_min(nn_max(x, low), high);
+}
+NN_INLINE int32_t nn_narrow(int64_t x, int32_t low, int32_t high) {
+    return x < low ? low : x > high ? high : (int32_t)x;
+}
+NN_INLINE int32_t nn_shift_left(int32_t x, int bits) { return (int32_t)((uint32_t)x << bits); }
+
+#ifdef __ARM_FEATURE_SAT
+#define NN_SATURATE(x, bits) ((int32_t)__builtin_arm_ssat(x, bits))
+#else
+#define NN_SATURATE(x, bits) nn_clamp(x, -(1 << ((bits) - 1)), (1 << ((bits) - 1)) - 1)
+#endif
+
+/* The high word of a * b + bias, where the bias is 0 or 2**31. */
+NN_INLINE int32_t nn_high_word(int32_t a, int32_t b, uint32_t bias) {
+#if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1 /* no long multiply */
+    const int32_t a_low = a & 0xFFFF, a_high = a >> 16, b_low = b & 0xFFFF, b_high = b >> 16;
+    const uint32_t lowest = (uint32_t)a_low * (uint32_t)b_low >> 16;
+    const int32_t middle = a_high * b_low + (int32_t)lowest;
+    const int32_t other = a_low * b_high + (middle & 0xFFFF);
+    return a_high * b_high + (middle >> 16) + (other >> 16) + (bias ? other >> 15 & 1 : 0);
+#else
+    return (int32_t)(((int64_t)a * b + bias) >> 32);
+#endif
+}
+
+NN_INLINE int32_t nn_high(int32_t a, int32_t b) { return nn_high_word(a, b, 0); }
+
+NN_INLINE int32_t nn_high_rounded(int32_t a, int32_t b) {
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+    int32_t result;
+    __asm__("smmulr %0, %1, %2" : "=r"(result) : "r"(a), "r"(b));
+    return result;
+#else
+    return nn_high_word(a, b, 0x80000000u);
+#endif
+}
+
+/* The product of two Q0.31 numbers, with halves rounded up. */
+NN_INLINE int32_t nn_high_product(int32_t a, int32_t b) {
+    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+}
+
+NN_INLINE int64_t nn_shift_half_up(int64_t x, int bits) {
+    return bits ? ((x >> (bits - 1)) + 1) >> 1 : x;
+}
+
+NN_INLINE int32_t nn_less_if_negative(int32_t x) { return x + (x >> 31); }
+
+NN_INLINE int32_t nn_shift_half_away(int32_t x, int bits) {
+    if (bits == 0) return x;
+    x = nn_less_if_negative(x) >> (bits - 1);
+    return (x >> 1) + (x & 1);
+}
+
+/* TFLite's multiplication by a real number, for any operands. */
+NN_SHARED int32_t nn_rescale_twice(int64_t x, int32_t multiplier, int left, int right) {
+    const int64_t shifted = nn_narrow(x, INT32_MIN, INT32_MAX) * ((int64_t)1 << left);
+    const int32_t product = nn_high_product(nn_narrow(shifted, INT32_MIN, INT32_MAX), multiplier);
+    return nn_shift_half_away(product, right);
+}
+
+NN_INLINE int32_t nn_divide_half_away(int32_t x, int32_t divisor) {
+    return (x + (x > 0 ? divisor / 2 : -(divisor / 2))) / divisor;
+}
+
+/* The floor of the square root. */
+NN_SHARED uint32_t nn_root(uint32_t x) {
+    uint32_t root = 0;
+    for (uint32_t bit = 1u << 15; bit; bit >>= 1) {
+        if ((root | bit) * (root | bit) <= x) root |= bit;
+    }
+    return root;
+}
+
+/* A straight line between two of 2**n + 1 points that span the int16 values. */
+NN_INLINE int32_t nn_interpolate(const int16_t *points, int32_t x, int step_bits, int extra_bits) {
+    const int16_t *pair = points + (32768 >> step_bits) + (x >> step_bits);
+    const int32_t rise = (pair[1] - pair[0]) * (x & ((1 << step_bits) - 1));
+    if (extra_bits == 0) return pair[0] + ((rise + (1 << (step_bits - 1))) >> step_bits);
+    return (pair[0] + (rise >> step_bits) + (1 << (extra_bits - 1))) >> extra_bits;
+}
+
+/* TFLite's int16 sigmoid and tanh, of x in steps of 1 / (3 * 4096). */
+NN_INLINE int32_t nn_sigmoid_curve(const uint16_t *points, int32_t x, int bits, int32_t beyond) {
+    const int32_t size = x < 0 ? -x : x;
+    if (size >= 255 << bits) return beyond;
+    const uint16_t *pair = points + (size >> bits);
+    return (pair[0] << bits) + (size & ((1 << bits) - 1)) * (pair[1] - pair[0]);
+}
+
+NN_INLINE int32_t nn_sigmoid16(const uint16_t *points, int32_t x) {
+    const int32_t y = (nn_sigmoid_curve(points, x, 9, 0x7FFF << 10) + (1 << 9)) >> 10;
+    return x < 0 ? 32768 - y : y;
+}
+
+NN_INLINE int32_t nn_tanh16(const uint16_t *points, int32_t x) {
+    const int32_t y = ((nn_sigmoid_curve(points, x, 8, 0xFFFF << 8) + (1 << 7)) >> 8) - 32768;
+    return x < 0 ? -y : y;
+}
+
+/* Brings pairs of weights to the form w1 + w0 * 2**16, in which one multiply does two. */
+NN_SHARED void nn_pair_weights(void *target, const void *source, int pairs) {
+    nn_word *to = (nn_word *)target;
+    const int8_t *from = (const int8_t *)source;
+    for (; pairs > 0; pairs--, from += 2) *to++ = (uint32_t)(from[0] * 65536 + from[1]);
+}
+
+/* ---- Four int8 values in a word. */
+
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+NN_INLINE uint32_t nn_max4(uint32_t a, uint32_t b) {
+    uint32_t result;
+    __asm__("ssub8 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(result) : "r"(a), "r"(b) : "cc");
+    return result;
+}
+
+/* Adds bytes 0 and 2, or 1 and 3, to two 16-bit sums. */
+NN_INLINE uint32_t nn_add_even(uint32_t sums, uint32_t bytes) {
+    __asm__("sxtab16 %0, %0, %1" : "+r"(sums) : "r"(bytes));
+    return sums;
+}
+
+NN_INLINE uint32_t nn_add_odd(uint32_t sums, uint32_t bytes) {
+    __asm__("sxtab16 %0, %0, %1, ror #8" : "+r"(sums) : "r"(bytes));
+    return sums;
+}
+#endif
+
+/* ---- Floats. */
+
+NN_INLINE float nn_from_bits(uint32_t bits) {
+    const union { uint32_t bits; float value; } both = {bits};
+    return both.value;
+}
+
+/* Any finite half. */
+NN_INLINE float nn_from_half(uint32_t half) {
+    const uint32_t sign = (half & 0x8000u) << 16, rest = (half & 0x7FFFu) << 13;
+    if (half & 0x7C00u) return nn_from_bits(sign | (rest + (112u << 23)));
+    return nn_from_bits(sign | rest | 113u << 23) - nn_from_bits(sign | 113u << 23);
+}
+
+/* Divides, and rounds halves away from zero. NaN gives the lowest value. */
+NN_INLINE int32_t nn_quantize(float x, float scale, int32_t zero_point, int32_t low, int32_t high) {
+    const float steps = x / scale;
+    if (!(steps > (float)(low - zero_point))) return low;
+    if (steps >= (float)(high - zero_point)) return high;
+    const int32_t whole = (int32_t)steps;
+    const float rest = steps - (float)whole;
+    return whole + (rest >= 0.5f) - (rest <= -0.5f) + zero_point;
+}
+
+/* exp(x) - minus, to float32 precision even where the two nearly cancel. */
+NN_INLINE float nn_exp_minus(float x, float minus) {
+    x = x < -87.0f ? -87.0f : x > 88.0f ? 88.0f : x;
+    const int32_t exponent = (int32_t)(x * 1.442695f + 127.5f);
+    const float n = (float)(exponent - 127), power = nn_from_bits((uint32_t)exponent << 23);
+    const float r = x - n * 0.693359375f + n * 2.1219444e-4f, r2 = r * r; /* log 2, in two parts */
+    const float series = (0.5f + r * 0.16666576f) + r2 * (0.041666467f + r * 0.008363f + r2 * 0.0013934f);
+    return power * (r + r2 * series) + (power - minus);
+}
+
+NN_SHARED float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
+NN_SHARED float nn_expm1(float x) { return nn_exp_minus(x, 1.0f); }
+NN_INLINE float nn_sigmoid(float x) { return 1.0f / (1.0f + nn_exp(-x)); }
+
+NN_INLINE float nn_tanh(float x) {
+    const float e = nn_expm1(x + x);
+    return e / (e + 2.0f);
+}
+
+NN_INLINE float nn_minf(float a, float b) { return a > b ? b : a; }
+NN_INLINE float nn_maxf(float a, float b) { return a < b ? b : a; }
+
+#endif

@@ -1,0 +1,145 @@
+"""Choosing a kernel for each step, under a budget of RAM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnmcu.ir.graph import UINT8, Array, Tensor
+from nnmcu.kernels.kernel import Kernel, aligned
+from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
+
+_CYCLES_PER_CODE_BYTE = 0.5  # what a byte of code must save in an inference, to be worth its flash
+
+
+@dataclass(frozen=True)
+class _Option:
+    kernel: Kernel
+    cycles: float
+    own_bytes: int  # during its own step, beyond the tensors that are alive
+    held_bytes: int  # throughout the loop around it
+
+
+@dataclass(frozen=True)
+class Choice:
+    kernels: dict[int, Kernel]  # by step
+    cycles: float
+    peak_bytes: int  # if the arena could be packed without gaps
+
+
+class Chooser:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.lifetimes = program.lifetimes()
+        self.around: dict[int, slice] = {}  # for each step, the outermost loop that it is in
+        open_loops: list[int] = []
+        for index, step in enumerate(program.steps):
+            if isinstance(step, Loop):
+                open_loops.append(index)
+            if isinstance(step, LoopEnd):
+                top = open_loops.pop()
+                self.around |= dict.fromkeys(range(top, index), slice(top, index + 1))
+        self.alive = self._alive_bytes()
+        self.options = {
+            index: sorted(self._options(index, step), key=lambda option: option.cycles)
+            for index, step in enumerate(program.steps)
+            if isinstance(step, Call)
+        }
+
+    def _alive_bytes(self) -> Array:
+        """For each step. Places within one buffer may share bytes, which count once."""
+        by_buffer: dict[Buffer, list[Place]] = {}
+        for place in self.lifetimes:
+            by_buffer.setdefault(place.buffer, []).append(place)
+        alive = np.zeros(len(self.program.steps) + 2, np.int64)
+        for places in by_buffer.values():
+            edges = sorted({p.offset + end for p in places for end in (0, p.nbytes)})
+            for start, stop in zip(edges, edges[1:], strict=False):
+                covered = np.zeros(len(alive), bool)
+                for place in places:
+                    if place.offset <= start < place.offset + place.nbytes:
+                        first, last = self.lifetimes[place]
+                        covered[max(first, 0) : last + 1] = True
+                alive += covered * (stop - start)
+        return alive
+
+    def _options(self, index: int, call: Call) -> Iterator[_Option]:
+        output = max(place.nbytes for place in call.writes)
+        dying = [p for p in call.reads if p in self.lifetimes and self.lifetimes[p][1] == index]
+        for kernel in call.candidates:
+            saved = [
+                min(place.nbytes, output - max(overlap.lead_bytes, 0))
+                for place in dying
+                if (overlap := call.overlap(kernel, place))
+            ]
+            own = kernel.scratch_bytes - max([0, *saved])
+            cycles = kernel.cycles * call.repeats + _CYCLES_PER_CODE_BYTE * kernel.code_bytes
+            setup = kernel.setup
+            held = setup.nbytes if setup else 0
+            cycles += setup.kernel.cycles if setup else 0
+            yield _Option(
+                kernel, cycles, *((own, held) if index in self.around else (own + held, 0))
+            )
+
+    def choose(self, budget_bytes: float) -> Choice:
+        """Starts from the smallest kernels, and takes faster ones while they fit, best gain first."""
+        chosen = {
+            n: min(each, key=lambda o: o.own_bytes + o.held_bytes)
+            for n, each in self.options.items()
+        }
+        used = self.alive.copy()
+
+        def account(index: int, option: _Option, sign: int) -> None:
+            used[index] += sign * option.own_bytes
+            used[self.around.get(index, slice(0))] += sign * option.held_bytes
+
+        for index, option in chosen.items():
+            account(index, option, 1)
+        budget_bytes = max(budget_bytes, used.max())
+        for index in sorted(chosen, key=lambda n: self.options[n][0].cycles - chosen[n].cycles):
+            account(index, chosen[index], -1)
+            elsewhere = used[self.around.get(index, slice(index, index + 1))].max()
+            chosen[index] = next(
+                option
+                for option in self.options[index]
+                if (
+                    used[index] + option.own_bytes + option.held_bytes <= budget_bytes
+                    and (not option.held_bytes or elsewhere + option.held_bytes <= budget_bytes)
+                )
+                or option is chosen[index]
+            )
+            account(index, chosen[index], 1)
+        kernels = {index: option.kernel for index, option in chosen.items()}
+        return Choice(kernels, sum(option.cycles for option in chosen.values()), int(used.max()))
+
+    def ladder(self) -> list[Choice]:
+        """From the smallest choice to the fastest."""
+        choices, largest = [self.choose(0)], self.choose(np.inf)
+        budget = float(choices[0].peak_bytes)
+        while (budget := budget * 1.04 + 32) < largest.peak_bytes:
+            if (choice := self.choose(budget)).cycles < choices[-1].cycles:
+                choices.append(choice)
+        return [*choices, largest]
+
+    def apply(self, choice: Choice) -> Program:
+        """The program with only these kernels, their scratch, and their set-up calls."""
+        before: dict[int, list[Step]] = {}
+        steps = list(self.program.steps)
+        for index, kernel in choice.kernels.items():
+            call = steps[index]
+            assert isinstance(call, Call)
+            steps[index] = call = replace(call, candidates=[kernel])
+            if kernel.scratch_bytes:
+                call.scratch = _bytes(f"{call.name} (scratch)", kernel.scratch_bytes)
+            if kernel.setup:
+                call.prepared = _bytes(f"{call.name} (weights)", kernel.setup.nbytes)
+                setup = Call([], [call.prepared], call.name, [kernel.setup.kernel], prepares=True)
+                before.setdefault(self.around.get(index, slice(index, 0)).start, []).append(setup)
+        ordered = [each for n, step in enumerate(steps) for each in (*before.get(n, ()), step)]
+        return replace(self.program, steps=ordered)
+
+
+def _bytes(name: str, count: int) -> Place:
+    return Place(Tensor(name, (aligned(count),), UINT8), Buffer(aligned(count), alignment=8))

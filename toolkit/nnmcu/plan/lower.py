@@ -1,0 +1,202 @@
+"""From a graph to steps over buffers, with every kernel that could run each step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from nnmcu.ir.graph import Graph, Node, Tensor
+from nnmcu.kernels.catalogue import candidates, count_macs
+from nnmcu.kernels.elementwise import Chain
+from nnmcu.kernels.kernel import aligned, collapse, dense_strides
+from nnmcu.kernels.movement import copy_kernel
+from nnmcu.machine import Machine
+from nnmcu.ops import Concat, Elementwise, Reshape, Scan, Slice, Transpose
+from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
+
+_LONGEST_CHAIN = 24
+
+
+def lower(graph: Graph, machine: Machine) -> Program:
+    lowering = _Lowering(machine)
+    inputs = [lowering.new(port.tensor) for port in graph.inputs]
+    memory, states = Buffer(0, "state"), []
+    for state in graph.states:
+        states.append(Place(state.before, memory, memory.nbytes))
+        memory.nbytes = aligned(memory.nbytes + state.before.nbytes, 4)
+    results = lowering.graph(graph, inputs + states)
+    outputs = [
+        place if place.is_planned else lowering.copy(port.name, place, lowering.new(place.tensor))
+        for port, place in zip(graph.outputs, results, strict=False)
+    ]
+    lowering.assign("state", states, results[len(outputs) :])
+    initial = [(place, state.initial) for place, state in zip(states, graph.states, strict=True)]
+    return Program(graph, machine, lowering.steps, inputs, outputs, initial, memory.nbytes)
+
+
+def _chained(graph: Graph) -> Iterator[Node | Chain]:
+    """The nodes in order, with elementwise ones of one shape gathered for as long as possible."""
+    readers, results = graph.readers(), set(graph.results)
+    waiting: list[Node] = []
+
+    def release() -> Iterator[Chain]:
+        if waiting:
+            made = [node.output for node in waiting]
+            needed = [t for t in made if t in results or any(n not in waiting for n in readers[t])]
+            yield Chain(tuple(waiting), needed)
+            waiting.clear()
+
+    for node in graph.nodes:
+        if isinstance(node.op, Elementwise):
+            if waiting and (
+                waiting[0].output.shape != node.output.shape or len(waiting) >= _LONGEST_CHAIN
+            ):
+                yield from release()
+            waiting.append(node)
+            continue
+        # A view or a small layer may run before the chain; a large one would stretch lifetimes.
+        if any(each.output in node.inputs for each in waiting) or (
+            _view_offset(node) is None and node.output.nbytes > 1024
+        ):
+            yield from release()
+        yield node
+    yield from release()
+
+
+def _view_offset(node: Node) -> int | None:
+    """If the output is a run of the input's own bytes, where in them it starts."""
+    op = node.op
+    if isinstance(op, Reshape):
+        return 0
+    if not isinstance(op, Slice | Transpose):
+        return None
+    strides, start = dense_strides(node.inputs[0].shape), 0
+    if isinstance(op, Slice):
+        start = sum(kept.start * stride for kept, stride in zip(op.ranges, strides, strict=True))
+        strides = [kept.step * stride for kept, stride in zip(op.ranges, strides, strict=True)]
+    else:
+        strides = [strides[axis] for axis in op.order]
+    contiguous = collapse(node.output.shape, strides) in ([], [(node.output.size, 1)])
+    return start * node.output.dtype.itemsize if contiguous else None
+
+
+class _Lowering:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.steps: list[Step] = []
+        self.repeats = 1
+        self.members: dict[Buffer, list[Place]] = {}  # of the buffers that may still be merged
+
+    def new(self, tensor: Tensor) -> Place:
+        place = Place(tensor, Buffer(tensor.nbytes))
+        self.members[place.buffer] = [place]
+        return place
+
+    def within(self, parent: Place, tensor: Tensor, offset: int = 0) -> Place:
+        place = Place(tensor, parent.buffer, parent.offset + offset, parent.moves)
+        self.members.get(parent.buffer, []).append(place)
+        return place
+
+    def copy(self, name: str, source: Place, target: Place) -> Place:
+        self.steps.append(
+            Call([source], [target], name, [copy_kernel(source.tensor)], self.repeats)
+        )
+        return target
+
+    def assign(self, name: str, targets: Sequence[Place], sources: Sequence[Place]) -> None:
+        """All at once: a source that lies in one of the targets is first copied aside."""
+        pairs = [
+            (target, source)
+            for target, source in zip(targets, sources, strict=True)
+            if (target.buffer, target.offset) != (source.buffer, source.offset)
+        ]
+        changing = {target.buffer for target, _ in pairs}
+        safe = [
+            self.copy(name, source, self.new(source.tensor))
+            if source.buffer in changing
+            else source
+            for _, source in pairs
+        ]
+        for (target, _), source in zip(pairs, safe, strict=True):
+            self.copy(name, source, target)
+
+    def graph(self, graph: Graph, sources: Sequence[Place]) -> list[Place]:
+        places = dict(zip(graph.sources, sources, strict=True))
+
+        def find(tensors: Sequence[Tensor]) -> list[Place]:
+            return [
+                places[t] if t.data is None else Place(t, Buffer(t.nbytes, "flash", t.data))
+                for t in tensors
+            ]
+
+        for item in _chained(graph):
+            if isinstance(item, Chain):
+                made = [self.new(tensor) for tensor in item.outputs]
+                name, kernel = item.nodes[-1].name, item.kernel()
+                self.steps.append(Call(find(item.inputs), made, name, [kernel], self.repeats))
+            else:
+                made = self._node(item, find(item.inputs))
+            places.update(zip(item.outputs, made, strict=True))
+        return find(graph.results)
+
+    def _node(self, node: Node, inputs: list[Place]) -> list[Place]:
+        op, offset = node.op, _view_offset(node)
+        if isinstance(op, Scan):
+            return self._scan(node, op, inputs)
+        if offset is not None:
+            self.steps.append(Step(inputs, [self.within(inputs[0], node.output, offset)]))
+        elif isinstance(op, Concat) and math.prod(node.output.shape[: op.axis]) == 1:
+            self._join(node, inputs)
+        else:
+            kernels = candidates(node, self.machine, self.repeats)
+            macs = count_macs(node) * self.repeats
+            self.steps.append(
+                Call(inputs, [self.new(node.output)], node.name, kernels, self.repeats, macs)
+            )
+        return list(self.steps[-1].writes)
+
+    def _join(self, node: Node, parts: list[Place]) -> None:
+        """Parts that follow one another are made in their final place, where they can be."""
+        whole, offset, placed = self.new(node.output), 0, []
+        for part in parts:
+            if part.buffer in self.members and part.nbytes == part.buffer.nbytes and not part.moves:
+                for member in self.members.pop(part.buffer):
+                    member.buffer, member.offset = whole.buffer, member.offset + offset
+                    self.members[whole.buffer].append(member)
+                placed.append(part)
+            else:
+                placed.append(self.copy(node.name, part, self.within(whole, part.tensor, offset)))
+            offset += part.nbytes
+        self.steps.append(Step(placed, [whole]))
+
+    def _scan(self, node: Node, op: Scan, inputs: list[Place]) -> list[Place]:
+        carried, sequences = inputs[: op.carries], inputs[op.carries :]
+        carries = [
+            self.copy(node.name, first, self.new(tensor))
+            for first, tensor in zip(carried, op.body.sources, strict=False)
+        ]
+        stacks = [self.new(tensor) for tensor in node.outputs[op.carries :]]
+        loop = Loop([], stacks, sequences[0].tensor.shape[0], op.reverse)
+
+        def step_of(whole: Place, tensor: Tensor) -> Place:
+            place = self.within(whole, tensor)
+            place.moves += ((loop, tensor.nbytes),)
+            return place
+
+        steps = [
+            step_of(*pair) for pair in zip(sequences, op.body.sources[op.carries :], strict=True)
+        ]
+        self.steps.append(loop)
+        # What the loop keeps or changes must not move into a buffer of its body, or the reverse.
+        outer, self.members = self.members, {}
+        self.repeats *= loop.count
+        results = self.graph(op.body, carries + steps)
+        for stack, result in zip(stacks, results[op.carries :], strict=True):
+            self.copy(node.name, result, step_of(stack, result.tensor))
+        self.assign(node.name, carries, results[: op.carries])
+        self.repeats //= loop.count
+        last = [self.within(*pair) for pair in zip(carries, node.outputs, strict=False)]
+        touched = {place.buffer for place in carries + stacks + sequences}
+        self.members = {buffer: places for buffer, places in outer.items() if buffer not in touched}
+        self.steps.append(LoopEnd(carries + sequences + stacks, last, loop))
+        return last + stacks

@@ -1,0 +1,96 @@
+"""Where each buffer starts in the arena.
+
+Two places whose lifetimes meet forbid a range of distances between their buffers. The range is
+smaller when one is the last use of an input and the other an output that its kernel lets overlap.
+Buffers are placed one by one at the first start that nothing forbids. The order matters, and no
+one order is best, so a few are tried, filling the arena from either end.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from nnmcu.kernels.kernel import aligned
+from nnmcu.plan.program import Buffer, Call, Place, Program
+
+Span = tuple[int, int]
+# For each buffer: another one, and open bounds on how far the first must not start after it.
+Conflicts = dict[Buffer, list[tuple[Buffer, int, int]]]
+
+
+def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
+    """The start of each buffer, and the arena's size."""
+    lifetimes = program.lifetimes()
+    conflicts = _conflicts(program, lifetimes)
+    born: dict[Buffer, int] = {}
+    length: dict[Buffer, int] = defaultdict(int)
+    for place, (first, last) in lifetimes.items():
+        born.setdefault(place.buffer, first)
+        length[place.buffer] += last - first
+    by_time = sorted(born, key=lambda buffer: born[buffer])
+    values = [buffer for buffer in by_time if length[buffer]]
+    scratch = [buffer for buffer in by_time if not length[buffer]]
+    orders = [
+        sorted(by_time, key=lambda buffer: -buffer.nbytes),
+        values + scratch,
+        values[::-1] + scratch,
+    ]
+    largest = max(range(len(values)), key=lambda n: values[n].nbytes)
+    orders.append(values[largest:] + values[:largest][::-1] + scratch)
+    orders.append(values[largest::-1] + values[largest + 1 :] + scratch)
+    plans = [_pack(order, conflicts, how) for order in orders for how in ("up", "down", "near")]
+    return min(plans, key=lambda plan: plan[1])
+
+
+def _conflicts(program: Program, lifetimes: dict[Place, Span]) -> Conflicts:
+    conflicts: Conflicts = defaultdict(list)
+    live: list[Place] = []
+    for place in sorted(lifetimes, key=lambda each: lifetimes[each][0]):
+        first = lifetimes[place][0]
+        live = [each for each in live if lifetimes[each][1] >= first]
+        step = program.steps[first] if first >= 0 else None
+        for other in live:
+            if other.buffer is place.buffer:
+                continue
+            ranges = [(-place.nbytes, other.nbytes)]
+            if isinstance(step, Call) and place in step.writes and lifetimes[other][1] == first:
+                ranges = list(_narrowed(step, other, place))
+            for low, high in ranges:
+                shift = other.offset - place.offset
+                conflicts[place.buffer].append((other.buffer, low + shift, high + shift))
+                conflicts[other.buffer].append((place.buffer, -high - shift, -low - shift))
+        live.append(place)
+    return conflicts
+
+
+def _narrowed(call: Call, source: Place, output: Place) -> Iterator[Span]:
+    overlap = call.overlap(call.kernel, source)
+    if overlap is None:
+        yield -output.nbytes, source.nbytes
+    elif overlap.exact:
+        yield from ((-output.nbytes, 0), (0, source.nbytes))
+    else:
+        yield max(-overlap.lead_bytes, -output.nbytes), source.nbytes
+
+
+def _pack(order: Sequence[Buffer], conflicts: Conflicts, how: str) -> tuple[dict[Buffer, int], int]:
+    """ "up" grows from 0 and "down" from below it; "near" grows whichever way costs less."""
+    starts: dict[Buffer, int] = {}
+    bottom = top = 0
+    for buffer in order:
+        size, unit = buffer.nbytes, buffer.alignment
+        forbidden = [
+            (starts[b] + low, starts[b] + high) for b, low, high in conflicts[buffer] if b in starts
+        ]
+        rising = bottom + -bottom % unit
+        for low, high in sorted(forbidden):
+            if low < rising < high:
+                rising = aligned(high, unit)
+        falling = (top - size) // unit * unit
+        for low, high in sorted(forbidden, key=lambda span: -span[1]):
+            if low < falling < high:
+                falling = low // unit * unit
+        goes_up = how == "up" or (how == "near" and rising + size - top <= max(bottom - falling, 0))
+        starts[buffer] = start = rising if goes_up else falling
+        bottom, top = min(bottom, start), max(top, start + size)
+    bottom -= bottom % 8
+    return {buffer: start - bottom for buffer, start in starts.items()}, aligned(top - bottom)
