@@ -1,1 +1,48 @@
-"""Neural networks on Cortex-M microcontrollers."""
+"""Put TFLite, ONNX and Keras networks on Cortex-M microcontrollers.
+
+The names of `nnmcu.api` are offered here too, and are imported when first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nnmcu.api import (
+        Compiled,
+        Device,
+        Model,
+        NnmcuError,
+        Report,
+        analyze,
+        bench,
+        compare,
+        compile,
+        connect,
+        generate,
+        load,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'nnmcu' has no attribute {name!r}")
+        return getattr(import_module("nnmcu.api"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "Compiled",
+    "Device",
+    "Model",
+    "NnmcuError",
+    "Report",
+    "analyze",
+    "bench",
+    "compare",
+    "compile",
+    "connect",
+    "generate",
+    "load",
+]

@@ -1,0 +1,23 @@
+"""The Python API, which never prints: load, compile, then generate, or connect and compare."""
+
+from nnmcu.api.analysis import analyze, bench
+from nnmcu.api.compiled import Compiled, compile, generate
+from nnmcu.api.device import Device, connect
+from nnmcu.api.model import Model, load
+from nnmcu.api.validation import Report, compare
+from nnmcu.errors import NnmcuError
+
+__all__ = [
+    "Compiled",
+    "Device",
+    "Model",
+    "NnmcuError",
+    "Report",
+    "analyze",
+    "bench",
+    "compare",
+    "compile",
+    "connect",
+    "generate",
+    "load",
+]

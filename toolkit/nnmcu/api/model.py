@@ -1,0 +1,177 @@
+"""From a model file and its data to the graph that will be compiled, whatever the board."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from nnmcu.choices import LstmState, Precision, check_choice
+from nnmcu.data import DataFile, Samples, read_data
+from nnmcu.data.arrays import Arrays
+from nnmcu.errors import BadInput
+from nnmcu.importers import InputShapes, load_model
+from nnmcu.ir.graph import Array, Graph, Port
+from nnmcu.passes import optimize
+from nnmcu.quantize import DEFAULT_GOAL_DB, Quantized, is_quantized, quantize
+
+FilePath = str | PathLike[str]
+Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]
+
+_LEAST_TO_SPLIT = 16
+_MOST_FOR_CALIBRATION = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A model in its final precision, with the data that it was loaded with."""
+
+    name: str
+    source: Graph = field(repr=False)  # as imported
+    graph: Graph = field(repr=False)  # as it will be compiled
+    reference: Graph = field(repr=False)  # run in float, with its ports in the source's order
+    quantized: Quantized = field(repr=False)
+    data: Samples | None = field(repr=False)
+    scored: Array | None = field(repr=False)  # the samples of `data` that did not calibrate
+    calibration: Samples | None = field(repr=False)
+    notes: tuple[str, ...]
+
+    @property
+    def precision(self) -> str:
+        done = self.quantized.precision
+        return {"file": "already quantised", "mixed": "int8 and int16"}.get(done, done)
+
+    def samples(self, data: Data) -> Samples:
+        """The data, checked against the model's inputs."""
+        return _open(data).samples(self.source)
+
+    def to_raw(self, samples: Samples) -> list[Array]:
+        return [port.to_raw(x) for port, x in zip(self.graph.inputs, samples.inputs, strict=True)]
+
+    def to_real(self, raw: Sequence[Array]) -> list[Array]:
+        return [port.tensor.to_real(y) for port, y in zip(self.graph.outputs, raw, strict=True)]
+
+    def user_outputs(self, outputs: Sequence[Array], *, raw: bool = False) -> list[Array]:
+        """Raw outputs as users expect them: the samples take the place of a batch axis of 1."""
+        values = outputs if raw else self.to_real(outputs)
+        return [y[:, 0] if y.ndim > 2 and y.shape[1] == 1 else y for y in values]
+
+    def random_inputs(self, count: int) -> list[Array]:
+        """Seeded raw inputs: the whole range of a quantised input, or else from 0 to 1."""
+        rng = np.random.default_rng(0)
+        return [
+            rng.integers(*tensor.limits, (count, *tensor.shape), endpoint=True).astype(tensor.dtype)
+            if tensor.quant
+            else rng.random((count, *tensor.shape)).astype(tensor.dtype)
+            for tensor in (port.tensor for port in self.graph.inputs)
+        ]
+
+    def typical_sample(self) -> list[Array]:
+        """One raw sample, the user's if there is any, with its sample axis."""
+        samples = self.data or self.calibration
+        return self.to_raw(samples[:1]) if samples else self.random_inputs(1)
+
+
+def load(
+    path: FilePath,
+    *,
+    data: Data | None = None,
+    calib: Data | None = None,
+    precision: Precision = "auto",
+    goal_db: float | None = None,
+    power_of_two: bool = False,
+    input_shapes: InputShapes = None,
+    lstm_state: LstmState = "auto",
+    reference: FilePath | None = None,
+) -> Model:
+    """Read a TFLite, ONNX or Keras file, and quantise it if it is float and there are samples.
+
+    `data` is what `compare` runs. `calib` calibrates; without it, part of `data` does and the
+    rest is scored. `reference` is the float model that a quantised file was converted from.
+    """
+    check_choice("precision", precision, Precision)
+    files = [None if each is None else _open(each) for each in (data, calib)]
+    shapes = input_shapes or next((file.sample_shapes for file in files if file), None)
+    source = load_model(path, input_shapes=shapes, lstm_state=lstm_state)
+    test, calibration = (file.samples(source) if file else None for file in files)
+    notes = [note for samples in (test, calibration) if samples for note in samples.notes]
+
+    scored = None
+    if test and not calibration and not is_quantized(source) and "float" not in precision:
+        if len(test) >= _LEAST_TO_SPLIT:
+            calibration, scored = _split(test, stream=bool(source.states))
+            notes.append(
+                f"{len(calibration)} of the samples calibrated the model, and the figures come"
+                f" from the other {len(scored)}. Give --calib to score them all."
+            )
+        elif precision != "auto":
+            raise BadInput(
+                f"{len(test)} samples are too few to both calibrate and test {precision}",
+                f"give at least {_LEAST_TO_SPLIT}, or name the calibration samples with --calib",
+            )
+
+    quantized = quantize(
+        optimize(source),
+        calibration.inputs if calibration else None,
+        precision,
+        DEFAULT_GOAL_DB if goal_db is None else goal_db,
+        power_of_two,
+    )
+    graph = optimize(quantized.graph)
+    original = source
+    if reference is not None:
+        original = _aligned(
+            load_model(reference, input_shapes=shapes, lstm_state=lstm_state), source
+        )
+        notes.append(f"The float reference is {Path(reference).name}.")
+    all_notes = tuple(dict.fromkeys([*source.notes, *graph.notes, *notes]))
+    return Model(
+        Path(path).name, source, graph, original, quantized, test, scored, calibration, all_notes
+    )
+
+
+def _open(data: Data) -> DataFile:
+    if isinstance(data, str | PathLike):
+        return read_data(Path(data))
+    if isinstance(data, Mapping):
+        return Arrays("the data", {name: np.asarray(values) for name, values in data.items()})
+    several = isinstance(data, Sequence) and all(isinstance(each, np.ndarray) for each in data)
+    arrays = data if several else [data]
+    return Arrays("the data", {f"x_{n}": np.asarray(values) for n, values in enumerate(arrays)})
+
+
+def _split(samples: Samples, *, stream: bool) -> tuple[Samples, Array]:
+    """The samples that calibrate, and the positions of the rest."""
+    share = 0.5 if stream else min(0.5, _MOST_FOR_CALIBRATION / len(samples))
+    calibrating, rest = Samples([np.arange(len(samples))]).split(share, stream=stream)
+    return samples[calibrating.inputs[0]], rest.inputs[0]
+
+
+def _aligned(reference: Graph, source: Graph) -> Graph:
+    """The reference with its ports in the source's order, which converters do not keep."""
+    return replace(
+        reference,
+        inputs=_matched("inputs", reference.inputs, source.inputs),
+        outputs=_matched("outputs", reference.outputs, source.outputs),
+    )
+
+
+def _matched(side: str, found: Sequence[Port], wanted: Sequence[Port]) -> tuple[Port, ...]:
+    """Each wanted port's twin: one of the same shape, and if possible of the same name."""
+
+    def axes(port: Port) -> list[int]:
+        return [length for length in port.tensor.shape if length != 1]
+
+    if sorted(map(axes, found)) != sorted(map(axes, wanted)):
+        raise BadInput(
+            f"the reference's {side} have the shapes {[port.tensor.shape for port in found]},"
+            f" and the model's {[port.tensor.shape for port in wanted]}",
+            "give the float model that this file was converted from",
+        )
+    unused, twins = list(found), []
+    for port in wanted:
+        alike = [each for each in unused if axes(each) == axes(port)]
+        twins.append(next((each for each in alike if each.name in port.name), alike[0]))
+        unused.remove(twins[-1])
+    return tuple(twins)

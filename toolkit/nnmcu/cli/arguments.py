@@ -1,0 +1,184 @@
+"""The commands and their options."""
+
+import math
+import re
+from argparse import Action, ArgumentParser, ArgumentTypeError
+from pathlib import Path
+from typing import get_args
+
+from nnmcu.choices import (
+    DEFAULT_MIN_SQNR_DB,
+    Ecosystem,
+    FlashMethod,
+    LstmState,
+    Optimize,
+    Precision,
+)
+
+_BOARD_HELP = "a name from `nnmcu boards`, stm32, or the path of a profile"
+_STATUSES = "exit status: 0 passed, 1 failed, 2 input refused, 3 the toolchain or the board failed"
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version  # too slow to import for every command
+
+        print(f"nnmcu {version('nnmcu')}")
+        parser.exit()
+
+
+def make_parser() -> ArgumentParser:
+    about = "Put TFLite, ONNX and Keras networks on Cortex-M microcontrollers."
+    parser = ArgumentParser(prog="nnmcu", description=about, epilog=_STATUSES)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_options in [
+        ("deploy", "compile a model, run it and compare it with float", _deploy),
+        ("generate", "write a model as C for your own project", _generate),
+        ("analyze", "show a model's layers, and its size and speed on each board", _analyze),
+        ("bench", "measure latency on a board", _bench),
+        ("test", "run regression tests in the emulator", _test),
+        ("firmware", "write the firmware image to a file, or flash it", _firmware),
+        ("boards", "list the boards, and how far each is verified", None),
+        ("virtual-board", "serve an emulated STM32 board on a serial port", _virtual_board),
+    ]:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+        if add_options:
+            add_options(command)
+    return parser
+
+
+def _deploy(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--board", required=True, help=_BOARD_HELP)
+    add("--save-outputs", type=Path, metavar="FILE.npz", help="save every sample's outputs")
+    add("--report", type=Path, metavar="FILE.html", help="write the report as a page")
+    add("--reference", type=Path, metavar="MODEL", help="the float original of a quantised file")
+    add(
+        "--min-sqnr",
+        type=_decibels,
+        default=DEFAULT_MIN_SQNR_DB,
+        metavar="DB",
+        help="how close to float the outputs must be (default: %(default)g)",
+    )
+    _model_options(parser, optional=True)
+    _serial_options(parser, "run on the board at this serial port, not in the emulator")
+
+
+def _generate(parser: ArgumentParser) -> None:
+    core = parser.add_mutually_exclusive_group(required=True)
+    core.add_argument("--board", help=_BOARD_HELP)
+    core.add_argument("--portable", action="store_true", help="plain C, for any processor")
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    add("--name", default="model", help="starts every file and symbol (default: %(default)s)")
+    add(
+        "--project",
+        action="append",
+        default=[],
+        choices=get_args(Ecosystem),
+        help="also write these build files, an example and a self-test; may be repeated",
+    )
+    add("--weights-section", metavar="NAME", help="the linker section of the weights")
+    add("--code-section", metavar="NAME", help="the linker section of the code")
+    _model_options(parser)
+
+
+def _analyze(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--board", action="append", default=[], help="only this board; may be repeated"
+    )
+    _model_options(parser)
+
+
+def _bench(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--board", required=True, help=_BOARD_HELP)
+    add("--repeats", type=int, default=10, metavar="N", help="timed runs (default: %(default)s)")
+    add("--warmup", type=int, default=1, metavar="N", help="untimed runs (default: %(default)s)")
+    _model_options(parser, optional=True)
+    _serial_options(parser, "the board's serial port", required=True)
+
+
+def _test(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("suite", nargs="?", type=Path, default="nnmcu.toml", help="(default: %(default)s)")
+    add("--update", action="store_true", help="record new baselines")
+    add("--junit", type=Path, metavar="FILE.xml", help="write the results as JUnit XML")
+    add("--only", default="", metavar="TEXT", help="only the tests with this in their names")
+
+
+def _firmware(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--board", required=True, help=_BOARD_HELP)
+    add("--out", type=_image_path, metavar="FILE", help="an .elf, .bin, .hex or .uf2 file to write")
+    add("--flash", action="store_true", help="program the board")
+    add("--mlperf", metavar="ID", help="speak MLPerf Tiny's protocol: kws01, ic01, vww01 or ad01")
+    _model_options(parser, optional=True)
+    _serial_options(parser, "the board's serial port")
+
+
+def _virtual_board(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--board", default="stm32", help="an STM32 board (default: %(default)s)")
+    add("--tcp", type=int, metavar="PORT", help="a loopback socket, not a pty; 0 picks a free one")
+
+
+def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
+    kinds = "a .tflite, .onnx, .keras or .h5 file"
+    if optional:
+        parser.add_argument("model", nargs="?", type=Path, help=f"{kinds} (default: an example)")
+    else:
+        parser.add_argument("model", type=Path, help=kinds)
+    add = parser.add_argument_group("model").add_argument
+    add("--data", type=Path, metavar="FILE", help="samples: .npy, .npz, .csv or a folder of .bin")
+    add("--calib", type=Path, metavar="FILE", help="samples that calibrate a float model")
+    add("--precision", choices=get_args(Precision), default="auto", help="(default: %(default)s)")
+    add("--optimize", choices=get_args(Optimize), default="speed", help="(default: %(default)s)")
+    add("--goal", type=_decibels, metavar="DB", help="the SQNR up to which auto widens layers")
+    add("--power-of-two", action="store_true", help="scales that are powers of two (Qm.n)")
+    add(
+        "--input-shape",
+        type=_shape,
+        action="append",
+        metavar="49x10x1",
+        help="fills open dimensions; give one for each input, in order",
+    )
+    add(
+        "--lstm-state",
+        choices=get_args(LstmState),
+        default="auto",
+        help="whether TFLite's fused LSTM keeps its state between runs (default: if it has 1 step)",
+    )
+
+
+def _serial_options(parser: ArgumentParser, port_help: str, required: bool = False) -> None:
+    add = parser.add_argument_group("board").add_argument
+    add("--port", required=required, help=port_help)
+    add("--flash-with", choices=get_args(FlashMethod), help="(default: as the profile says)")
+    add("--flash-port", metavar="PORT", help="the bootloader's port, if that is not --port")
+    add("--drive", type=Path, metavar="DIR", help="the board's USB drive, if it is not found")
+
+
+def _decibels(text: str) -> float:
+    try:
+        value = float(text.lower().removesuffix("db"))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ArgumentTypeError(f"{text!r} is not a number of decibels, such as 30")
+    return value
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    lengths = re.split(r"[x,]", text.lower().strip("()[], "))
+    if not all(re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", each) for each in lengths):
+        raise ArgumentTypeError(f"{text!r} is not a shape, such as 49x10x1")
+    return tuple(map(int, lengths))
+
+
+def _image_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".elf", ".bin", ".hex", ".uf2"):
+        raise ArgumentTypeError(f"{text!r} does not end in .elf, .bin, .hex or .uf2")
+    return Path(text)

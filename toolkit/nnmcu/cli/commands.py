@@ -1,0 +1,205 @@
+"""One function for each command, which returns its exit status."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Group
+from rich.text import Text
+
+from nnmcu import api
+from nnmcu.api.analysis import boards_that_hold
+from nnmcu.api.progress import Progress, counter
+from nnmcu.api.validation import save_outputs
+from nnmcu.boards import ANY_STM32, Board, all_boards, load_board
+from nnmcu.cli.screen import progress_bar, show
+from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.files import write_file
+from nnmcu.report import tables, terminal
+from nnmcu.targets import RunFailed
+from nnmcu.text import printable
+
+_EXAMPLE = Path(__file__).parents[1] / "example"
+
+
+def deploy(args: Namespace) -> int:
+    _check_outputs(args, args.save_outputs, args.report)
+    with progress_bar() as progress, _connect(args, progress) as device:
+        model = device.compiled.model
+        try:
+            report = api.compare(device, min_sqnr_db=args.min_sqnr, progress=progress)
+        except RunFailed as error:
+            if not (args.save_outputs and len(error.outputs[0])):
+                raise
+            save_outputs(model, error.outputs, args.save_outputs)
+            error.message += f"; the first {len(error.outputs[0])} samples' outputs are saved"
+            raise
+    if args.save_outputs:
+        save_outputs(model, report.raw, args.save_outputs)
+    if args.report:
+        write_file(args.report, report.to_html())
+    show(args.json, report, terminal.render(report))
+    return 0 if report.passed else 1
+
+
+def generate(args: Namespace) -> int:
+    board = None if args.portable else load_board(args.board)
+    with progress_bar() as progress, _loaded(args, progress) as model:
+        compiled = api.compile(
+            model,
+            board,
+            optimize=args.optimize,
+            name=args.name,
+            weights_section=args.weights_section,
+            code_section=args.code_section,
+        )
+        paths = api.generate(compiled, args.out, projects=args.project)
+    library, precision = compiled.library, model.precision
+    result = {
+        "files": list(map(str, paths)),
+        "precision": precision,
+        "arena_bytes": library.arena_bytes,
+        "state_bytes": library.state_bytes,
+        "notes": compiled.notes,
+    }
+    lines = [f"wrote {path}" for path in paths] + [f"note: {note}" for note in compiled.notes]
+    lines.append(f"{precision}; arena {library.arena_bytes:,} B, state {library.state_bytes:,} B")
+    show(args.json, result, "\n".join(map(printable, lines)))
+    return 0
+
+
+def analyze(args: Namespace) -> int:
+    chosen = [load_board(name) for name in args.board]
+    with progress_bar() as progress, _loaded(args, progress) as model:
+        analysis = api.analyze(model, chosen, optimize=args.optimize, progress=progress)
+    show(args.json, analysis, terminal.render(analysis))
+    return 0
+
+
+def bench(args: Namespace) -> int:
+    with progress_bar() as progress, _connect(args, progress) as device:
+        result = api.bench(device, repeats=args.repeats, warmup=args.warmup, progress=progress)
+    show(args.json, result, terminal.render(result))
+    return 0
+
+
+def test(args: Namespace) -> int:
+    from nnmcu.regression import check_all, junit_xml, read_suite
+
+    _check_outputs(args, args.junit)
+    cases = [case for case in read_suite(args.suite) if args.only in case.name]
+    if not cases:
+        raise BadInput(f"no test of {args.suite} has {args.only!r} in its name")
+    with progress_bar() as progress:
+        outcomes = check_all(cases, update=args.update, progress=progress)
+    if args.junit:
+        write_file(args.junit, junit_xml(outcomes))
+    lines = []
+    for outcome in outcomes:
+        lines.append(Text.assemble(terminal.mark(outcome.passed), f" {outcome.name}"))
+        lines += [Text(f"     {printable(each)}") for each in outcome.failures + outcome.remarks]
+    failed = sum(not outcome.passed for outcome in outcomes)
+    lines.append(Text(f"{len(outcomes) - failed} passed, {failed} failed"))
+    show(args.json, {"passed": not failed, "tests": outcomes}, Group(*lines))
+    return max(outcome.exit_status for outcome in outcomes)
+
+
+def firmware(args: Namespace) -> int:
+    from nnmcu.targets.connect import flash
+    from nnmcu.targets.flashing.usb_drive import image_file
+
+    if not (args.out or args.flash):
+        raise BadInput("there is nothing to do with the firmware", "give --out FILE or --flash")
+    _check_outputs(args, args.out)
+    board, lines = _board(args), []
+    with progress_bar() as progress, _loaded(args, progress) as model:
+        image = api.compile(model, board, optimize=args.optimize).firmware(args.mlperf)
+        if args.out:
+            write_file(args.out, image_file(image, args.out.suffix.lower()[1:]))
+            lines.append(printable(f"wrote {args.out}"))
+        flashed = False
+        if args.flash:
+            advance = counter(progress, "flashing", image.flash_bytes)
+            flashed = flash(image, args.port, args.flash_with, args.flash_port, args.drive, advance)
+            lines.append("flashed the board" if flashed else "the board holds this image already")
+    lines.append(f"{image.flash_bytes:,} B of flash, {image.ram_bytes:,} B of RAM")
+    result = {"flash_bytes": image.flash_bytes, "ram_bytes": image.ram_bytes, "flashed": flashed}
+    show(args.json, result, "\n".join(lines))
+    return 0
+
+
+def boards(args: Namespace) -> int:
+    known = all_boards()
+    keys = ("name", "description", "core", "clock_hz", "flash_bytes", "ram_bytes", "verified")
+    listed = [{key: getattr(board, key) for key in keys} for board in known]
+    show(args.json, {"boards": listed}, terminal.render_table(tables.boards_table(known)))
+    return 0
+
+
+def virtual_board(args: Namespace) -> int:
+    from nnmcu.targets.virtual import VirtualBoard
+
+    board = load_board(args.board)
+    with VirtualBoard(board, args.tcp) as virtual:
+        text = printable(f"A virtual {board.name} waits at --port {virtual.port} until Ctrl-C")
+        show(args.json, {"board": board.name, "port": virtual.port}, text)
+        virtual.wait()
+    return 0
+
+
+@contextmanager
+def _loaded(args: Namespace, progress: Progress) -> Iterator[api.Model]:
+    """The model. If it turns out not to fit, the error also says where it would."""
+    model = api.load(
+        args.model or _EXAMPLE / "keywords.tflite",
+        data=args.data or (None if args.model else _EXAMPLE / "keywords.npz"),
+        calib=args.calib,
+        precision=args.precision,
+        goal_db=args.goal,
+        power_of_two=args.power_of_two,
+        input_shapes=args.input_shape,
+        lstm_state=args.lstm_state,
+        reference=vars(args).get("reference"),
+    )
+    progress("compiling", 0, 0)
+    try:
+        yield model
+    except DoesNotFit as error:
+        progress("looking for a larger board", 0, 0)
+        names = ", ".join(board.name for board in boards_that_hold(model))
+        hint = f"these boards hold it: {names}" if names else "no bundled board holds it"
+        if model.quantized.precision not in ("file", "int8"):
+            hint += "; --precision int8 with --calib makes it smaller"
+        raise DoesNotFit(f"{model.name} does not fit: {error.message}", hint) from None
+
+
+def _board(args: Namespace) -> Board:
+    if args.board.lower() == ANY_STM32 and args.port:
+        from nnmcu.targets.connect import detect_board
+
+        return detect_board(args.port, args.flash_port)
+    return load_board(args.board)
+
+
+@contextmanager
+def _connect(args: Namespace, progress: Progress) -> Iterator[api.Device]:
+    board = _board(args)  # first, as loading may take long
+    flashing = {key: getattr(args, key) for key in ("flash_with", "flash_port", "drive")}
+    with _loaded(args, progress) as model:
+        compiled = api.compile(model, board, optimize=args.optimize)
+        with api.connect(compiled, args.port, progress=progress, **flashing) as device:
+            yield device
+
+
+def _check_outputs(args: Namespace, *outputs: Path | None) -> None:
+    """Refuse, before the work, to write over a file that the command reads or also writes."""
+    inputs = map(vars(args).get, ("model", "data", "calib", "reference", "board", "suite"))
+    taken = [os.path.realpath(path) for path in inputs if path]
+    for path in filter(None, outputs):
+        if os.path.isdir(path):
+            raise BadInput(f"{path} is a folder", "name a file to write")
+        if os.path.realpath(path) in taken:
+            raise BadInput(f"{path} is named twice, and would be overwritten", "name another file")
+        taken.append(os.path.realpath(path))

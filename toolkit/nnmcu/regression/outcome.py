@@ -1,0 +1,130 @@
+"""Runs one case in the emulator, and judges it."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnmcu import api
+from nnmcu.api.progress import Progress, counter, silent
+from nnmcu.errors import DoesNotFit
+from nnmcu.regression.baseline import (
+    COSTS,
+    Baseline,
+    changes,
+    read_baseline,
+    record,
+    write_baseline,
+)
+from nnmcu.regression.suite import Budget, Case
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    failures: tuple[str, ...]
+    remarks: tuple[str, ...]  # changes that do not fail
+    seconds: float
+    exit_status: int  # as the command's: above 1 if the case could not run
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+
+def check(case: Case, *, update: bool = False) -> Outcome:
+    """Hold a case to its budget and its baseline.
+
+    With `update`, a case that meets its verdict and its budget records a new baseline.
+    """
+    start = time.perf_counter()
+    failures: list[str] = []
+    remarks: list[str] = []
+    status = 0
+    try:
+        failures, remarks = _judge(case, update)
+    except DoesNotFit as error:
+        failures = [error.message]
+    except api.NnmcuError as error:
+        failures, status = [f"{error.message}; {error.hint}".rstrip("; ")], error.exit_status
+    status, seconds = status or int(bool(failures)), time.perf_counter() - start
+    return Outcome(case.name, tuple(failures), tuple(remarks), seconds, status)
+
+
+def check_all(
+    cases: Sequence[Case], *, update: bool = False, progress: Progress = silent
+) -> list[Outcome]:
+    """Check the cases, with a process on each of the host's cores."""
+    advance = counter(progress, "testing", len(cases))
+    job, workers = functools.partial(check, update=update), min(len(cases), os.cpu_count() or 1)
+    outcomes = []
+    with contextlib.ExitStack() as stack:
+        results: Iterator[Outcome] = map(job, cases)
+        if workers > 1:
+            pool = multiprocessing.get_context("spawn").Pool(workers, _leave_ctrl_c_to_parent)
+            results = stack.enter_context(pool).imap(job, cases)
+        for outcome in results:
+            outcomes.append(outcome)
+            advance(1)
+    return outcomes
+
+
+def _leave_ctrl_c_to_parent() -> None:
+    """The parent then terminates its workers, which must clean up as they go."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+
+
+def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
+    entry, model = case.entry, _load(case)
+    with api.connect(api.compile(model, case.board, optimize=entry.optimize)) as device:
+        report = api.compare(device, min_sqnr_db=entry.budget.sqnr_db)
+    now = record(model, report)
+    failures = [f"{each.name}: {each.detail}" for each in report.checks if not each.passed]
+    failures += _over_budget(now, entry.budget)
+
+    if update and not failures:
+        write_baseline(case.baseline, now)
+        return [], [f"recorded {case.baseline}"]
+    if not case.baseline.exists():
+        how = "record it with `nnmcu test --update` or `pytest --nnmcu-update`"
+        return [*failures, f"there is no baseline at {case.baseline}: {how}"], []
+    found = list(changes(read_baseline(case.baseline), now, entry.tolerance_percent))
+    failures += [change.text for change in found if change.fails]
+    return failures, [change.text for change in found if not change.fails]
+
+
+def _load(case: Case) -> api.Model:
+    def path(relative: str | None) -> Path | None:
+        return None if relative is None else case.folder / relative
+
+    entry = case.entry
+    return api.load(
+        case.folder / entry.file,
+        data=path(entry.data),
+        calib=path(entry.calib),
+        reference=path(entry.reference),
+        precision=entry.precision,
+        goal_db=entry.goal_db,
+        power_of_two=entry.power_of_two,
+        input_shapes=list(entry.input_shapes) or None,
+        lstm_state=entry.lstm_state,
+    )
+
+
+def _over_budget(now: Baseline, budget: Budget) -> Iterator[str]:
+    if budget.accuracy is not None:
+        if now.accuracy is None:
+            yield "there is a budget for accuracy, but no data with labels to measure it"
+        elif now.accuracy < budget.accuracy:
+            yield f"accuracy is {now.accuracy:.2%}, under the budget of {budget.accuracy:.2%}"
+    for key in COSTS:
+        used, allowed = getattr(now, key), getattr(budget, key)
+        if allowed is not None and used > allowed:
+            yield f"{key} is {used:,}, over the budget of {allowed:,}"

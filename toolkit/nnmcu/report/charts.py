@@ -1,0 +1,90 @@
+"""The pictures of the HTML report."""
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from nnmcu.ir.graph import Array
+from nnmcu.report.markup import tag
+from nnmcu.report.results import Run
+
+_WIDTH, _HEIGHT = 420, 240  # of the area inside the axes
+_MOST_POINTS = 2000
+_TICKS = 8
+
+
+def arena_map(run: Run) -> Element:
+    """Each buffer as a box: as wide as its life, and as tall as its bytes."""
+    layers, arena_bytes = max(len(run.layers), 1), max(run.cost.arena_bytes, 1)
+    step, scale = _WIDTH / layers, _HEIGHT / arena_bytes
+    boxes = []
+    for region in run.regions:
+        first, last = max(region.first_layer, 0), min(region.last_layer, layers - 1)
+        boxes.append(
+            tag(
+                "rect",
+                tag("title", f"{region.name}: {region.nbytes:,} bytes at {region.offset:,}"),
+                x=first * step,
+                width=max(last - first + 1, 0) * step,
+                y=_HEIGHT - (region.offset + region.nbytes) * scale,
+                height=region.nbytes * scale,
+                class_="tensor" if region.tensor else "scratch",
+            )
+        )
+    across = [((n + 0.5) / layers, str(n)) for n in range(0, layers, -(-layers // (2 * _TICKS)))]
+    up = [(share, f"{share * arena_bytes:,.0f}") for share in (0, 0.5, 1)]
+    return _plot(boxes, ("layer", across), ("bytes", up))
+
+
+def scatter(device: Array, floats: Array) -> Element:
+    """Device against float values, which lie on the diagonal if equal. The worst are kept."""
+    pairs = np.stack([floats.ravel(), device.ravel()], 1).astype(np.float64)
+    pairs = pairs[np.isfinite(pairs).all(1)]
+    if len(pairs) > _MOST_POINTS:
+        by_error = np.argsort(np.abs(pairs[:, 0] - pairs[:, 1]))
+        pairs = pairs[by_error[np.linspace(0, len(pairs) - 1, _MOST_POINTS).astype(int)]]
+    low, high = (pairs.min(), pairs.max()) if len(pairs) else (0.0, 1.0)
+    span = high - low or 1.0
+    marks = [tag("line", x1=0, y1=_HEIGHT, x2=_WIDTH, y2=0, class_="guide")]
+    marks += [
+        tag("circle", cx=x * _WIDTH, cy=(1 - y) * _HEIGHT, r=2) for x, y in (pairs - low) / span
+    ]
+    ticks = [(share, f"{low + share * span:.3g}") for share in (0, 0.5, 1)]
+    return _plot(marks, ("float", ticks), ("device", ticks))
+
+
+def confusion_matrix(counts: Sequence[Sequence[int]]) -> Element:
+    """A row for each label, and a column for each class that the device chose."""
+    rows = [tag("tr", tag("th", "label"), *(tag("th", str(n)) for n in range(len(counts))))]
+    for label, row in enumerate(counts):
+        cells = [
+            tag(
+                "td",
+                str(count or ""),
+                class_="hit" if chosen == label else "miss",
+                style=f"--share:{(0.15 + 0.5 * count / sum(row)) if count else 0:.0%}",
+            )
+            for chosen, count in enumerate(row)
+        ]
+        rows.append(tag("tr", tag("th", str(label)), *cells))
+    return tag("table", *rows, class_="confusion")
+
+
+_Axis = tuple[str, Sequence[tuple[float, str]]]  # a name, and labels at shares of its length
+
+
+def _plot(marks: Sequence[Element], across: _Axis, up: _Axis) -> Element:
+    labels = [tag("text", text, x=at * _WIDTH, y=_HEIGHT + 16) for at, text in across[1]]
+    labels += [tag("text", text, x=-8, y=(1 - at) * _HEIGHT + 4, class_="up") for at, text in up[1]]
+    return tag(
+        "svg",
+        tag("rect", width=_WIDTH, height=_HEIGHT, class_="frame"),
+        *marks,
+        *labels,
+        tag("text", across[0], x=_WIDTH / 2, y=_HEIGHT + 34),
+        tag("text", up[0], x=-8, y=_HEIGHT / 4, class_="up"),
+        viewBox=f"-64 -10 {_WIDTH + 84} {_HEIGHT + 52}",
+        role="img",
+        aria_label=f"{up[0]} against {across[0]}",
+    )

@@ -1,0 +1,109 @@
+"""The report as one HTML file, with no script and nothing to fetch."""
+
+from importlib.resources import files
+from xml.etree.ElementTree import Element, tostring
+
+from nnmcu.report import charts, tables
+from nnmcu.report.markup import tag
+from nnmcu.report.results import Run
+from nnmcu.report.tables import Table
+
+
+def render_page(run: Run) -> str:
+    style = tag("style")
+    style.text = files("nnmcu.report").joinpath("page.css").read_text("utf-8")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{run.model} on {run.cost.board}"),
+        style,
+    )
+    body = tag(
+        "body",
+        _verdict(run),
+        _figures(run),
+        *(tag("p", note, class_="note") for note in tables.remarks(run)),
+        _layers(run),
+        tag("div", *_pictures(run), class_="grid"),
+        *([_table(tables.scores_table(run))] if run.scores else []),
+        _table(tables.memory_table(run.cost)),
+        _table(tables.ports_table(run)),
+    )
+    page = tag("html", head, body, lang="en")
+    return "<!DOCTYPE html>\n" + tostring(page, "unicode", method="html")
+
+
+def _verdict(run: Run) -> Element:
+    def badge(passed: bool, good: str, bad: str) -> Element:
+        return tag("b", good if passed else bad, class_="passed" if passed else "failed")
+
+    checks = [
+        tag("li", badge(check.passed, "✓", "✗"), f" {check.name}: {check.detail}")
+        for check in run.checks
+    ]
+    title = tag("h1", badge(run.passed, "PASSED", "FAILED"), " ", tables.headline(run))
+    return tag("header", title, tag("ul", *checks))
+
+
+def _figures(run: Run) -> Element:
+    cost = run.cost
+    source = "measured" if cost.measured else "estimated"
+    figures = [
+        (f"{cost.milliseconds:.3f} ms", f"{cost.cycles:,} cycles, {source}"),
+        (f"{cost.model_flash_bytes / 1024:,.1f} KiB", "of flash for the model"),
+        (f"{cost.model_ram_bytes / 1024:,.1f} KiB", "of RAM for the model"),
+    ]
+    figures += [
+        (f"{score.accuracy:.1%}", f"accuracy, against {score.float_accuracy:.1%} in float")
+        for score in run.scores
+        if score.accuracy is not None
+    ]
+    cards = (tag("div", tag("strong", value), label) for value, label in figures)
+    return tag("div", *cards, class_="figures")
+
+
+def _layers(run: Run) -> Element:
+    table = tables.layers_table(run)
+    bars = {
+        "cycles": [float(layer.cycles) for layer in run.layers],
+        "weights B": [float(layer.constant_bytes) for layer in run.layers],
+        "own dB": [10 ** (-layer.own_db / 20) if layer.own_db else 0 for layer in run.layers],
+    }
+    columns = table.columns | {"layer": [f"{n}  {row.name}" for n, row in enumerate(run.layers)]}
+    return _table(Table(table.title, columns, table.text_columns), bars)
+
+
+def _pictures(run: Run) -> list[Element]:
+    pictures = [_section("Arena: tensors (blue) and scratch (orange)", charts.arena_map(run))]
+    for score, device, floats in zip(run.scores, run.device_values, run.float_values, strict=True):
+        pictures.append(
+            _section(f"Device against float: {score.name}", charts.scatter(device, floats))
+        )
+        if score.confusion:
+            matrix = charts.confusion_matrix(score.confusion)
+            pictures.append(_section("Labels against the device's classes", matrix))
+    return pictures
+
+
+def _table(table: Table, bars: dict[str, list[float]] | None = None) -> Element:
+    """`bars` gives some columns a bar behind each number."""
+    peaks = {column: max(sizes, default=0) for column, sizes in (bars or {}).items()}
+
+    def cell(kind: str, column: str, text: str, row: int | None = None) -> Element:
+        element = tag(kind, text, class_="number" if table.holds_numbers(column) else "text")
+        if bars and row is not None and peaks.get(column):
+            element.set("style", f"--bar:{bars[column][row] / peaks[column]:.0%}")
+        return element
+
+    header = table.header
+    rows = [tag("tr", *(cell("th", column, column) for column in header))]
+    rows += [
+        tag("tr", *(cell("td", *each, n) for each in zip(header, row, strict=True)))
+        for n, row in enumerate(table.rows)
+    ]
+    return _section(table.title, tag("table", *rows))
+
+
+def _section(title: str, content: Element) -> Element:
+    return tag("section", tag("h2", title), content)

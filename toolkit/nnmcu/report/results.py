@@ -1,0 +1,145 @@
+"""What a run, an analysis or a benchmark found, as plain data. Field names are the JSON keys."""
+
+import math
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+from nnmcu.emit.library import Region
+from nnmcu.ir.graph import Array, Port, Shape
+from nnmcu.report.comparison import Check, Score
+
+_NOT_IN_JSON = {"json": False}
+
+
+@dataclass(frozen=True)
+class PortInfo:
+    name: str
+    shape: Shape
+    dtype: str
+    scale: float | None
+    zero_point: int | None
+
+    @classmethod
+    def of(cls, port: Port) -> "PortInfo":
+        tensor, quant = port.tensor, port.tensor.quant
+        scaling = (float(quant.scale), int(quant.zero_point)) if quant else (None, None)
+        return cls(port.name, tensor.shape, tensor.dtype.name, *scaling)
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    name: str
+    kernel: str
+    macs: int
+    constant_bytes: int
+    cycles: int
+    own_db: float | None = None  # SQNR against float if the layer's inputs were exact
+    accumulated_db: float | None = None
+    saturated: float | None = None  # the share of its values
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one inference takes on a board. Flash and RAM are those of the whole firmware."""
+
+    board: str
+    core: str
+    clock_hz: int
+    cycles: int
+    milliseconds: float
+    measured: bool  # on a board; otherwise the cycles are the emulator's estimate
+    flash_bytes: int
+    ram_bytes: int  # without the stack
+    stack_bytes: int
+    model_flash_bytes: int
+    arena_bytes: int
+    state_bytes: int
+    board_flash_bytes: int
+    board_ram_bytes: int
+
+    @property
+    def model_ram_bytes(self) -> int:
+        return self.arena_bytes + self.state_bytes
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What every result says of the compiled model."""
+
+    model: str
+    precision: str
+    port: str | None  # None in the emulator
+    inputs: tuple[PortInfo, ...]
+    outputs: tuple[PortInfo, ...]
+    cost: Cost
+    layers: tuple[LayerRow, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Widening:
+    """The layers that were given 16 bits, and what that costs beyond all int8."""
+
+    layers: tuple[str, ...]
+    extra_cycles: int
+    extra_flash_bytes: int
+    extra_ram_bytes: int
+
+
+@dataclass(frozen=True)
+class Run(Summary):
+    """A run on samples, compared with its references."""
+
+    passed: bool
+    checks: tuple[Check, ...]
+    samples: int
+    scored_samples: int  # those held against the float reference
+    scores: tuple[Score, ...]
+    widening: Widening | None
+    first_differing_layer: str | None
+    raw: list[Array] = field(repr=False, metadata=_NOT_IN_JSON)  # of every sample
+    device_values: list[Array] = field(repr=False, metadata=_NOT_IN_JSON)  # of those scored
+    float_values: list[Array] = field(repr=False, metadata=_NOT_IN_JSON)
+    regions: tuple[Region, ...] = field(repr=False, metadata=_NOT_IN_JSON)
+
+
+@dataclass(frozen=True)
+class Fit:
+    board: str
+    fits: bool
+    cost: Cost | None = None
+    reason: str = ""  # why it does not fit
+
+
+@dataclass(frozen=True)
+class Analysis(Summary):
+    """A model on many boards. The layers and the cost are those of the first that holds it."""
+
+    boards: tuple[Fit, ...]
+
+
+@dataclass(frozen=True)
+class Benchmark(Summary):
+    """Repeated inferences on a board. The layers and the cost are measured there too."""
+
+    repeats: int
+    min_cycles: int
+    median_cycles: int
+    max_cycles: int
+    inferences_per_second: float
+    estimated_cycles: int
+    estimated_layer_cycles: tuple[int, ...]
+
+
+def as_json(value: Any) -> Any:
+    """Results as dictionaries and lists. JSON has no NaN or infinity, so they become text."""
+    if is_dataclass(value):
+        kept = [each.name for each in fields(value) if each.metadata != _NOT_IN_JSON]
+        return {name: as_json(getattr(value, name)) for name in kept}
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

@@ -1,0 +1,152 @@
+"""Results as tables of text, which the terminal and the HTML page both show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnmcu.boards import Board
+from nnmcu.report.results import Analysis, Benchmark, Cost, Run, Summary
+from nnmcu.text import printable
+
+Cells = list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: dict[str, Cells]  # a column without any text is left out
+    text_columns: tuple[str, ...] = ()  # beside the first; the others hold numbers
+
+    @property
+    def header(self) -> Cells:
+        return [name for name, cells in self.columns.items() if any(cells)]
+
+    @property
+    def rows(self) -> list[Cells]:
+        columns = (map(printable, self.columns[name]) for name in self.header)
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def holds_numbers(self, column: str) -> bool:
+        return column not in (self.header[0], *self.text_columns)
+
+
+def headline(summary: Summary) -> str:
+    cost = summary.cost
+    where = f"at {summary.port}" if summary.port else "in the emulator"
+    clock = f"{cost.core} at {cost.clock_hz / 1e6:g} MHz"
+    return printable(f"{summary.model} ({summary.precision}) on {cost.board}, {clock}, {where}")
+
+
+def timing(cost: Cost) -> str:
+    source = "measured" if cost.measured else "estimated"
+    return f"{cost.milliseconds:.3f} ms, {cost.cycles:,} cycles ({source})"
+
+
+def remarks(summary: Summary) -> Cells:
+    notes = list(summary.notes)
+    if isinstance(summary, Run) and (wide := summary.widening):
+        notes.append(
+            f"Widened to 16 bits: {', '.join(wide.layers)}. Against all int8, that costs"
+            f" {wide.extra_cycles:+,} cycles (estimated), {wide.extra_flash_bytes:+,} bytes of"
+            f" flash and {wide.extra_ram_bytes:+,} of RAM."
+        )
+    return [printable(note) for note in notes]
+
+
+def ports_table(summary: Summary) -> Table:
+    ports = summary.inputs + summary.outputs
+    columns = {
+        "name": [port.name for port in ports],
+        "role": ["input"] * len(summary.inputs) + ["output"] * len(summary.outputs),
+        "type": [port.dtype for port in ports],
+        "shape": ["x".join(map(str, port.shape)) for port in ports],
+        "scale": _cells(ports, "scale", ".6g"),
+        "zero point": _cells(ports, "zero_point", "d"),
+    }
+    return Table("Inputs and outputs", columns, ("role", "type"))
+
+
+def layers_table(summary: Summary) -> Table:
+    layers, total = summary.layers, max(summary.cost.cycles, 1)
+    estimates = summary.estimated_layer_cycles if isinstance(summary, Benchmark) else ()
+    columns = {
+        "layer": [layer.name for layer in layers],
+        "kernel": [layer.kernel for layer in layers],
+        "cycles": _cells(layers, "cycles", ","),
+        "estimate": [f"{cycles:,}" for cycles in estimates],
+        "share": [f"{layer.cycles / total:.0%}" for layer in layers],
+        "per MAC": [f"{layer.cycles / layer.macs:.2f}" if layer.macs else "" for layer in layers],
+        "weights B": _cells(layers, "constant_bytes", ","),
+        "own dB": _cells(layers, "own_db", ".1f"),
+        "total dB": _cells(layers, "accumulated_db", ".1f"),
+        "saturated": _cells(layers, "saturated", ".1%"),
+    }
+    source = "measured" if summary.cost.measured else "estimated"
+    return Table(f"Layers ({source} cycles)", columns, ("kernel",))
+
+
+def memory_table(cost: Cost) -> Table:
+    ram = cost.ram_bytes + cost.stack_bytes
+    used = [(cost.flash_bytes, cost.board_flash_bytes), (ram, cost.board_ram_bytes)]
+    columns = {
+        "memory": ["flash", "RAM"],
+        "model": [f"{cost.model_flash_bytes:,}", f"{cost.model_ram_bytes:,}"],
+        "peak stack": ["", f"{cost.stack_bytes:,}"],
+        "whole firmware": [f"{part:,}" for part, _ in used],
+        "board": [f"{whole:,}" for _, whole in used],
+        "used": [f"{part / whole:.1%}" for part, whole in used],
+    }
+    return Table("Memory (bytes)", columns)
+
+
+def scores_table(run: Run) -> Table:
+    columns = {
+        "output": [score.name for score in run.scores],
+        "SQNR dB": _cells(run.scores, "sqnr_db", ".1f"),
+        "largest error": _cells(run.scores, "largest_error", ".3g"),
+        "top-1 agreement": _cells(run.scores, "top1_agreement", ".1%"),
+        "accuracy": _cells(run.scores, "accuracy", ".1%"),
+        "float accuracy": _cells(run.scores, "float_accuracy", ".1%"),
+    }
+    return Table(f"Against float ({run.scored_samples:,} samples)", columns)
+
+
+def fits_table(analysis: Analysis) -> Table:
+    costs = [fit.cost for fit in analysis.boards]
+    columns = {
+        "board": [fit.board for fit in analysis.boards],
+        "core": _cells(costs, "core", ""),
+        "ms": _cells(costs, "milliseconds", ".3f"),
+        "cycles": _cells(costs, "cycles", ","),
+        "flash B": _cells(costs, "model_flash_bytes", ","),
+        "RAM B": _cells(costs, "model_ram_bytes", ","),
+        "fits": ["yes" if fit.fits else f"no: {fit.reason}" for fit in analysis.boards],
+    }
+    return Table("Boards (estimated time)", columns, ("core", "fits"))
+
+
+def latency_table(bench: Benchmark) -> Table:
+    cycles = [bench.min_cycles, bench.median_cycles, bench.max_cycles, bench.estimated_cycles]
+    columns = {
+        "figure": ["minimum", "median", "maximum", "emulator's estimate"],
+        "cycles": [f"{each:,}" for each in cycles],
+        "ms": [f"{1000 * each / bench.cost.clock_hz:.3f}" for each in cycles],
+        "inferences a second": [f"{bench.cost.clock_hz / max(each, 1):,.1f}" for each in cycles],
+    }
+    return Table(f"Latency ({bench.repeats:,} runs)", columns)
+
+
+def boards_table(boards: Sequence[Board]) -> Table:
+    columns = {
+        "board": [board.name for board in boards],
+        "core": [board.core for board in boards],
+        "MHz": _cells(boards, "clock_mhz", "d"),
+        "flash KiB": [f"{board.flash.kib:,}" for board in boards],
+        "RAM KiB": [f"{board.ram.kib:,}" for board in boards],
+        "verified against": [board.verified for board in boards],
+    }
+    return Table("Boards (none has yet run on silicon)", columns, ("core", "verified against"))
+
+
+def _cells(rows: Sequence[object], attribute: str, spec: str) -> Cells:
+    values = (getattr(row, attribute, None) for row in rows)
+    return ["" if value is None else format(value, spec) for value in values]

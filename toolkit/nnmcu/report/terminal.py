@@ -1,0 +1,57 @@
+"""Results as things that rich can print. Nothing here is read as markup."""
+
+import rich.table
+from rich import box
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from nnmcu.report import tables
+from nnmcu.report.results import Analysis, Benchmark, Run, Summary
+from nnmcu.report.tables import Table
+from nnmcu.text import printable
+
+
+def render(summary: Summary) -> RenderableType:
+    """The details first, so that the verdict is what stays on the screen."""
+    shown = [
+        tables.ports_table(summary),
+        tables.layers_table(summary),
+        tables.memory_table(summary.cost),
+    ]
+    if isinstance(summary, Run) and summary.scores:
+        shown.append(tables.scores_table(summary))
+    if isinstance(summary, Analysis):
+        shown.append(tables.fits_table(summary))
+    if isinstance(summary, Benchmark):
+        shown.append(tables.latency_table(summary))
+    parts: list[RenderableType] = [Text(tables.headline(summary) + "\n", "bold")]
+    parts += [Group(render_table(table), "") for table in shown]
+    parts += [Text.assemble(("note: ", "yellow"), note) for note in tables.remarks(summary)]
+    if isinstance(summary, Run):
+        parts += [
+            Text.assemble(mark(check.passed), f" {check.name}: {printable(check.detail)}")
+            for check in summary.checks
+        ]
+        word, colour = ("PASSED", "green") if summary.passed else ("FAILED", "red")
+        parts.append(Text.assemble((word, f"bold {colour}"), f"  {tables.timing(summary.cost)}"))
+    return Group(*parts)
+
+
+def mark(passed: bool) -> Text:
+    return Text("ok  ", "green") if passed else Text("FAIL", "bold red")
+
+
+def render_table(table: Table) -> RenderableType:
+    """On a narrow screen, names fold and numbers stay whole."""
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for name, cells in zip(table.header, zip(*table.rows, strict=True), strict=False):
+        if table.holds_numbers(name):
+            width = max(map(len, [*cells, *name.split()]))
+            grid.add_column(name, justify="right", width=width, no_wrap=False, min_width=width)
+        else:
+            grid.add_column(name, overflow="fold", max_width=48)
+    for row in table.rows:
+        grid.add_row(*map(Text, row))
+    return Group(Text(table.title, "bold"), grid)
