@@ -1,20 +1,22 @@
 """From a model file and its data to the graph that will be compiled, whatever the board."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from nnmcu.choices import LstmState, Precision, check_choice
+from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Samples, read_data
 from nnmcu.data.arrays import Arrays
 from nnmcu.errors import BadInput
 from nnmcu.importers import InputShapes, load_model
 from nnmcu.ir.graph import Array, Graph, Port
+from nnmcu.ops import Weighted
 from nnmcu.passes import optimize
-from nnmcu.quantize import DEFAULT_GOAL_DB, Quantized, is_quantized, quantize
+from nnmcu.quantize import Quantized, is_quantized, quantize
+from nnmcu.quantize.walk import all_nodes
 
 FilePath = str | PathLike[str]
 Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]
@@ -79,7 +81,7 @@ def load(
     data: Data | None = None,
     calib: Data | None = None,
     precision: Precision = "auto",
-    goal_db: float | None = None,
+    goal_db: float = DEFAULT_GOAL_DB,
     power_of_two: bool = False,
     input_shapes: InputShapes = None,
     lstm_state: LstmState = "auto",
@@ -111,13 +113,9 @@ def load(
                 f"give at least {_LEAST_TO_SPLIT}, or name the calibration samples with --calib",
             )
 
-    quantized = quantize(
-        optimize(source),
-        calibration.inputs if calibration else None,
-        precision,
-        DEFAULT_GOAL_DB if goal_db is None else goal_db,
-        power_of_two,
-    )
+    samples = calibration.inputs if calibration else None
+    quantized = quantize(optimize(source), samples, precision, goal_db, power_of_two)
+    notes += _remarks(quantized, precision, goal_db, calibration is not None)
     graph = optimize(quantized.graph)
     original = source
     if reference is not None:
@@ -129,6 +127,27 @@ def load(
     return Model(
         Path(path).name, source, graph, original, quantized, test, scored, calibration, all_notes
     )
+
+
+def _remarks(
+    quantized: Quantized, asked: Precision, goal_db: float, calibrated: bool
+) -> Iterator[str]:
+    """Where the result is not what the user may expect."""
+    if quantized.precision == "file" and (asked != "auto" or calibrated):
+        yield "A quantised file keeps its own numbers: --precision and --calib do not change them."
+    if quantized.precision == "float32" and asked == "auto":
+        ops = [node.op for node in all_nodes(quantized.graph)]
+        count = sum(op.weights.size for op in ops if isinstance(op, Weighted))
+        yield (
+            "The model stays float32, for want of samples to calibrate with. --calib FILE would"
+            f" make it int8, with {count:,} B of weights in place of {4 * count:,}, tensors a"
+            " quarter of the size, and integer kernels."
+        )
+    if quantized.held_out_db is not None and quantized.held_out_db < goal_db:
+        yield (
+            f"On calibration samples kept aside, the outputs reach {quantized.held_out_db:.1f} dB,"
+            f" short of the goal of {goal_db:g}."
+        )
 
 
 def _open(data: Data) -> DataFile:

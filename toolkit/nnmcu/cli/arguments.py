@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from nnmcu.choices import (
+    DEFAULT_GOAL_DB,
     DEFAULT_MIN_SQNR_DB,
     Ecosystem,
     FlashMethod,
@@ -136,7 +137,13 @@ def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
     add("--calib", type=Path, metavar="FILE", help="samples that calibrate a float model")
     add("--precision", choices=get_args(Precision), default="auto", help="(default: %(default)s)")
     add("--optimize", choices=get_args(Optimize), default="speed", help="(default: %(default)s)")
-    add("--goal", type=_decibels, metavar="DB", help="the SQNR up to which auto widens layers")
+    add(
+        "--goal",
+        type=_decibels,
+        default=DEFAULT_GOAL_DB,
+        metavar="DB",
+        help="the SQNR up to which auto widens layers (default: %(default)g)",
+    )
     add("--power-of-two", action="store_true", help="scales that are powers of two (Qm.n)")
     add(
         "--input-shape",

@@ -14,7 +14,7 @@ from nnmcu.api.analysis import boards_that_hold
 from nnmcu.api.progress import Progress, counter
 from nnmcu.api.validation import save_outputs
 from nnmcu.boards import ANY_STM32, Board, all_boards, load_board
-from nnmcu.cli.screen import progress_bar, show
+from nnmcu.cli.screen import progress_bar, show, width
 from nnmcu.errors import BadInput, DoesNotFit
 from nnmcu.files import write_file
 from nnmcu.report import tables, terminal
@@ -40,7 +40,7 @@ def deploy(args: Namespace) -> int:
         save_outputs(model, report.raw, args.save_outputs)
     if args.report:
         write_file(args.report, report.to_html())
-    show(args.json, report, terminal.render(report))
+    show(args.json, report, terminal.render(report, width()))
     return 0 if report.passed else 1
 
 
@@ -74,14 +74,14 @@ def analyze(args: Namespace) -> int:
     chosen = [load_board(name) for name in args.board]
     with progress_bar() as progress, _loaded(args, progress) as model:
         analysis = api.analyze(model, chosen, optimize=args.optimize, progress=progress)
-    show(args.json, analysis, terminal.render(analysis))
+    show(args.json, analysis, terminal.render(analysis, width()))
     return 0
 
 
 def bench(args: Namespace) -> int:
     with progress_bar() as progress, _connect(args, progress) as device:
         result = api.bench(device, repeats=args.repeats, warmup=args.warmup, progress=progress)
-    show(args.json, result, terminal.render(result))
+    show(args.json, result, terminal.render(result, width()))
     return 0
 
 
@@ -134,7 +134,7 @@ def boards(args: Namespace) -> int:
     known = all_boards()
     keys = ("name", "description", "core", "clock_hz", "flash_bytes", "ram_bytes", "verified")
     listed = [{key: getattr(board, key) for key in keys} for board in known]
-    show(args.json, {"boards": listed}, terminal.render_table(tables.boards_table(known)))
+    show(args.json, {"boards": listed}, terminal.render_table(tables.boards_table(known), width()))
     return 0
 
 

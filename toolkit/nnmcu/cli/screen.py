@@ -1,6 +1,7 @@
 """Results go to standard output, and progress to standard error if that is a terminal."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +16,16 @@ from nnmcu.text import printable
 _WIDTH_OF_A_LOG = 160
 
 
+def width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OF_A_LOG
+
+
 def show(as_data: bool, data: object, text: RenderableType) -> None:
     if as_data:
         print(json.dumps(as_json(data), indent=2), flush=True)
     else:
-        width = None if sys.stdout.isatty() else _WIDTH_OF_A_LOG
-        Console(width=width, markup=False, emoji=False, highlight=False).print(text)
+        console = Console(width=width(), markup=False, emoji=False, highlight=False)
+        console.print(text, soft_wrap=True)
 
 
 @contextmanager

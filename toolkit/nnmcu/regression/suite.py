@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnmcu.boards import Board, all_boards, load_board
-from nnmcu.choices import DEFAULT_MIN_SQNR_DB, LstmState, Optimize, Precision
+from nnmcu.choices import DEFAULT_GOAL_DB, DEFAULT_MIN_SQNR_DB, LstmState, Optimize, Precision
 from nnmcu.errors import BadInput
 from nnmcu.settings import read_settings
 
@@ -39,7 +39,7 @@ class Entry:
     reference: str | None = None
     precision: Precision = "auto"
     optimize: Optimize = "speed"
-    goal_db: float | None = None
+    goal_db: float = DEFAULT_GOAL_DB
     power_of_two: bool = False
     input_shapes: tuple[tuple[int, ...], ...] = ()
     lstm_state: LstmState = "auto"

@@ -1,5 +1,6 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
+from dataclasses import replace
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
@@ -71,7 +72,7 @@ def _layers(run: Run) -> Element:
         "own dB": [10 ** (-layer.own_db / 20) if layer.own_db else 0 for layer in run.layers],
     }
     columns = table.columns | {"layer": [f"{n}  {row.name}" for n, row in enumerate(run.layers)]}
-    return _table(Table(table.title, columns, table.text_columns), bars)
+    return _table(replace(table, columns=columns), bars)
 
 
 def _pictures(run: Run) -> list[Element]:

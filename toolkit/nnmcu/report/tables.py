@@ -1,7 +1,7 @@
 """Results as tables of text, which the terminal and the HTML page both show."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnmcu.boards import Board
 from nnmcu.report.results import Analysis, Benchmark, Cost, Run, Summary
@@ -15,6 +15,7 @@ class Table:
     title: str
     columns: dict[str, Cells]  # a column without any text is left out
     text_columns: tuple[str, ...] = ()  # beside the first; the others hold numbers
+    details: tuple[str, ...] = ()  # the columns that a narrow screen does without
 
     @property
     def header(self) -> Cells:
@@ -24,6 +25,10 @@ class Table:
     def rows(self) -> list[Cells]:
         columns = (map(printable, self.columns[name]) for name in self.header)
         return [list(row) for row in zip(*columns, strict=True)]
+
+    def without_details(self) -> "Table":
+        kept = {name: cells for name, cells in self.columns.items() if name not in self.details}
+        return replace(self, columns=kept)
 
     def holds_numbers(self, column: str) -> bool:
         return column not in (self.header[0], *self.text_columns)
@@ -81,7 +86,7 @@ def layers_table(summary: Summary) -> Table:
         "saturated": _cells(layers, "saturated", ".1%"),
     }
     source = "measured" if summary.cost.measured else "estimated"
-    return Table(f"Layers ({source} cycles)", columns, ("kernel",))
+    return Table(f"Layers ({source} cycles)", columns, ("kernel",), ("kernel", "share", "per MAC"))
 
 
 def memory_table(cost: Cost) -> Table:

@@ -10,8 +10,10 @@ from nnmcu.report.results import Analysis, Benchmark, Run, Summary
 from nnmcu.report.tables import Table
 from nnmcu.text import printable
 
+_WIDE_ENOUGH = 110
 
-def render(summary: Summary) -> RenderableType:
+
+def render(summary: Summary, width: int) -> RenderableType:
     """The details first, so that the verdict is what stays on the screen."""
     shown = [
         tables.ports_table(summary),
@@ -25,7 +27,7 @@ def render(summary: Summary) -> RenderableType:
     if isinstance(summary, Benchmark):
         shown.append(tables.latency_table(summary))
     parts: list[RenderableType] = [Text(tables.headline(summary) + "\n", "bold")]
-    parts += [Group(render_table(table), "") for table in shown]
+    parts += [Group(render_table(table, width), "") for table in shown]
     parts += [Text.assemble(("note: ", "yellow"), note) for note in tables.remarks(summary)]
     if isinstance(summary, Run):
         parts += [
@@ -41,15 +43,15 @@ def mark(passed: bool) -> Text:
     return Text("ok  ", "green") if passed else Text("FAIL", "bold red")
 
 
-def render_table(table: Table) -> RenderableType:
+def render_table(table: Table, width: int) -> RenderableType:
     """On a narrow screen, names fold and numbers stay whole."""
+    table = table.without_details() if width < _WIDE_ENOUGH else table
     grid = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     for name, cells in zip(table.header, zip(*table.rows, strict=True), strict=False):
         if table.holds_numbers(name):
-            width = max(map(len, [*cells, *name.split()]))
-            grid.add_column(name, justify="right", width=width, no_wrap=False, min_width=width)
+            grid.add_column(name, justify="right", width=max(map(len, [*cells, *name.split()])))
         else:
             grid.add_column(name, overflow="fold", max_width=48)
     for row in table.rows:
