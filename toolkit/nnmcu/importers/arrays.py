@@ -4,13 +4,14 @@ Here and in every importer function, arguments that do not suit raise ValueError
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
+from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Op, Tensor
 from nnmcu.ops import ArgMax, Builder, Concat, Lookup, Pad, Reduce, Take, Unary
@@ -23,7 +24,10 @@ def known(value: Tensor | ArrayLike, what: str) -> Array:
     if not isinstance(value, Tensor):
         return np.asarray(value)
     if value.data is None:
-        raise ValueError(f"its {what} must be constant, not computed from the model's input")
+        raise UnsupportedModel(
+            f"its {what} must be constant, not computed from the model's input",
+            hint="keep shapes, weights and conditions independent of the input's values",
+        )
     return value.data
 
 
@@ -97,6 +101,16 @@ def take(builder: Builder, x: Tensor, axis: int, indices: Tensor | ArrayLike) ->
     return builder.reshape(y, shape)
 
 
+def pick(builder: Builder, sources: Sequence[Tensor], choose: Callable[..., Array]) -> Tensor:
+    """Any selection that is fixed at compile time: `choose` makes it, from arrays of places."""
+    ends = np.cumsum([x.size for x in sources])
+    places = [
+        np.arange(end - x.size, end).reshape(x.shape) for x, end in zip(sources, ends, strict=True)
+    ]
+    joined = concatenate(builder, [builder.reshape(x, [-1]) for x in sources], 0)
+    return take(builder, joined, 0, choose(*places))
+
+
 def index(builder: Builder, x: Tensor, key: Sequence[Any]) -> Tensor:
     """x[key], for a key of integers, slices, None and Ellipsis."""
     axis = 0
@@ -137,10 +151,12 @@ def pad(
 ) -> Tensor:
     """`amounts` holds a pair for each axis; a negative amount crops."""
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise ValueError(f"the padding mode {mode!r} is not supported")
+        raise UnsupportedModel(f"mode={mode!r} is not supported", "pad with a constant")
     sides = np.broadcast_to(np.asarray(amounts, np.int64), (len(x.shape), 2))
     check_shape(builder.layer, (x.shape + sides.clip(0).sum(1)).tolist())
     for axis, (before, after) in enumerate((-sides).clip(0).tolist()):
+        if before + after > x.shape[axis]:
+            raise UnsupportedModel("it crops more than its input holds", "crop after padding")
         x = builder.slice(x, axis, range(before, x.shape[axis] - after))
     added = tuple((before, after) for before, after in sides.clip(0).tolist())
     if mode == "constant":

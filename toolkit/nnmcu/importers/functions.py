@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.arrays import Axes, along, axis_of, over_rows, reduce
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import UNARY, Builder, Clip, Normalize, Unary
@@ -92,6 +93,6 @@ def group_norm(builder: Builder, x: Tensor, axis: int, groups: int, epsilon: flo
 def unit_norm(builder: Builder, x: Tensor, axes: Axes, least: float, order: int = 2) -> Tensor:
     """x / max(norm, least)"""
     if order not in (1, 2):
-        raise ValueError(f"a norm of order {order} is not supported")
+        raise UnsupportedModel(f"a norm of order {order} is not supported", "use order 1 or 2")
     norm = reduce(builder, f"l{order}", x, axes, keep=True)
     return builder.binary("div", x, unary(builder, "clip", norm, least, math.inf))

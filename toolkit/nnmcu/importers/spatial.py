@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.arrays import along, move_axes, take
 from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Tensor
@@ -36,7 +37,10 @@ def on_image(
 ) -> Tensor:
     """Calls `build` on `x` as [batch, height, width, channels], and restores the layout of `x`."""
     if len(x.shape) not in (3, 4):
-        raise ValueError(f"it needs one or two spatial axes, and its input has the shape {x.shape}")
+        raise UnsupportedModel(
+            f"it needs one or two spatial axes, and its input has the shape {x.shape}",
+            hint="fold the third axis into the channels or the batch",
+        )
     if channels_first:
         y = on_image(builder, move_axes(builder, x, 1, -1), False, build)
         return move_axes(builder, y, -1, 1)

@@ -58,7 +58,7 @@ def activated(layer: Layer, x: Tensor, activation: Any) -> Tensor:
     return activate(layer.builder, x, activation, layer.importer.version)
 
 
-@LAYERS.define("ReLU")
+@LAYERS.define("ReLU ops.ReLU")
 def relu(
     layer: Layer,
     x: Tensor,

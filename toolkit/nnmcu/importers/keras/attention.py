@@ -16,7 +16,10 @@ from nnmcu.ops import Builder, Softmax
 
 _MULTI_HEAD = {
     "use_gate": False,
-    **dict.fromkeys(("flash_attention", "query_shape", "key_shape", "value_shape"), ANY),
+    **dict.fromkeys(
+        ("flash_attention", "softmax_robust_masking", "query_shape", "key_shape", "value_shape"),
+        ANY,
+    ),
 }
 
 

@@ -19,7 +19,7 @@ _LORA = {"lora_rank": ANY, "lora_alpha": ANY}  # Keras merges them into the kern
 _MERGES = {"Subtract": "sub", "Multiply": "mul", "Maximum": "max", "Minimum": "min"}
 _TRAINING_OPTIONS = """rate noise_shape stddev l1 l2 data_format mode factor height_factor
     width_factor x_factor y_factor value_range fill_mode fill_value interpolation scale sigma
-    kernel_size bounding_box_format num_ops alpha"""
+    kernel_size bounding_box_format rng_type"""
 
 
 @LAYERS.define(

@@ -10,6 +10,7 @@ from nnmcu.importers import arrays, functions, products
 from nnmcu.importers.arrays import Axes
 from nnmcu.importers.keras.activations import ACTIVATIONS
 from nnmcu.importers.keras.layer import LAYERS, Layer
+from nnmcu.importers.keras.specs import leaves
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import Tensor
 from nnmcu.ops import compose
@@ -141,7 +142,15 @@ def einsum(layer: Layer, *operands: Any, subscripts: str) -> Tensor:
 
 @LAYERS.define("ops.Reshape tf.reshape")
 def reshape(layer: Layer, x: Tensor, *, newshape: Any = None, shape: Any = None) -> Tensor:
-    return layer.builder.reshape(x, np.ravel(shape if newshape is None else newshape).tolist())
+    parts = leaves(shape if newshape is None else newshape, object)
+    return layer.builder.reshape(
+        x, [int(n) for part in parts for n in arrays.known(part, "shape").flat]
+    )
+
+
+@LAYERS.define("tf.shape tf.compat.v1.shape", out_type=ANY)
+def shape_of(layer: Layer, x: Tensor) -> Tensor:
+    return layer.real(x.shape)
 
 
 @LAYERS.define("ops.Transpose tf.transpose tf.compat.v1.transpose", conjugate=ANY)

@@ -64,12 +64,19 @@ def parse(saved: dict[str, Any], depth: int = 0) -> Spec:
     module = saved.get("module") or "keras"
     if module.partition(".")[0] not in _OWN_PACKAGES:
         kind = f"{module}.{kind}"
-    elif ".ops." in module:
+    elif ".ops." in module or _is_operation(saved):
         kind = f"ops.{kind}"
     elif kind in ("TFOpLambda", "SlicingOpLambda"):
         kind = f"tf.{options.pop('function')}"
     name = str(saved.get("name") or options.get("name") or kind)
     return Spec(kind, name, options, [_call(each) for each in saved.get("inbound_nodes", [])])
+
+
+def _is_operation(saved: dict[str, Any]) -> bool:
+    """An `.h5` file names no modules, and has both a layer and an operation called Add."""
+    if "module" in saved or not saved.get("inbound_nodes"):
+        return False
+    return {"trainable", "layers", "rate"}.isdisjoint(saved["config"])  # no layer, model or dropout
 
 
 def _nested(value: Any, depth: int) -> Any:

@@ -13,12 +13,14 @@ from nnmcu.importers.onnx import (  # noqa: F401 (each enters its operators in O
     constants,
     convolutions,
     layers,
+    logic,
     quantised,
     recurrent,
+    scikit,
     shaping,
 )
 from nnmcu.importers.onnx.call import OPERATORS, Importer
-from nnmcu.importers.onnx.files import ModelFile
+from nnmcu.importers.onnx.files import ModelFile, as_int32
 from nnmcu.importers.onnx.integers import on_integers
 from nnmcu.importers.onnx.reroll import reroll
 from nnmcu.importers.refusals import MALFORMED
@@ -92,4 +94,4 @@ def _held(y: Tensor | None) -> Tensor:
         raise UnsupportedModel(f"the output of {y.name} is empty")
     if y.data is None or y.dtype == FLOAT32:
         return y
-    return constant(np.asarray(y.data, np.int32))
+    return as_int32(y.data)

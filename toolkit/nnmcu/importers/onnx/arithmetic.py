@@ -98,31 +98,14 @@ def power(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
     return functions.power(call.builder, x, _converted(call, exponent, FLOAT32))
 
 
-@OPERATORS.define("Where")
-def where(call: Call, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """A constant mask picks from the two sides, joined: so infinities and NaNs stay apart."""
-    builder, mask = call.builder, known(condition, "condition")
-    shape = np.broadcast_shapes(mask.shape, a.shape, b.shape)
-    check_shape(builder.layer, shape)
-    if mask.all() or not mask.any():
-        return arrays.broadcast(builder, a if mask.all() else b, shape)
-    if a.data is not None and b.data is not None:
-        return held(np.where(mask, a.data, b.data))
-    if a.data is not None and (a.data == -np.inf).all():
-        return builder.binary("add", b, np.where(mask, a.data, 0))
-    if b.data is not None and (b.data == -np.inf).all():
-        return builder.binary("add", a, np.where(mask, 0, b.data))
-    joined = arrays.concatenate(builder, [builder.reshape(x, [-1]) for x in (a, b)], 0)
-    places = np.arange(a.size).reshape(a.shape), a.size + np.arange(b.size).reshape(b.shape)
-    return arrays.take(builder, joined, 0, np.where(mask, *places))
-
-
 def _converted(call: Call, x: Tensor, dtype: DType) -> Tensor:
     """Floats of every width are computed in float32, and run-time integers in int32."""
     floats = dtype.name in ("float16", "float32", "float64")
     if x.data is not None and (floats or dtype.kind in "iub"):
         with np.errstate(all="ignore"):
             return held(x.data.astype(dtype))
+    if x.dtype == FLOAT32 and dtype.kind == "b":
+        return functions.unary(call.builder, "abs", functions.unary(call.builder, "sign", x))
     if x.quant or not (floats or dtype.name in ("int32", "int64")):
         raise UnsupportedModel(
             f"a cast from {x.dtype} to {dtype} is not supported", "keep the model in float32"

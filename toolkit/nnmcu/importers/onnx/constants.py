@@ -1,6 +1,5 @@
 """Operators that run only at compile time: exporters compute shapes, pads and masks with them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,44 +9,14 @@ from nnmcu.importers.arrays import known
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.onnx.call import OPERATORS, Call, numbers
 from nnmcu.importers.onnx.files import held
-from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import Softmax
-
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "And": np.logical_and,
-    "Equal": np.equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
-    "Xor": np.logical_xor,
-}
-
-
-def _operands(call: Call, *inputs: Tensor) -> list[Array]:
-    check_shape(call.builder.layer, np.broadcast_shapes(*(x.shape for x in inputs)))
-    return [known(x, "inputs") for x in inputs]
-
-
-@OPERATORS.define(" ".join(_ELEMENTWISE))
-def logic(call: Call, *inputs: Tensor) -> Tensor:
-    return held(_ELEMENTWISE[call.kind](*_operands(call, *inputs[:2])))
+from nnmcu.ir.graph import Tensor
 
 
 @OPERATORS.define("Mod")
 def modulo(call: Call, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    check_shape(call.builder.layer, np.broadcast_shapes(a.shape, b.shape))
     with np.errstate(all="ignore"):
-        return held((np.fmod if fmod else np.mod)(*_operands(call, a, b)))
-
-
-@OPERATORS.define("IsNaN")
-def is_nan(call: Call, x: Tensor) -> Tensor:
-    """PyTorch guards attention's softmax against rows that are masked whole."""
-    if any(x is node.output and isinstance(node.op, Softmax) for node in call.builder.nodes):
-        return held(np.zeros(x.shape, bool))
-    return held(np.isnan(known(x, "input")))
+        return held((np.fmod if fmod else np.mod)(known(a, "inputs"), known(b, "inputs")))
 
 
 @OPERATORS.define("Constant")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import arrays, functions, spatial
 from nnmcu.importers.arrays import known
 from nnmcu.importers.onnx.call import OPERATORS, Call
@@ -112,7 +113,7 @@ def pool(
         return call.builder.add(replace(op, kind="max") if "Max" in call.kind else op, image)
 
     if x.dtype != FLOAT32 and not x.quant:
-        raise ValueError("it pools integers that have no scale")
+        raise UnsupportedModel("it pools integers that have no scale", "cast them to float first")
     return spatial.on_image(call.builder, x, True, build)
 
 

@@ -34,16 +34,18 @@ class ModelFile:
             )
 
     def tensor(self, stored: onnx.TensorProto) -> Tensor:
-        """A constant. Floats of any width become float32, and narrow integers int32."""
+        """A constant. Floats of 16 bits and more become float32."""
         check_shape(stored.name, stored.dims)
         if stored.data_location == onnx.TensorProto.EXTERNAL:
             stored.raw_data = self._external(stored)
             stored.data_location = onnx.TensorProto.DEFAULT
         data = onnx.numpy_helper.to_array(stored)
-        if "float" in data.dtype.name:
+        if data.dtype.name in ("bfloat16", "float16", "float32", "float64"):
             data = data.astype(np.float32)
         elif data.dtype.kind not in "iubO":
-            data = data.astype(np.int32, casting="same_kind")
+            raise UnsupportedModel(
+                f"{stored.name} holds {data.dtype} values", "export the model in float32 or int8"
+            )
         return held(data, stored.name)
 
     def attribute(self, stored: onnx.AttributeProto) -> Any:
@@ -84,3 +86,11 @@ def held(values: Any, name: str = "constant") -> Tensor:
     data: Array = np.asarray(values)
     data = data.astype(np.float32) if data.dtype.kind == "f" else data
     return Tensor(name, data.shape, data.dtype, None, data)
+
+
+def as_int32(values: Array) -> Tensor:
+    """Whole numbers in the type in which the device holds them."""
+    narrow = values.astype(np.int32)
+    if not np.array_equal(narrow, values):
+        raise UnsupportedModel("an integer needs more than 32 bits", "number the labels from 0")
+    return held(narrow)

@@ -1,7 +1,5 @@
 """Matrix products, softmax, attention and normalisation."""
 
-from typing import Any
-
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
@@ -140,23 +138,3 @@ def group_normalization(
 @OPERATORS.define("LpNormalization")
 def unit_normalization(call: Call, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return functions.unit_norm(call.builder, x, axis, _TINY, p)
-
-
-@OPERATORS.define("ai.onnx.ml.Normalizer")
-def normalizer(call: Call, x: Tensor, *, norm: str) -> Tensor:
-    if norm not in ("L1", "L2"):
-        raise UnsupportedModel(f"norm={norm!r} is not supported", "use the L1 or L2 norm")
-    return unit_normalization(call, x, p=int(norm[1]))
-
-
-@OPERATORS.define("ai.onnx.ml.Scaler")
-def scaler(call: Call, x: Tensor, *, offset: Any = 0, scale: Any = 1) -> Tensor:
-    return call.builder.binary("mul", call.builder.binary("sub", x, offset), scale)
-
-
-@OPERATORS.define("ai.onnx.ml.LinearRegressor", post_transform="NONE")
-def linear_regressor(
-    call: Call, x: Tensor, *, coefficients: Any, intercepts: Any = None, targets: int = 1
-) -> Tensor:
-    bias = None if intercepts is None else np.array(intercepts)
-    return call.builder.add(products.dense(np.reshape(coefficients, (targets, -1)), bias), x)

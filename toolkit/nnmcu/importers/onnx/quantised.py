@@ -28,8 +28,6 @@ def _scaling(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int) -> tuple[
     parts = known(scale, "scale"), known(zero, "zero point") if zero else np.zeros((), np.int64)
     if not (np.isfinite(parts[0]) & (parts[0] > 0)).all():
         raise ValueError("a scale is not a positive number")
-    if parts[1].dtype.kind not in "iu":
-        raise UnsupportedModel("values in 8-bit or 4-bit floats are not supported", _STATIC)
     gain, offset = (each.reshape(()) if each.size == 1 else along(x, axis, each) for each in parts)
     return gain, offset.astype(np.int64)
 
@@ -69,7 +67,8 @@ def dequantize(
     quant = None if gain.ndim or offset.ndim else Quant(float(gain), int(offset))
     inputs = call.importer.inputs
     if quant and x in inputs and x.dtype.itemsize <= 2 and _only_reader(call, x):
-        x = inputs[x] = replace(x, quant=quant)
+        inputs[x] = replace(x, quant=quant)
+        x = inputs[x]
     if x.quant and x.quant != quant:
         raise UnsupportedModel(
             "it reads a tensor with another scale than it was made with", _STATIC
@@ -152,9 +151,11 @@ def dynamic(call: Call, x: Tensor) -> list[Tensor]:
 
 def _centred(axis: int) -> Callable[..., tuple[Any, ...]]:
     def operands(
-        call: Call, x: Tensor, w: Tensor, _: Any = None, zero: Tensor | None = None
+        call: Call, x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None
     ) -> tuple[Any, ...]:
-        return None, None, x, dequantize(call, w, held(1.0), zero, axis=axis)
+        if x.dtype != FLOAT32:
+            x = dequantize(call, x, held(1.0), x_zero, axis=0)
+        return None, None, x, dequantize(call, w, held(1.0), w_zero, axis=axis)
 
     return operands
 

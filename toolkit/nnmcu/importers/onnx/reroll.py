@@ -128,20 +128,17 @@ def reroll(graph: Graph) -> Graph:
     chains = {chain[0].node: chain for chain in _chains(graph)}
     builder = Builder()
     views: dict[Node, tuple[Tensor, range]] = {}  # the steps of a loop that a node's output holds
-    joined: dict[tuple[Tensor, ...], Tensor] = {}
+    joined: dict[tuple[Tensor, ...], tuple[Tensor, range]] = {}  # and that joining these gives
     for node in graph.nodes:
         builder.layer = node.name
         if chain := chains.get(node):
             stacked = _loop(builder, chain)
             ordered = [step.node for step in sorted(chain, key=lambda step: step.time)]
             views.update({each: (stacked, range(at, at + 1)) for at, each in enumerate(ordered)})
-            joined[tuple(each.output for each in ordered)] = stacked
-        if node in views:
-            stacked, kept = views[node]
-            node = replace(
-                node, op=Reshape(node.output.shape), inputs=(builder.slice(stacked, 0, kept),)
-            )
-        elif node.op == Concat(0) and node.inputs in joined:
-            node = replace(node, op=Reshape(node.output.shape), inputs=(joined[node.inputs],))
+            for kept in (range(len(chain)), range(len(chain))[::-1]):
+                joined[tuple(ordered[at].output for at in kept)] = stacked, kept
+        if view := joined.get(node.inputs) if node.op == Concat(0) else views.get(node):
+            steps = builder.slice(view[0], 0, view[1])
+            node = replace(node, op=Reshape(node.output.shape), inputs=(steps,))
         builder.nodes.append(node)
     return prune(replace(graph, nodes=tuple(builder.nodes)))

@@ -10,7 +10,7 @@ from nnmcu.importers import arrays, spatial
 from nnmcu.importers.arrays import known
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.onnx.call import OPERATORS, Call, numbers
-from nnmcu.importers.onnx.files import held
+from nnmcu.importers.onnx.files import as_int32
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import FLOAT32, INT32, Array, Tensor
 from nnmcu.ops import compose
@@ -87,26 +87,28 @@ def gather(call: Call, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
         if indices.dtype != INT32:
             raise ValueError(f"its indices are {indices.dtype}")
         table = known(x, "table or its indices")
-        x = x if x.dtype == FLOAT32 else held(table.astype(np.int32))
+        x = x if x.dtype == FLOAT32 else as_int32(table)
     return arrays.take(call.builder, x, axis, indices)
 
 
-@OPERATORS.define("ai.onnx.ml.ArrayFeatureExtractor")
-def extract(call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    """scikit-learn picks columns with it, and turns a class's index into its label."""
-    flat = call.builder.reshape(indices, [-1])
-    if x.dtype.kind == "O":
-        labels = ", ".join(map(str, numbers(x, "labels")))
-        call.importer.notes.append(f"Labels are given as indices into: {labels}")
-        x = held(np.arange(x.size).reshape(x.shape))
-    y = gather(call, x, flat, axis=-1)
-    return arrays.expand_dims(call.builder, y, 0) if len(x.shape) == 1 else y
+@OPERATORS.define("GatherND", batch_dims=0)
+def gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    key, depth = _key(indices), indices.shape[-1]
+    flat = np.arange(math.prod(x.shape[:depth])).reshape(x.shape[:depth])[key]
+    return arrays.take(call.builder, call.builder.reshape(x, (-1, *x.shape[depth:])), 0, flat)
 
 
-@OPERATORS.define("ai.onnx.ml.ZipMap", classlabels_int64s=ANY, classlabels_strings=ANY)
-def zip_map(call: Call, x: Tensor) -> Tensor:
-    """The probabilities stay an array, in the order of the labels."""
-    return x
+@OPERATORS.define("ScatterND", reduction="none")
+def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    def assigned(old: Array, new: Array) -> Array:
+        old[_key(indices)] = new
+        return old
+
+    return arrays.pick(call.builder, [x, updates], assigned)
+
+
+def _key(indices: Tensor) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(known(indices, "indices"), -1, 0))
 
 
 @OPERATORS.define("Expand")
