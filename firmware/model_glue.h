@@ -2,10 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-enum { IDENTITY_BYTES = 16 };
 enum { BUFFER_ARENA, BUFFER_STATE, BUFFER_FIRST_INPUT }; /* the inputs, and then the outputs */
-
-extern const uint8_t nnmcu_identity[IDENTITY_BYTES];
 
 /* A buffer's address and size. The size is 0 if there is no such buffer. */
 uint8_t *nnmcu_buffer(uint32_t index, uint32_t *bytes);

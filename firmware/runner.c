@@ -52,14 +52,17 @@ static uint32_t time_known_loop(void) {
     return least;
 }
 
+/* The hash is of the flash as it is, so an image that was only partly written is not taken for
+ * the one before it, nor for the one after. */
 static void hello(void) {
-    struct { uint8_t identity[IDENTITY_BYTES]; uint32_t clock_hz, chip_id, loop_cycles; } about;
-    for (int n = 0; n < IDENTITY_BYTES; n++) about.identity[n] = nnmcu_identity[n];
-    about.clock_hz = nnmcu_clock_hz;
-    about.chip_id = CHIP_ID;
-    about.loop_cycles = time_known_loop();
+    uint32_t mixed = 0, sum = 0;
+    for (const uint32_t *word = nnmcu_image; word < nnmcu_image_end; word++) {
+        mixed = ((mixed << 13 | mixed >> 19) ^ *word) * 0x9E3779B1u;
+        sum += mixed;
+    }
+    uint32_t about[] = {mixed, sum, nnmcu_clock_hz, CHIP_ID, time_known_loop()};
     greeted = true;
-    reply(OK, &about, sizeof about);
+    reply(OK, about, sizeof about);
 }
 
 static void transfer(uint32_t data_bytes) {

@@ -6,22 +6,23 @@
 ENTRY(nnmcu_start)
 
 SECTIONS {
-    .runner FLASH_START : {
+    /* One section, so that every loader writes every byte that the firmware's hash covers. */
+    .text FLASH_START : {
+        nnmcu_image = .;
         KEEP(*(.boot_block))
         nnmcu_vectors = .;
         KEEP(*(.vectors))
         runner.o(.text* .rodata*)
-    }
-    .text : { *(.text*) }
-    .ARM.exidx : { *(.ARM.exidx*) }
-
-    /* On emulator pages of their own, where the cycle estimate can watch each read. */
-    .rodata ALIGN(1024) : {
+        nnmcu_code = .;
+        *(.text*)
+        nnmcu_code_end = .;
+        . = ALIGN(1024); /* to pages of their own, where the cycle estimate can watch each read */
         nnmcu_constants = .;
         *(.rodata*)
-        . = ALIGN(4);
+        . = ALIGN(8);
+        nnmcu_data_image = .;
     }
-    nnmcu_data_image = ADDR(.rodata) + SIZEOF(.rodata);
+    nnmcu_image_end = nnmcu_data_image + SIZEOF(.data);
 
     .data (RAM_END - SIZEOF(.bss) - SIZEOF(.data)) : AT(nnmcu_data_image) {
         nnmcu_data = .;
@@ -35,6 +36,8 @@ SECTIONS {
         nnmcu_bss_end = .;
         *(.noinit)
     }
+
+    /DISCARD/ : { *(.ARM.exidx* .ARM.extab*) }
 
     nnmcu_stack = RAM_START;
     nnmcu_stack_end = MIN(RAM_START + MOST_STACK, RAM_END - SIZEOF(.bss) - SIZEOF(.data));

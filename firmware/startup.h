@@ -13,6 +13,7 @@ typedef struct {
 
 extern Fault nnmcu_fault;
 extern uint32_t nnmcu_clock_hz;
+extern const uint32_t nnmcu_image[], nnmcu_image_end[];
 extern uint32_t nnmcu_stack[], nnmcu_stack_end[];
 
 /* Serves the host for ever. After a fault it is started again, on an empty stack. */

@@ -44,14 +44,15 @@ def read_settings(path: Path, schema: type[T], **given: object) -> T:
 
 def _build(schema: type[T], table: dict[str, Any], prefix: str, given: dict[str, object]) -> T:
     kinds = {key: kind for key, kind in get_type_hints(schema).items() if key not in given}
-    for key in table:
+    values = {}
+    for key, value in table.items():  # in the file's order, so its version is judged first
         if key not in kinds:
             raise BadInput(f"unknown key {prefix + key!r}", suggest(key, kinds))
+        values[key] = _convert(value, kinds[key], prefix + key)
     for field in dataclasses.fields(schema):  # type: ignore[arg-type]
         has_default = not (field.default is field.default_factory is dataclasses.MISSING)
         if field.name in kinds and field.name not in table and not has_default:
             raise BadInput(f"the key {prefix + field.name!r} is missing")
-    values = {key: _convert(value, kinds[key], prefix + key) for key, value in table.items()}
     return schema(**values, **given)
 
 
@@ -60,7 +61,7 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
     if origin is UnionType:  # `X | None`: TOML has no null, so a value that is there is an X
         return _convert(value, arguments[0], key)
     if origin is Literal:
-        if value not in arguments:
+        if value not in arguments or type(value) is not type(arguments[0]):
             raise BadInput(f"{key} cannot be {value!r}", suggest(str(value), map(str, arguments)))
         return value
     if origin is tuple and isinstance(value, list):

@@ -6,6 +6,7 @@ from typing import Literal
 
 from nnmcu.boards.cores import CORES, Core
 from nnmcu.boards.families import FAMILIES, Family
+from nnmcu.choices import FlashMethod
 from nnmcu.errors import BadInput
 from nnmcu.machine import Machine
 from nnmcu.settings import suggest
@@ -94,9 +95,8 @@ class Drive:
 
     def __post_init__(self) -> None:
         _check_range("drive.uf2_family", self.uf2_family, 0, 0xFFFF_FFFF)
-
-
-FlashMethod = Literal["bootloader", "drive", "swd", "none"]
+        if not (self.labels and all(self.labels)):
+            raise BadInput("drive.labels needs at least one label, and no empty one")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Board:
 
     def __post_init__(self) -> None:
         _check_choice("family", self.family, FAMILIES)
-        _check_choice("core", self.core, CORES)
+        _check_choice("core", self.core, self.chip.cores)
         _check_choice("uart.peripheral", self.uart.peripheral, self.chip.uarts)
         self.flash.check("flash")
         self.ram.check("ram")
@@ -164,7 +164,8 @@ class Board:
     def pages(self) -> list[range]:
         """The bootloader's erase units, as offsets into the flash."""
         sizes = self.bootloader.page_kib if self.bootloader else ()
-        pages, start = [], 0
+        pages: list[range] = []
+        start = 0
         while sizes and start < self.flash_bytes:
             size = sizes[min(len(pages), len(sizes) - 1)] * KIB
             pages.append(range(start, min(start + size, self.flash_bytes)))

@@ -86,7 +86,7 @@ def detect_board(port: str, flash_port: str | None = None) -> Board:
     chip_id = bootloader.chip_id(flash_port or port)
     if chip_id is None:
         with Port(port, boards[0].uart.baud) as data_port, contextlib.suppress(NoAnswer):
-            chip_id = greet(Link(data_port), _GREETING_SECONDS).chip_id
+            chip_id = greet(Link(data_port), _GREETING_SECONDS).chip_id or None
     if chip_id is not None:
         return bootloader.board_of(chip_id)
     mounted = [board for board in boards if usb_drive.find(board)]

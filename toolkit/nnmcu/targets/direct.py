@@ -15,7 +15,7 @@ from nnmcu.toolchain import Image
 
 _RETURN = b"\x70\x47"  # BX LR
 _TRACE_CYCLES = 7  # the argument, the call and the return, which a user's build does not have
-_LONGEST_PUSH_BYTES = 128
+_LARGEST_FRAME_BYTES = 1 << 20
 _ACCESSES = {
     unicorn.UC_ERR_READ_UNMAPPED: "a read of no memory",
     unicorn.UC_ERR_WRITE_UNMAPPED: "a write to no memory",
@@ -143,8 +143,7 @@ class DirectCore:
         if error not in _ACCESSES:
             return _OTHER_FAULTS.get(error, "a jump to where there is no code")
         address = self._bad_addresses[-1]
-        lowest = min(self._engine.reg_read(arm.UC_ARM_REG_SP), self._stack) - _LONGEST_PUSH_BYTES
-        if lowest <= address < self._stack:
+        if 0 < self._stack - address <= _LARGEST_FRAME_BYTES:
             return "a stack overflow"
         return f"{_ACCESSES[error]} (address {address:#010x})"
 

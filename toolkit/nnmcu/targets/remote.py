@@ -30,7 +30,7 @@ from nnmcu.toolchain import Image
 _TIMED_LAYERS = 64  # how many layers one run can time
 _KNOWN_LOOP_STEPS = 16_000  # in the loop that the greeting times
 _MOST_CYCLES_PER_WORK = 500
-_GREETING = struct.Struct("<16s3I")
+_GREETING = struct.Struct("<Q3I")
 
 
 class _Mode(IntEnum):
@@ -43,7 +43,7 @@ class _Mode(IntEnum):
 class Greeting:
     """What the firmware says of itself."""
 
-    identity: bytes
+    identity: int
     clock_hz: int
     chip_id: int  # of the profile that it was built for; 0 unless that is an STM32
     loop_cycles: int

@@ -11,10 +11,11 @@ from nnmcu.errors import TargetError
 from nnmcu.targets.port import Port
 
 VERSION = 1
+END = b"\xc0"
 CHUNK_BYTES = 256
 PATIENCE_SECONDS = 4.0
 
-_END, _ESCAPE = b"\xc0", b"\xdb"
+_ESCAPE = b"\xdb"
 _HEADER = struct.Struct("<BBxxI")
 _ARGUMENTS = struct.Struct("<3I")
 _LONGEST_FRAME_BYTES = 1024
@@ -49,7 +50,7 @@ class Faulted(Exception):
 
 def encode(message: bytes) -> bytes:
     body = message + zlib.crc32(message).to_bytes(4, "little")
-    return _END + body.replace(_ESCAPE, b"\xdb\xdd").replace(_END, b"\xdb\xdc") + _END
+    return END + body.replace(_ESCAPE, b"\xdb\xdd").replace(END, b"\xdb\xdc") + END
 
 
 class Decoder:
@@ -59,9 +60,9 @@ class Decoder:
         self._partial = b""
 
     def feed(self, data: bytes) -> list[bytes]:
-        *frames, partial = (self._partial + data).split(_END)
+        *frames, partial = (self._partial + data).split(END)
         self._partial = partial[:_LONGEST_FRAME_BYTES]
-        bodies = [f.replace(b"\xdb\xdc", _END).replace(b"\xdb\xdd", _ESCAPE) for f in frames]
+        bodies = [f.replace(b"\xdb\xdc", END).replace(b"\xdb\xdd", _ESCAPE) for f in frames]
         return [
             body[:-4]
             for body in bodies
@@ -99,7 +100,7 @@ class Link:
         if (version, status, len(payload)) != (VERSION, Status.OK, reply_bytes):
             raise NoAnswer(
                 f"the firmware on {self.port.name} does not speak version {VERSION} of the"
-                f" protocol: it refused {command.name} (its version is {version})"
+                f" protocol: it refused a request (its version is {version})"
             )
         return payload
 

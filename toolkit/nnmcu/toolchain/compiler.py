@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,11 +56,18 @@ def run_cached(job: Job) -> bytes:
     entry = platformdirs.user_cache_path("nnmcu") / job.digest.hex()
     with contextlib.suppress(OSError):
         os.utime(entry)
-        return entry.read_bytes()
+        stored = entry.read_bytes()
+        if stored == _sealed(stored[:-4]):
+            return stored[:-4]
     product = _run(job)
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        _store(entry, product)
+        _store(entry, _sealed(product))
     return product
+
+
+def _sealed(product: bytes) -> bytes:
+    """With a checksum, since a power cut can leave a renamed file short."""
+    return product + zlib.crc32(product).to_bytes(4)
 
 
 def _install_hint() -> str:

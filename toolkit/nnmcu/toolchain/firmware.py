@@ -10,7 +10,6 @@ from nnmcu.toolchain.glue import glue_source
 from nnmcu.toolchain.image import Image, read_image
 from nnmcu.toolchain.mlperf import mlperf_settings
 
-_IDENTITY_BYTES = 16
 _MOST_STACK_BYTES = 8192
 # Our own runner calls no library, so that all library code in the image counts as the model's.
 _RUNNER_FLAGS = "-Os -std=c11 -ffreestanding -fno-jump-tables -Wall -Wextra -I. -r -nostdlib"
@@ -36,11 +35,7 @@ def build(library: Library, board: Board, mlperf: str | None = None) -> Image:
     files["link.ld"] = _linker_script(board)
     trace = f"-D{library.name.upper()}_TRACE=nnmcu_trace"
     arguments = [*board.cpu.compiler_flags, *_MODEL_FLAGS.split(), trace, "runner.o", *sources]
-
-    identity = Job(files, arguments).digest[:_IDENTITY_BYTES]
-    stamp = f"-DNNMCU_IDENTITY={','.join(map(str, identity))}"
-    elf = run_cached(Job(files, [*arguments, stamp, "-lm"]))
-    image = read_image(elf, identity, library, board)
+    image = read_image(run_cached(Job(files, [*arguments, "-lm"])), library, board)
     _check_room(board, "flash", image.flash_bytes, board.flash_bytes)
     _check_room(board, "RAM", image.ram_bytes + LEAST_STACK_BYTES, board.ram_bytes)
     return image

@@ -21,7 +21,6 @@ def glue_source(library: Library) -> str:
 
 uint64_t nnmcu_state[{_words(library.state_bytes)}];
 uint64_t nnmcu_arena[{_words(library.arena_bytes)}] __attribute__((section(".noinit")));
-const uint8_t nnmcu_identity[IDENTITY_BYTES] = {{NNMCU_IDENTITY}};
 
 uint8_t *nnmcu_buffer(uint32_t index, uint32_t *bytes) {{
     switch (index) {{

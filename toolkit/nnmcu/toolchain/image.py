@@ -1,6 +1,7 @@
 """A linked firmware image."""
 
 import io
+import struct
 import zlib
 from dataclasses import dataclass, field
 
@@ -12,7 +13,6 @@ from nnmcu.emit.library import Library
 class Image:
     library: Library = field(repr=False)
     board: Board = field(repr=False)
-    identity: bytes  # a hash of all that it was built from, which the firmware reports
     elf: bytes = field(repr=False)
     binary: bytes = field(repr=False)  # the contents of flash, from its origin
     symbols: dict[str, int] = field(repr=False)  # a function's address has bit 0 clear
@@ -24,11 +24,20 @@ class Image:
         return len(self.binary)
 
     @property
+    def identity(self) -> int:
+        """The hash that the firmware takes of its own flash."""
+        mixed = total = 0
+        for (word,) in struct.iter_unpack("<I", self.binary):
+            mixed = ((mixed << 13 | mixed >> 19) ^ word) * 0x9E37_79B1 & 0xFFFF_FFFF
+            total += mixed
+        return (total & 0xFFFF_FFFF) << 32 | mixed
+
+    @property
     def model_ram_bytes(self) -> int:
         return self.library.arena_bytes + self.library.state_bytes
 
 
-def read_image(elf: bytes, identity: bytes, library: Library, board: Board) -> Image:
+def read_image(elf: bytes, library: Library, board: Board) -> Image:
     from elftools.elf.elffile import ELFFile
 
     file = ELFFile(io.BytesIO(elf))
@@ -37,25 +46,15 @@ def read_image(elf: bytes, identity: bytes, library: Library, board: Board) -> I
         for symbol in file.get_section_by_name(".symtab").iter_symbols()
         if symbol.name.startswith("nnmcu_")
     }
-    binary = bytearray()
-    for segment in sorted(file.iter_segments("PT_LOAD"), key=lambda segment: segment["p_paddr"]):
-        if segment["p_filesz"]:
-            binary = binary.ljust(segment["p_paddr"] - board.flash.origin, b"\xff") + segment.data()
+    binary = b"".join(file.get_section_by_name(name).data() for name in (".text", ".data"))
     if board.chip.boot_block_bytes:
-        block = bytes(binary[: board.chip.boot_block_bytes])
+        block = binary[: board.chip.boot_block_bytes]
         signed = block[:-4] + _mpeg2_crc(block[:-4]).to_bytes(4, "little")
-        elf, binary[: len(block)] = elf.replace(block, signed, 1), signed
-    sizes = {section.name: section["sh_size"] for section in file.iter_sections()}
-    return Image(
-        library,
-        board,
-        identity,
-        elf,
-        bytes(binary),
-        symbols,
-        ram_bytes=sum(sizes.get(name, 0) for name in (".data", ".bss")),
-        model_flash_bytes=sum(sizes.get(name, 0) for name in (".text", ".rodata", ".data")),
-    )
+        elf, binary = elf.replace(block, signed, 1), binary.replace(block, signed, 1)
+    code_bytes = symbols["nnmcu_code_end"] - symbols["nnmcu_code"]
+    constant_bytes = symbols["nnmcu_image_end"] - symbols["nnmcu_constants"]
+    ram_bytes = board.ram.end - symbols["nnmcu_data"]
+    return Image(library, board, elf, binary, symbols, ram_bytes, code_bytes + constant_bytes)
 
 
 def _mpeg2_crc(data: bytes) -> int:

@@ -72,7 +72,8 @@ class CycleCounter:
         data = bytes(self._engine.mem_read(start, size))
         read, line_bytes = self._read, self._flash.line_bytes
         first_line = start // line_bytes
-        views = {n: memoryview(data).cast(code) for n, code in ((1, "B"), (2, "H"), (4, "I"))}
+        view = memoryview(data)
+        views = {1: view, 2: view.cast("H"), 4: view.cast("I")}
 
         def on_read(_engine: int, offset: int, nbytes: int) -> int:
             read(first_line + offset // line_bytes)

@@ -59,7 +59,7 @@ def image_file(image: Image, file_type: str) -> bytes:
 
 def _is_labelled(board: Board, label: str) -> bool:
     """A second drive of one label is mounted with a number after it."""
-    return board.drive is not None and label.upper().startswith(board.drive.labels)
+    return board.drive is not None and label.startswith(board.drive.labels)
 
 
 def _check_label(board: Board, label: str) -> None:

@@ -1,5 +1,6 @@
 """A board in software, on which to try the whole serial flow."""
 
+import contextlib
 import threading
 from typing import Self
 
@@ -59,10 +60,8 @@ class VirtualBoard:
         self.line.close()
 
     def _serve(self, in_firmware: bool) -> None:
-        try:
-            while True:
+        with contextlib.suppress(Unplugged):
+            while not self.line.unplugged:
                 if not in_firmware:
                     self.rom.serve()
                 in_firmware = not self.chip.run(bytes(self.flash))
-        except Unplugged:
-            pass

@@ -13,6 +13,7 @@ from nnmcu.targets.engine import new_engine, watch_bad_accesses
 from nnmcu.targets.flashing.an3155 import SYNC
 from nnmcu.targets.virtual.line import Line
 from nnmcu.targets.virtual.peripherals import PERIPHERALS
+from nnmcu.targets.wire import END
 
 _DEVICES = {0x4000_0000: 0x2000_0000, 0xE000_0000: 0x10_0000}
 _RP2040_FLASH_INTERFACE = {0x1800_0000: 0x400}
@@ -26,11 +27,6 @@ _FAULT_STATUS = {
     unicorn.UC_ERR_INSN_INVALID: _BAD_INSTRUCTION,
     unicorn.UC_ERR_FETCH_UNMAPPED: _BAD_FETCH,
 }
-_MESSAGE_ENDS = b"\xc0%"  # of nnmcu's protocol, and of MLPerf Tiny's
-
-
-class _EnterBootloader(Exception):
-    pass
 
 
 class Chip:
@@ -48,25 +44,23 @@ class Chip:
             base + self._uart.receive: self._uart_receive,
         }
         self.engine: Any = None
-        self._idle_polls, self._between_messages = 0, True
+        self._idle_polls = 0
+        self._framed = self._in_frame = False  # a frame may hold any byte, even the bootloader's
         self._interrupt: int | None = None
 
     def run(self, flash: bytes) -> bool:
         """Run from a reset to the next. Returns whether that one leads into the bootloader."""
         try:
             self._execute(self.power_on(flash))
-        except _EnterBootloader:
-            return True
         except unicorn.UcError:  # the core has locked up, and only a reset can help
-            while not (self._auto_reset and SYNC[0] in self._line.received):
-                self._line.received.clear()
-                self._line.wait()
+            while self._line.read(1) != SYNC or not self._auto_reset:
+                pass
+            self._line.received.appendleft(SYNC[0])
             return True
-        self._line.wait()
-        return False
+        return self._host_calls_bootloader()
 
     def stop(self) -> None:
-        """From another thread: press the reset button."""
+        """Press the reset button."""
         if self.engine:
             self.engine.emu_stop()
 
@@ -80,7 +74,7 @@ class Chip:
         board = self._board
         self.engine = new_engine(board, flash)
         self.registers.clear()
-        self._between_messages = True
+        self._framed = self._in_frame = False
         devices = _DEVICES | (_RP2040_FLASH_INTERFACE if board.chip.boot_block_bytes else {})
         for start, size in devices.items():
             self.engine.mmio_map(start, size, self._on_read, start, self._on_write, start)
@@ -151,11 +145,17 @@ class Chip:
         self._idle_polls += 1
         if not received and self._idle_polls > 1:  # a single poll may be the transmitter's
             self._line.wait()
-        if received and self._auto_reset and self._between_messages and received[0] == SYNC[0]:
-            raise _EnterBootloader
+        if self._host_calls_bootloader():
+            self.stop()
+            return self._uart.idle
         return self._uart.byte_waiting if received else self._uart.idle
+
+    def _host_calls_bootloader(self) -> bool:
+        waiting = self._line.received[0] if self._line.received else None
+        return self._auto_reset and not self._in_frame and waiting == SYNC[0]
 
     def _uart_receive(self) -> int:
         byte = self._line.received.popleft() if self._line.received else 0
-        self._idle_polls, self._between_messages = 0, byte in _MESSAGE_ENDS
+        self._framed |= byte == END[0]
+        self._idle_polls, self._in_frame = 0, self._framed and byte != END[0]
         return byte

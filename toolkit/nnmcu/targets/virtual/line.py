@@ -28,8 +28,6 @@ class Line:
 
     def wait(self) -> None:
         """Send what is due, and wait a moment for more to arrive."""
-        if self.unplugged:
-            raise Unplugged
         if self.unsent:
             with contextlib.suppress(OSError):
                 self.send(bytes(self.unsent))
@@ -38,6 +36,8 @@ class Line:
 
     def read(self, count: int) -> bytes:
         while len(self.received) < count:
+            if self.unplugged:
+                raise Unplugged
             self.wait()
         return bytes(self.received.popleft() for _ in range(count))
 
