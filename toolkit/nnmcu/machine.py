@@ -16,3 +16,8 @@ class Machine:
     flash_bytes: int = 1 << 30  # left for the model's code and constants
     flash_wait_cycles_per_byte: float = 0.0  # when data is streamed past the cache
     data_cache_bytes: int = 0
+
+    @property
+    def has_thumb2(self) -> bool:
+        """And with it, loads and stores at any alignment."""
+        return self.instruction_set in ("v7em", "v7m")

@@ -63,7 +63,8 @@ def _frame(
         pairs.append(([*down, "push {r4-r7}"], ["pop {r4-r7}", *up]))
         words += 4
     if top_float >= 16:
-        pairs.append(([f"vpush {{s16-s{top_float}}}"], [f"vpop {{s16-s{top_float}}}"]))
+        floats = ", ".join(f"s{n}" for n in range(16, top_float + 1))
+        pairs.append(([f"vpush {{{floats}}}"], [f"vpop {{{floats}}}"]))
         words += top_float - 15
     if slots:
         pairs.append(([f"sub sp, #{4 * slots}"], [f"add sp, #{4 * slots}"]))

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import Node, Tensor
+from nnmcu.ir.graph import Node, Op, Tensor
 from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.kernels.formulas import Value, formula, literal, loaded
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
 from nnmcu.kernels.values import Int
+from nnmcu.ops import Binary, Unary
 
 _LANES = 4  # elements in a pass of a long loop over a short chain
 
@@ -36,11 +37,7 @@ class Chain:
             Overlap(max(widest - tensor.nbytes, 0)) if tensor.size == size else None
             for tensor in self.inputs
         ]
-        names = (
-            getattr(n.op, "kind", getattr(n.op, "function", type(n.op).__name__))
-            for n in self.nodes
-        )
-        title = ", ".join(dict.fromkeys(names)).lower()
+        title = ", ".join(dict.fromkeys(_title(node.op) for node in self.nodes))
         return Kernel(title, size * (6 + 8 * len(self.nodes)), self._write, overlaps=overlaps)
 
     def _write(self, f: Function) -> None:
@@ -73,6 +70,12 @@ class Chain:
                 if stop > start:
                     with f.loop("k", stop, start, count) as index:
                         write_pass(starts, index, count)
+
+
+def _title(op: Op) -> str:
+    if isinstance(op, Binary):
+        return op.kind
+    return op.function if isinstance(op, Unary) else type(op).__name__.lower()
 
 
 def _text(value: Value) -> str:

@@ -32,6 +32,7 @@ FLOAT_UNARY = {
     "hard_sigmoid": "nn_minf(nn_maxf({a} * {x} + {b}, 0.0f), 1.0f)",
     "hard_swish": "({x} * nn_minf(nn_maxf({x} * 0.16666667f + 0.5f, 0.0f), 1.0f))",
     "log": "logf({x})",
+    "log_from_one": "logf(nn_maxf({x}, 1.0f))",
     "mish": "({x} * nn_tanh(log1pf(nn_exp({x}))))",
     "neg": "(-{x})",
     "reciprocal": "(1.0f / {x})",

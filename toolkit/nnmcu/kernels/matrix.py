@@ -325,7 +325,7 @@ class _Schedule:
     def _write_fetch(self, f: Function, target: str, source: str, nbytes: int) -> None:
         if isinstance(self.tiling.mac, Paired):
             f(f"nn_pair_weights({target}, {source}, {nbytes // 4});")
-        elif self.tiling.mac.thumb2 and nbytes % 32 == 0 and self.home == "group":
+        elif self.tiling.staging.machine.has_thumb2 and nbytes % 32 == 0 and self.home == "group":
             f.call(copy_routine("word", ((0, 32, 32), (8, 4, 4))), source, target, nbytes // 32)
         else:
             f(f"nn_copy({target}, {source}, {nbytes});")

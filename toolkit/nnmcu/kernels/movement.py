@@ -33,7 +33,7 @@ def movement_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Ker
 class _Mover:
     def __init__(self, f: Function, node: Node, machine: Machine) -> None:
         self.f, self.node, self.size = f, node, node.output.dtype.itemsize
-        self.loose_words = machine.instruction_set in ("v7em", "v7m")
+        self.loose_words = machine.has_thumb2
 
     def write(self) -> None:
         op, source, output = self.node.op, self.node.inputs[0], self.node.output

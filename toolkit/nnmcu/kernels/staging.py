@@ -149,14 +149,14 @@ class Staging:
 
     def cycles(self, output_rows: int) -> float:
         g = self.geometry
-        each = 1.7 if self.interleaved else 2.5 if self.mac.thumb2 else 7
+        each = 1.7 if self.interleaved else 2.5 if self.machine.has_thumb2 else 7
         each += 4 * isinstance(self.mac, Paired)
         return self.copied * (60 + g.window.reach(0, output_rows) * (g.width * g.depth * each + 8))
 
     def write(self, f: Function, source: str, row: str, rows: str, most_rows: int) -> None:
         """Fills `band` for `rows` rows of output, from `row` on."""
         g, window = self.geometry, self.geometry.window
-        (top, bottom), (left, _) = window.padding
+        (top, _), (left, _) = window.padding
         first = plus(times(row, window.stride[0]), -top)
         count = plus(times(rows, window.stride[0]), window.span(0) - window.stride[0])
         f(f"const int top = {first}, bottom = top + {count};")
@@ -183,7 +183,7 @@ class Staging:
     def _write_copy(self, f: Function) -> None:
         g = self.geometry
         loops = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
-        if self.machine.instruction_set in ("portable", "v6m") or self.source.dtype.kind == "u":
+        if not self.machine.has_thumb2 or self.source.dtype.kind == "u":
             loops = [(0, g.row_step, self.pitch), *loops]
             with f.loops("i", ["count", *(loop[0] for loop in loops[1:])]) as at:
                 to, source = (offset(at, [loop[side] for loop in loops]) for side in (2, 1))

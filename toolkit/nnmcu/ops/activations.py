@@ -35,6 +35,7 @@ UNARY: dict[str, Callable[[Array, float, float], Array]] = {
     "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
     "log": lambda x, a, b: np.log(x),
+    "log_from_one": lambda x, a, b: np.log(np.maximum(x, 1)),
     "mish": lambda x, a, b: x * np.tanh(np.logaddexp(0, x)),
     "neg": lambda x, a, b: -x,
     "reciprocal": lambda x, a, b: 1 / x,
@@ -151,10 +152,15 @@ class Unary(Elementwise):
         if self.function in _STEPPED | _UNBOUNDED_SLOPE:
             return None
         extra_bits = 7 if output.dtype.itemsize == 1 else 0
-        steps = self.real(source.to_real(np.arange(-32768, 32769, 128))) / output.scale
-        fine = np.clip(steps + output.zero_point, *output.limits) * 2**extra_bits
+        steps = self.real(source.to_real(np.arange(-32768, 32769, 8))) / output.scale
+        exact = np.clip(steps + output.zero_point, *output.limits) * 2**extra_bits
+        # The fewest points that follow the curve to half an 8-bit step, or to 11 bits.
+        for segments in (32, 64, 128, 256, 512, 1024, 2048):
+            fine = exact[:: len(exact) // (2 * segments)]
+            points, sag = fine[::2], (fine[:-2:2] + fine[2::2]) / 2 - fine[1::2]
+            if np.abs(sag).max() <= max(np.ptp(exact) / 2048, 2**extra_bits / 2, 1):
+                break
         # A chord lies to one side of the curve; moving its ends halves the largest error.
-        points, sag = fine[::2], (fine[:-2:2] + fine[2::2]) / 2 - fine[1::2]
         points = points - (np.append(sag, 0) + np.append(0, sag)) / 4
         low, high = (limit << extra_bits for limit in output.limits)
         points = np.clip(round_away(points), low, high)

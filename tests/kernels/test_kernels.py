@@ -1,0 +1,54 @@
+"""Every kernel on every core, against the references. NNMCU_TEST_SEEDS=100 runs more cases."""
+
+import os
+import shutil
+import zlib
+
+import numpy as np
+import pytest
+from support.layers import Layers
+from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
+from support.running import assert_runs_exactly, in_emulator, plan_at_random
+
+from nnmcu.boards import load_board
+from nnmcu.machine import Machine
+
+SEEDS = range(int(os.environ.get("NNMCU_TEST_SEEDS", "1")))
+FAMILIES = {
+    "weighted": ["conv"] * 6 + ["conv3x3"] * 2 + ["depthwise"] * 4 + ["dense"] * 4,
+    "others": ["pool", "reduce", "binary", "binary", "unary", "convert", "rows", "movement"] * 3
+    + ["argmax", "matmul"],
+}
+BOARDS = {"m4": "nucleo_l4r5zi", "m3": "mps2_an385", "m0": "pico", "portable": "mps2_an386"}
+
+
+def check_layers(kinds, dtype, board, machine, seed, run=in_emulator):
+    rng = np.random.default_rng([zlib.crc32(repr((kinds, dtype, board)).encode()), seed])
+    layers, outputs = Layers(rng, dtype), []
+    for number, kind in enumerate(kinds):
+        layers.builder.layer = f"{kind}{number}"
+        outputs.append(getattr(layers, kind)())
+    graph = layers.builder.finish(layers.inputs, outputs)
+    assert_runs_exactly(rng, plan_at_random(rng, graph, machine), board, run)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("core", BOARDS)
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_equal_the_reference(family, dtype, core, seed):
+    machine = Machine() if core == "portable" else load_board(BOARDS[core]).machine
+    check_layers(FAMILIES[family], dtype, BOARDS[core], machine, seed)
+
+
+@pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_access_is_misaligned(family, dtype, seed):
+    """QEMU faults where silicon does, and Unicorn does not."""
+    kinds = FAMILIES[family][seed % 2 :: 2]
+    check_layers(kinds, dtype, M4_BOARD, load_board(M4_BOARD).machine, seed, run_in_qemu)
+    if dtype != "float32":  # the M0 board has 16 KiB of RAM
+        few = kinds[seed % 3 :: 3]
+        check_layers(few, dtype, M0_BOARD, load_board(M0_BOARD).machine, seed, run_in_qemu)
