@@ -6,12 +6,12 @@ import zlib
 
 import numpy as np
 import pytest
-from support.layers import Layers
-from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
-from support.running import assert_runs_exactly, in_emulator, plan_at_random
 
 from nnmcu.boards import load_board
 from nnmcu.machine import Machine
+from support.layers import Layers
+from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
+from support.running import assert_runs_exactly, in_emulator, plan_at_random
 
 SEEDS = range(int(os.environ.get("NNMCU_TEST_SEEDS", "1")))
 FAMILIES = {

@@ -94,6 +94,21 @@ def _check_flash(program: Program, needed: int, layers: tuple[Layer, ...]) -> No
         )
 
 
+def _share_pointers(places: dict[str, Place]) -> tuple[dict[str, Place], list[str]]:
+    """Inputs that are parts of one tensor need one parameter, and so one register, between them."""
+    kept, lines = {}, []
+    firsts: dict[object, str] = {}
+    for name, place in places.items():
+        dtype = place.tensor.dtype
+        first = firsts.setdefault((place.buffer, place.moves, dtype, name[:2]), name)
+        if first == name or not name.startswith("in"):
+            kept[name] = place
+        else:
+            start = plus(first, (place.offset - places[first].offset) // dtype.itemsize)
+            lines.append(f"    const {c_type(dtype)} *const {name} = {start};")
+    return kept, lines
+
+
 class _Writer:
     def __init__(self, program: Program, definitions: Definitions) -> None:
         self.program, self.definitions, self.name = program, definitions, definitions.name
@@ -165,6 +180,7 @@ class _Writer:
         places = {f"in{n}": place for n, place in enumerate(call.reads)}
         places |= {f"out{n}": place for n, place in enumerate(call.writes)}
         places |= {n: p for n, p in (("scratch", call.scratch), ("prepared", call.prepared)) if p}
+        places, derived = _share_pointers(places)
         parameters = [
             f"{'const ' * n.startswith('in')}{c_type(p.tensor.dtype)} *{n}"
             for n, p in places.items()
@@ -183,7 +199,7 @@ class _Writer:
             for n in [*places, *f.constants]
             if not any(n in line for line in f.lines)
         ]
-        function = definitions.function(parameters, unused + f.lines, remark)
+        function = definitions.function(parameters, derived + unused + f.lines, remark)
         layer = self._layer(call, definitions.constant_bytes - bytes_before)
         c(f"{self.name.upper()}_TRACE({layer}); /* {comment(call.name[-60:])} */")
         c(f"{function}({', '.join(arguments)});")

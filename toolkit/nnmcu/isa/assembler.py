@@ -29,7 +29,7 @@ class Pointer:
     def __init__(self, asm: Assembler, number: int, parked: bool) -> None:
         self.asm = asm
         self.register: Register | None = Register("low", number)
-        self.slot = asm.slot() if parked else None
+        self.slot = asm.slot() if parked and asm.comfort < 2 else None
         self.position = 0  # the offset that its value stands at
         self.changed = True
 
@@ -61,11 +61,14 @@ class Pointer:
 
 
 class Assembler:
-    def __init__(self, thumb2: bool, counters_on_stack: bool) -> None:
+    """With more `comfort`, more stays in registers: from 1 the counters of loops, and from 2
+    everything else that would be parked or loaded again."""
+
+    def __init__(self, thumb2: bool, comfort: int = 0) -> None:
         self.thumb2 = thumb2
         self.code: list[Instruction] = []
         self.pointers: list[Pointer] = []
-        self._counters_on_stack = counters_on_stack
+        self.comfort = comfort
         self._slots = 1  # the first holds the run-time count
         self._repeats: list[int] = []
         self._labels = 0
@@ -151,10 +154,13 @@ class Assembler:
         slot, counter = Address(STACK, 0), None
         if count is not None:
             counter = self.constant(count)
-            if self._counters_on_stack:
+            if not self.comfort:
                 slot = self.slot()
                 self.emit("str", (), counter, address=slot)
                 counter = None
+        elif self.comfort == 2:
+            counter = Register()
+            self.emit("ldr", (counter,), address=slot)
         self.barrier()
         self._labels += 1
         label = self._labels
@@ -181,10 +187,10 @@ class Assembler:
 
 
 def assemble(write: Callable[[Assembler], None], thumb2: bool) -> Routine | None:
-    """The faster of the routine with its loop counters on the stack, and in registers."""
+    """The routine at its fastest level of comfort. None if the core has too few registers."""
     routines = []
-    for counters_on_stack in (True, False):
-        asm = Assembler(thumb2, counters_on_stack)
+    for comfort in range(3):
+        asm = Assembler(thumb2, comfort)
         write(asm)
         try:
             routines.append(asm.finish())

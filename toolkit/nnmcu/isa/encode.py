@@ -9,7 +9,7 @@ from nnmcu.isa.instructions import BARRIER, NARROW_REACH, STACK, Instruction, Re
 
 CODE_CACHE_BYTES = 1024  # the smallest that is common; a longer loop waits on flash throughout
 _HAS_TWO_WIDTHS = {*NARROW_REACH, "ldrsb", "ldrsh", "add", "sub", "adds", "subs", "mov", "movs"}
-_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne"}
+_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb"}
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class Unpacked(Mac):
     """ARMv7E-M. A word holds two weights of each of two channels, and each is widened."""
 
     name = "SMLAD"
-    shapes = ((2, 4), (1, 8), (1, 4))
+    shapes = ((2, 4), (1, 8), (1, 6), (1, 4))
     channel_multiple = 2
 
     def pack(self, weights: Array) -> Array:

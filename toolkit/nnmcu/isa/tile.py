@@ -85,12 +85,13 @@ def tile_routine(tile: Tile, mac: Mac, code_bytes: int = CODE_CACHE_BYTES) -> Ro
     def build(words: int) -> Routine | None:
         return assemble(lambda asm: _TileWriter(asm, tile, mac, words).write(), mac.thumb2)
 
-    asm = Assembler(mac.thumb2, True)
+    asm = Assembler(mac.thumb2)
     word_bytes = _TileWriter(asm, tile, mac, 1).word_bytes()
     fixed_bytes = 60 + tile.pixels * tile.channels * (24 if tile.form else 4)
     words = max((code_bytes - fixed_bytes) // word_bytes, 2)
     while (routine := build(words)) and routine.code_bytes > code_bytes and words > 2:
-        words -= 1
+        words -= -(-(routine.code_bytes - code_bytes) // word_bytes)
+        words = max(words, 2)
     return routine
 
 
@@ -100,6 +101,7 @@ class _TileWriter:
         self.x, self.w, self.out, self.constants = asm.arguments(False, False, True, True)
         self.weights_per_word = mac.step_bytes(tile.channels) * (1 + tile.narrow_input)
         self.sums: Sums = {}
+        self.loaded: dict[int, Register] = {}
 
     def word_bytes(self) -> int:
         """Roughly, the code for one word of input."""
@@ -142,7 +144,7 @@ class _TileWriter:
 
     def _clear(self) -> None:
         """Zeroes the sums, in registers of the kind that the first step would have made."""
-        probe = _TileWriter(Assembler(self.asm.thumb2, True), self.tile, self.mac, 1)
+        probe = _TileWriter(Assembler(self.asm.thumb2), self.tile, self.mac, 1)
         probe._word(0, 0)
         for key, register in probe.sums.items():
             zero = self.asm.constant(0)
@@ -182,7 +184,10 @@ class _TileWriter:
                 asm.store(value, self.out, pixel * tile.partner[1] + channel * size, name)
 
     def _constant(self, channel: int, name: str) -> Register:
-        return self.asm.load(self.constants, self.tile.layout.offset(name, channel))
+        offset = self.tile.layout.offset(name, channel)
+        if offset not in self.loaded or self.asm.comfort < 2:
+            self.loaded[offset] = self.asm.load(self.constants, offset)
+        return self.loaded[offset]
 
 
 def _split(count: int, room: int, starts: bool) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from nnmcu.kernels.matrix import matrix_kernels
 from nnmcu.kernels.movement import movement_kernels
 from nnmcu.kernels.reductions import argmax_kernels, matmul_kernels, pool_kernels, reduce_kernels
 from nnmcu.kernels.rows import row_kernels
+from nnmcu.kernels.winograd import winograd_kernels
 from nnmcu.machine import Machine
 
 # Each takes the node, the machine, and how many times an inference runs the node.
@@ -17,6 +18,7 @@ Offer = Callable[[Node, Machine, int], Iterator[Kernel]]
 
 _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
     ((ops.Conv, ops.Dense), matrix_kernels),
+    ((ops.Conv,), winograd_kernels),
     ((ops.Depthwise,), depthwise_kernels),
     ((ops.Pool,), pool_kernels),
     ((ops.Reduce,), reduce_kernels),

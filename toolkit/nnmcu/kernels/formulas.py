@@ -116,15 +116,16 @@ def _curve(node: Node, curve: Any, f: Function) -> Formula:
         bits = f"{curve.step_bits}, {curve.extra_bits}"
         return lambda x: Int.raw(f"nn_interpolate({table}, {x.text}, {bits})", node.output)
     assert isinstance(curve, TfliteSigmoid), curve
-    points = TFLITE_SIGMOID_POINTS.astype(np.uint16)
-    shared = next(
-        (name for name, known in f.constants.items() if np.array_equal(known, points)), ""
-    )
-    table, function = shared or f.constant("points", points), "tanh" if curve.tanh else "sigmoid"
+    half = np.append(TFLITE_SIGMOID_POINTS, 65535)  # mirrored, so that the sign needs no branch
+    table = f.constant("points", np.append(65536 - half[:0:-1], half).astype(np.uint16))
 
     def compute(x: Int) -> Int:
-        scaled = (x * curve.multiplier + (1 << curve.shift >> 1)) >> curve.shift
-        return Int(f"nn_{function}16({table}, {scaled.text})", -32767 * curve.tanh, 32767)
+        x = (x * curve.multiplier + (1 << curve.shift >> 1)) >> curve.shift
+        if curve.tanh:
+            x = x.clamp(-65536, 65535)
+            return Int(f"(nn_sigmoid_curve({table} + 256, {x.text}, 8, 8) - 32768)", -32767, 32767)
+        x = x.clamp(1 - (255 << 9), (255 << 9) - 1)
+        return Int(f"nn_sigmoid_curve({table} + 256, {x.text}, 9, 10)", 0, 32767)
 
     return compute
 

@@ -10,6 +10,7 @@ import numpy as np
 from nnmcu.ir.graph import Array, DType
 from nnmcu.isa.ctext import CText, c_type
 from nnmcu.isa.encode import Routine
+from nnmcu.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,13 @@ class Function(CText):
         self.constants: dict[str, Array] = {}
 
     def constant(self, name: str, values: Array) -> str:
+        """The parameter that holds these values."""
+        values = np.ascontiguousarray(values).ravel()
+        for known, same in self.constants.items():
+            if same.dtype == values.dtype and same.tobytes() == values.tobytes():
+                return known
         unique = name if name not in self.constants else f"{name}{len(self.constants)}"
-        self.constants[unique] = np.ascontiguousarray(values).ravel()
+        self.constants[unique] = values
         return unique
 
     def call(self, routine: Routine, *arguments: str | int) -> None:
@@ -63,6 +69,11 @@ class Function(CText):
     def carve(self, name: str, dtype: DType, offset_bytes: int) -> None:
         """Declares a pointer into the scratch."""
         self(f"{c_type(dtype)} *const {name} = (void *)(scratch + {offset_bytes});")
+
+
+def refill_cycles_per_byte(machine: Machine) -> float:
+    """For running code that has left the cache. Fetching ahead hides some of the wait."""
+    return 0.7 * min(machine.flash_wait_cycles_per_byte, 1)
 
 
 def aligned(nbytes: int, alignment: int = 8) -> int:

@@ -15,26 +15,23 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import INT32, Array, Node
+from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.copies import copy_routine
 from nnmcu.isa.ctext import c_type, plus, times
-from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.macs import Mac, Paired, Single, macs_for
-from nnmcu.isa.portable import Portable, portable_routine
-from nnmcu.isa.requantize import Columns, Form
-from nnmcu.isa.tile import ConstantLayout, Tile, Walk, tile_routine
+from nnmcu.isa.encode import CODE_CACHE_BYTES
+from nnmcu.isa.macs import Mac, Paired, macs_for
+from nnmcu.isa.portable import Portable
 from nnmcu.kernels.finishing import Finishing
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setup, aligned
+from nnmcu.kernels.kernel import Function, Kernel, Setup, aligned, refill_cycles_per_byte
 from nnmcu.kernels.staging import Geometry, Staging
+from nnmcu.kernels.tiling import Home, Part, Tiling
 from nnmcu.machine import Machine
 from nnmcu.ops import Weighted
 
-Home = Literal["flash", "group", "layer"]  # where the tile reads its weights
 _DRIVER_BYTES = 200  # the code that runs between two calls of a tile, and shares its cache
 _SUMS_AT_ONCE = 32
 
@@ -43,7 +40,6 @@ def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
     op, source = node.op, node.inputs[0]
     assert isinstance(op, Weighted)
     geometry, finishing = Geometry.of(node), Finishing(node, op)
-    height, width = geometry.output
     macs: list[Mac] = []
     if finishing.sum_type.itemsize == 4 and source.dtype.kind != "u":
         macs = macs_for(machine, op.matrix, source.dtype.itemsize)
@@ -56,169 +52,30 @@ def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
             ]
         for mac in usable:
             staging = Staging(geometry, source, mac, machine, copied)
-            tilings = [_Tiling(staging, finishing, *shape) for shape in mac.shapes]
-            tilings = [each for each in tilings if each.pixels == 1 or height > 1 or width % 2 == 0]
-            paired = [each for each in tilings if each.pixels == 2 and each.parts]
-            if not paired or height * width < 6:
-                paired += [each for each in tilings if each.pixels == 1 and each.parts]
-            for tiling in paired:
+            for tiling in _tilings(staging, finishing):
                 for rows, home in itertools.product(tiling.band_heights(), tiling.homes(repeats)):
                     yield _Schedule(tiling, rows, home).kernel()
 
 
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """Groups of channels that one routine serves: the whole groups, or the smaller last one."""
+def _tilings(staging: Staging, finishing: Finishing) -> list[Tiling]:
+    height, width = staging.geometry.output
+    # Unrolled code costs flash, and time to fetch, which a small layer does not repay.
+    work = height * width * finishing.op.weights.size
+    most = CODE_CACHE_BYTES - _DRIVER_BYTES * (height * width > 1)
+    sizes = [most] * (work > 2_000) + [most // 2] * (work < 30_000)
 
-    channels: range  # its step is the tile's width
-    tile: Tile
-    routine: Routine
-    weights_at: int  # bytes into the packed weights
-    constants_at: int
+    def usable(pixels: int) -> list[Tiling]:
+        shapes = [shape for shape in staging.mac.shapes if shape[0] == pixels]
+        every = (Tiling(staging, finishing, *shape, size) for shape in shapes for size in sizes)
+        return [tiling for tiling in every if tiling.parts]
 
-
-@dataclass(frozen=True, eq=False)
-class _Tiling:
-    staging: Staging
-    finishing: Finishing
-    pixels: int
-    channels: int
-
-    @property
-    def mac(self) -> Mac:
-        return self.staging.mac
-
-    @property
-    def single_pixel(self) -> bool:
-        return self.staging.geometry.output == (1, 1)
-
-    @property
-    def pairs_rows(self) -> bool:
-        """Whether a tile's two pixels lie one above the other."""
-        return self.pixels == 2 and self.staging.geometry.output[1] % 2 == 1
-
-    @property
-    def solved(self) -> tuple[Form, Columns] | None:
-        dsp = self.staging.machine.instruction_set == "v7em" and not isinstance(self.mac, Portable)
-        return self.finishing.solved if dsp else None
-
-    @functools.cached_property
-    def parts(self) -> list[_Part]:
-        """Empty if the core has too few registers."""
-        total = self.finishing.op.channels
-        whole = total - total % self.channels
-        parts, weights_at, constants_at = [], 0, 0
-        for channels in (range(0, whole, self.channels), range(whole, total, total - whole or 1)):
-            if channels:
-                tile = self._tile(channels.step)
-                routine = self._routine(tile)
-                if routine is None:
-                    return []
-                parts.append(_Part(channels, tile, routine, weights_at, constants_at))
-                weights_at += len(channels) * self.stored_bytes(tile)
-                constants_at += len(channels) * tile.layout.nbytes(channels.step)
-        return parts
-
-    def group_bytes(self, tile: Tile) -> int:
-        return tile.steps * self.mac.step_bytes(tile.channels)
-
-    def stored_bytes(self, tile: Tile) -> int:
-        return self.group_bytes(tile) // (2 if isinstance(self.mac, Paired) else 1)
-
-    @functools.cached_property
-    def _layout(self) -> ConstantLayout:
-        return ConstantLayout.of(self.solved[1], self.channels) if self.solved else ConstantLayout()
-
-    def _tile(self, channels: int) -> Tile:
-        staging, op = self.staging, self.finishing.op
-        width, window, size = (
-            staging.geometry.output[1],
-            staging.geometry.window,
-            staging.dtype.itemsize,
-        )
-        x_row, x_pixel = (
-            window.stride[0] * staging.pitch * size,
-            window.stride[1] * staging.depth * size,
-        )
-        out_size = (
-            self.finishing.node.output.dtype if self.solved else self.finishing.sum_type
-        ).itemsize
-        out_pixel = out_size * (op.channels if self.solved else channels)
-        out_row = width * out_pixel
-        form = self.solved[0] if self.solved else None
-        tile = Tile(
-            self.pixels, channels, staging.reduction, (0, 0), (), staging.narrow, form, self._layout
-        )
-        if self.single_pixel:
-            constants = self._layout.nbytes(channels)
-            return replace(
-                tile, walks=(Walk(None, 0, channels * out_size, self.group_bytes(tile), constants),)
-            )
-        down, across = (2, 1) if self.pairs_rows else (1, self.pixels)
-        walks = (
-            Walk(None, down * x_row, down * out_row),
-            Walk(width // across, across * x_pixel, across * out_pixel),
-        )
-        partner = (x_row, out_row) if self.pairs_rows else (x_pixel, out_pixel)
-        return replace(tile, walks=walks, partner=partner)
-
-    def _routine(self, tile: Tile) -> Routine | None:
-        if isinstance(self.mac, Portable):
-            return portable_routine(tile, self.mac)
-        height, width = self.staging.geometry.output
-        work = height * width * self.finishing.op.weights.size
-        # Unrolling costs flash, which a small layer does not repay.
-        code_bytes = CODE_CACHE_BYTES - _DRIVER_BYTES * (not self.single_pixel)
-        routine = tile_routine(tile, self.mac, code_bytes if work > 2000 else code_bytes // 2)
-        if routine and isinstance(self.mac, Single):
-            twin = Portable(
-                x_type=self.staging.dtype,
-                weight_type=self.finishing.op.weights.dtype,
-                sum_type=self.finishing.sum_type,
-                channel_multiple=self.mac.channel_multiple,
-            )
-            return replace(routine, without_fpu=portable_routine(tile, twin))
-        return routine
-
-    def band_heights(self) -> list[int]:
-        height, width = self.staging.geometry.output
-        if not self.staging.copied and self.solved:
-            return [height]
-        bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32}
-        if self.pairs_rows:  # an odd last row is paired with the one above it, within its band
-            bands = {rows + rows % 2 for rows in bands} | {3, height}
-            bands = {rows for rows in bands if rows > 1 and height % rows != 1}
-        fitting = sorted(rows for rows in bands if rows <= height)
-        return [rows for rows in fitting if rows * width <= 256] or fitting[:1]
-
-    def homes(self, repeats: int) -> list[Home]:
-        if isinstance(self.mac, Paired):
-            return ["layer"] * (repeats > 1) if self.single_pixel else ["group", "layer"]
-        if not self.staging.machine.flash_wait_cycles_per_byte:
-            return ["flash"]
-        if self.single_pixel:
-            return ["flash", "layer"] if repeats > 1 else ["flash"]
-        return ["flash", "group", "layer"]
-
-    def groups(self) -> Iterator[range]:
-        for part in self.parts:
-            yield from (range(first, first + part.channels.step) for first in part.channels)
-
-    def packed_weights(self) -> Array:
-        matrix, mac = self.staging.arrange(self.finishing.op.matrix), self.mac
-        blocks = []
-        for group in self.groups():
-            weights = np.pad(matrix[group], ((0, -len(group) % mac.channel_multiple), (0, 0)))
-            steps = weights.reshape(len(weights), -1, mac.depth).transpose(1, 0, 2)
-            blocks.append(np.frombuffer(mac.pack(steps).tobytes(), np.uint8))
-        packed = np.concatenate(blocks)
-        packed = np.pad(packed, (0, -len(packed) % 4))
-        return packed.view(matrix.dtype if matrix.dtype.kind == "f" else np.uint32)
+    pairs = usable(2) if height > 1 or width % 2 == 0 else []
+    return pairs if pairs and height * width > 5 else pairs + usable(1)
 
 
 @dataclass(frozen=True, eq=False)
 class _Schedule:
-    tiling: _Tiling
+    tiling: Tiling
     rows: int  # of output in a band
     home: Home
 
@@ -227,7 +84,7 @@ class _Schedule:
         height = self.tiling.staging.geometry.output[0]
         return [range(row, min(row + self.rows, height)) for row in range(0, height, self.rows)]
 
-    def _groups_at_once(self, part: _Part) -> int:
+    def _groups_at_once(self, part: Part) -> int:
         if not self.tiling.single_pixel:
             return 1
         most = len(part.channels) if self.tiling.solved else _SUMS_AT_ONCE // part.channels.step
@@ -249,7 +106,7 @@ class _Schedule:
 
     def kernel(self) -> Kernel:
         tiling, staging = self.tiling, self.tiling.staging
-        setup = None
+        output, setup = tiling.finishing.node.output, None
         if self.home == "layer":
             nbytes = sum(len(p.channels) * tiling.group_bytes(p.tile) for p in tiling.parts)
             fill = functools.partial(self._write_setup, nbytes)
@@ -261,24 +118,11 @@ class _Schedule:
             self._cycles(),
             self._write,
             sum(self._scratch),
-            [self._overlap()],
+            [staging.geometry.overlap(staging.source, output, self.rows)] * staging.copied,
             setup,
             overread_bytes=4 * (not staging.copied and staging.geometry.depth % staging.unit != 0),
             code_bytes=sum(part.routine.code_bytes for part in tiling.parts),
         )
-
-    def _overlap(self) -> Overlap | None:
-        staging, output = self.tiling.staging, self.tiling.finishing.node.output
-        g = staging.geometry
-        if not staging.copied or g.batch > 1:
-            return None
-        out_row, in_row = output.nbytes // g.output[0], g.row_step * staging.source.dtype.itemsize
-        leads = (
-            band.start * out_row
-            - max(band.start * g.window.stride[0] - g.window.padding[0][0], 0) * in_row
-            for band in self.bands[1:]
-        )
-        return Overlap(max(leads, default=-staging.source.nbytes))
 
     def _fetch_cycles(self, nbytes: int) -> float:
         wait = self.tiling.staging.machine.flash_wait_cycles_per_byte
@@ -291,7 +135,8 @@ class _Schedule:
 
         @functools.cache
         def band_cycles(rows: int) -> float:
-            total = staging.cycles(rows) + 250 * bool(wait)  # the band's code leaves the cache
+            code_bytes = _DRIVER_BYTES + sum(part.routine.code_bytes for part in tiling.parts)
+            total = staging.cycles(rows) + code_bytes * refill_cycles_per_byte(machine)
             lines = -(-rows // 2) if tiling.pairs_rows else rows
             tiles = lines * (width if tiling.pairs_rows else width // tiling.pixels)
             for part in tiling.parts:
@@ -344,13 +189,14 @@ class _Schedule:
         if tiling.solved:
             layout, columns = tiling.parts[0].tile.layout, tiling.solved[1]
             values = [n for group in tiling.groups() for n in layout.pack(columns, group)]
-            f.constant("constants", np.array(values).astype(INT32))
+            table = f.constant("table", np.array(values).astype(INT32))
+            f(f"const int32_t *const constants = {table};")
         else:
             f.carve("sums", tiling.finishing.sum_type, band_bytes + weight_bytes)
             load_finish = tiling.finishing.in_c(f)
         with f.loops("image", [g.batch]) as (image,), f.loop("row", height, step=self.rows) as row:
             last = f"nn_min({height} - row, {self.rows})"
-            f(f"const int rows = {last if height % self.rows else self.rows};", "(void)rows;")
+            f(f"NN_VALUE int rows = {last if height % self.rows else self.rows};")
             source = plus("in0", times(image, staging.source.size // g.batch))
             if staging.copied:
                 staging.write(f, source, row, "rows", self.rows)
@@ -363,7 +209,7 @@ class _Schedule:
                 self._write_part(f, part, load_finish)
 
     def _write_part(
-        self, f: Function, part: _Part, load_finish: Callable[[str], str] | None
+        self, f: Function, part: Part, load_finish: Callable[[str], str] | None
     ) -> None:
         tiling, tile, at_once = self.tiling, part.tile, self._groups_at_once(part)
         with f.loop("group", len(part.channels), step=at_once) as group:

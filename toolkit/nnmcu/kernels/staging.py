@@ -16,7 +16,7 @@ from nnmcu.isa.copies import Move, copy_routine
 from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.macs import Mac, Paired
 from nnmcu.isa.tile import Level
-from nnmcu.kernels.kernel import Function, aligned, collapse
+from nnmcu.kernels.kernel import Function, Overlap, aligned, collapse
 from nnmcu.machine import Machine
 from nnmcu.ops import Conv, Window
 from nnmcu.ops.window import NO_PADDING
@@ -69,6 +69,16 @@ class Geometry:
     def output(self) -> tuple[int, int]:
         _, height, width, _ = self.window.output_shape((1, self.height, self.width, 1), 1)
         return height, width
+
+    def overlap(self, source: Tensor, output: Tensor, band_rows: int) -> Overlap | None:
+        """When each band is staged before it is written, it must only stay clear of later ones."""
+        if self.batch > 1:
+            return None
+        out_row, in_row = output.nbytes // self.output[0], self.row_step * source.dtype.itemsize
+        stride, top = self.window.stride[0], self.window.padding[0][0]
+        starts = range(band_rows, self.output[0], band_rows)
+        leads = (row * out_row - max(row * stride - top, 0) * in_row for row in starts)
+        return Overlap(max(leads, default=-source.nbytes))
 
 
 @dataclass(frozen=True, eq=False)

@@ -137,22 +137,11 @@ NN_INLINE int32_t nn_interpolate(const int16_t *points, int32_t x, int step_bits
     return (pair[0] + (rise >> step_bits) + (1 << (extra_bits - 1))) >> extra_bits;
 }
 
-/* TFLite's int16 sigmoid and tanh, of x in steps of 1 / (3 * 4096). */
-NN_INLINE int32_t nn_sigmoid_curve(const uint16_t *points, int32_t x, int bits, int32_t beyond) {
-    const int32_t size = x < 0 ? -x : x;
-    if (size >= 255 << bits) return beyond;
-    const uint16_t *pair = points + (size >> bits);
-    return (pair[0] << bits) + (size & ((1 << bits) - 1)) * (pair[1] - pair[0]);
-}
-
-NN_INLINE int32_t nn_sigmoid16(const uint16_t *points, int32_t x) {
-    const int32_t y = (nn_sigmoid_curve(points, x, 9, 0x7FFF << 10) + (1 << 9)) >> 10;
-    return x < 0 ? 32768 - y : y;
-}
-
-NN_INLINE int32_t nn_tanh16(const uint16_t *points, int32_t x) {
-    const int32_t y = ((nn_sigmoid_curve(points, x, 8, 0xFFFF << 8) + (1 << 7)) >> 8) - 32768;
-    return x < 0 ? -y : y;
+/* TFLite's int16 sigmoid and tanh. `centre` is the middle of 513 points. */
+NN_INLINE int32_t nn_sigmoid_curve(const uint16_t *centre, int32_t x, int bits, int shift) {
+    const uint16_t *pair = centre + (x >> bits);
+    const int32_t y = (pair[0] << bits) + (x & ((1 << bits) - 1)) * (pair[1] - pair[0]);
+    return (y + (x >> 31) + (1 << (shift - 1))) >> shift;
 }
 
 /* Brings pairs of weights to the form w1 + w0 * 2**16, in which one multiply does two. */

@@ -74,7 +74,7 @@ class Int:
             return self
         if self.is_wide:
             return result.named(f"nn_narrow({self.text}, {max(low, -INT32_MAX)}, {high})")
-        if (low, high) in ((-128, 127), (-32768, 32767)):
+        if low == -high - 1 and high & high + 1 == 0 and high:
             return result.named(f"NN_SATURATE({self.text}, {high.bit_length() + 1})")
         text = self.text if self.low >= low else f"nn_max({self.text}, {low})"
         return result.named(text if self.high <= high else f"nn_min({text}, {high})")

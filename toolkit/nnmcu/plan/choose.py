@@ -114,9 +114,9 @@ class Chooser:
         kernels = {index: option.kernel for index, option in chosen.items()}
         return Choice(kernels, sum(option.cycles for option in chosen.values()), int(used.max()))
 
-    def ladder(self) -> list[Choice]:
-        """From the smallest choice to the fastest."""
-        choices, largest = [self.choose(0)], self.choose(np.inf)
+    def ladder(self, most_bytes: int) -> list[Choice]:
+        """From the smallest choice to the fastest within `most_bytes`."""
+        choices, largest = [self.choose(0)], self.choose(most_bytes)
         budget = float(choices[0].peak_bytes)
         while (budget := budget * 1.04 + 32) < largest.peak_bytes:
             if (choice := self.choose(budget)).cycles < choices[-1].cycles:

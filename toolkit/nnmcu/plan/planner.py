@@ -1,8 +1,8 @@
 """The search for the best program that fits."""
 
 from dataclasses import replace
-from typing import Literal
 
+from nnmcu.choices import Optimize
 from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Graph
 from nnmcu.kernels.kernel import aligned
@@ -13,17 +13,18 @@ from nnmcu.plan.lower import lower
 from nnmcu.plan.memory import place_buffers
 from nnmcu.plan.program import Call, Program
 
-Goal = Literal["speed", "ram"]
-
 # A program's score is cycles * RAM ** weight. For speed, 10% more RAM must save 1% of the cycles.
 _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
 _FIXED_RAM_BYTES = 256  # stack and such, beside which a few bytes of arena do not matter
+_SPARE_RAM_BYTES = 2560
 _PLANS_PACKED = 3
 
 
-def plan(graph: Graph, machine: Machine, optimize: Goal = "speed") -> Program:
+def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Program:
     chooser = Chooser(lower(graph, machine))
-    choices = [(chooser, choice) for choice in chooser.ladder()]
+    # Speed may spend what overlapping the tensors saves, and a little more.
+    allowance = int(chooser.alive.max()) + _SPARE_RAM_BYTES
+    choices = [(chooser, choice) for choice in chooser.ladder(allowance)]
     state_bytes = chooser.program.state_bytes
 
     def score(cycles: float, arena_bytes: int) -> float:

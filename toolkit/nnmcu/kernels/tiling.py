@@ -1,0 +1,168 @@
+"""How a convolution or dense layer is cut into tiles, and its weights packed for them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from nnmcu.ir.graph import Array
+from nnmcu.isa.encode import Routine
+from nnmcu.isa.macs import Mac, Paired, Single
+from nnmcu.isa.portable import Portable, portable_routine
+from nnmcu.isa.requantize import Columns, Form
+from nnmcu.isa.tile import ConstantLayout, Tile, Walk, tile_routine
+from nnmcu.kernels.finishing import Finishing
+from nnmcu.kernels.staging import Staging
+
+Home = Literal["flash", "group", "layer"]  # where the tile reads its weights
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Groups of channels that one routine serves: the whole groups, or the smaller last one."""
+
+    channels: range  # its step is the tile's width
+    tile: Tile
+    routine: Routine
+    weights_at: int  # bytes into the packed weights
+    constants_at: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    staging: Staging
+    finishing: Finishing
+    pixels: int
+    channels: int
+    code_bytes: int  # that a routine may take
+
+    @property
+    def mac(self) -> Mac:
+        return self.staging.mac
+
+    @property
+    def single_pixel(self) -> bool:
+        return self.staging.geometry.output == (1, 1)
+
+    @property
+    def pairs_rows(self) -> bool:
+        """Whether a tile's two pixels lie one above the other."""
+        return self.pixels == 2 and self.staging.geometry.output[1] % 2 == 1
+
+    @property
+    def solved(self) -> tuple[Form, Columns] | None:
+        dsp = self.staging.machine.instruction_set == "v7em" and not isinstance(self.mac, Portable)
+        return self.finishing.solved if dsp else None
+
+    @functools.cached_property
+    def parts(self) -> list[Part]:
+        """Empty if the core has too few registers."""
+        total = self.finishing.op.channels
+        whole = total - total % self.channels
+        parts, weights_at, constants_at = [], 0, 0
+        for channels in (range(0, whole, self.channels), range(whole, total, total - whole or 1)):
+            if channels:
+                tile = self._tile(channels.step)
+                routine = self._routine(tile)
+                if routine is None:
+                    return []
+                parts.append(Part(channels, tile, routine, weights_at, constants_at))
+                weights_at += len(channels) * self.stored_bytes(tile)
+                constants_at += len(channels) * tile.layout.nbytes(channels.step)
+        return parts
+
+    def group_bytes(self, tile: Tile) -> int:
+        return tile.steps * self.mac.step_bytes(tile.channels)
+
+    def stored_bytes(self, tile: Tile) -> int:
+        return self.group_bytes(tile) // (2 if isinstance(self.mac, Paired) else 1)
+
+    @functools.cached_property
+    def _layout(self) -> ConstantLayout:
+        return ConstantLayout.of(self.solved[1], self.channels) if self.solved else ConstantLayout()
+
+    def _tile(self, channels: int) -> Tile:
+        staging, op = self.staging, self.finishing.op
+        width, window, size = (
+            staging.geometry.output[1],
+            staging.geometry.window,
+            staging.dtype.itemsize,
+        )
+        x_row, x_pixel = (
+            window.stride[0] * staging.pitch * size,
+            window.stride[1] * staging.depth * size,
+        )
+        out_size = (
+            self.finishing.node.output.dtype if self.solved else self.finishing.sum_type
+        ).itemsize
+        out_pixel = out_size * (op.channels if self.solved else channels)
+        out_row = width * out_pixel
+        form = self.solved[0] if self.solved else None
+        tile = Tile(
+            self.pixels, channels, staging.reduction, (0, 0), (), staging.narrow, form, self._layout
+        )
+        if self.single_pixel:
+            constants = self._layout.nbytes(channels)
+            return replace(
+                tile, walks=(Walk(None, 0, channels * out_size, self.group_bytes(tile), constants),)
+            )
+        down, across = (2, 1) if self.pairs_rows else (1, self.pixels)
+        walks = (
+            Walk(None, down * x_row, down * out_row),
+            Walk(width // across, across * x_pixel, across * out_pixel),
+        )
+        partner = (x_row, out_row) if self.pairs_rows else (x_pixel, out_pixel)
+        return replace(tile, walks=walks, partner=partner)
+
+    def _routine(self, tile: Tile) -> Routine | None:
+        if isinstance(self.mac, Portable):
+            return portable_routine(tile, self.mac)
+        routine = tile_routine(tile, self.mac, self.code_bytes)
+        if routine and isinstance(self.mac, Single):
+            twin = Portable(
+                x_type=self.staging.dtype,
+                weight_type=self.finishing.op.weights.dtype,
+                sum_type=self.finishing.sum_type,
+                channel_multiple=self.mac.channel_multiple,
+            )
+            return replace(routine, without_fpu=portable_routine(tile, twin))
+        return routine
+
+    def band_heights(self) -> list[int]:
+        height, width = self.staging.geometry.output
+        if not self.staging.copied and self.solved:
+            return [height]
+        bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32}
+        if self.pairs_rows:  # an odd last row is paired with the one above it, within its band
+            bands = {rows + rows % 2 for rows in bands} | {3, height}
+            bands = {rows for rows in bands if rows > 1 and height % rows != 1}
+        fitting = sorted(rows for rows in bands if rows <= height)
+        return [rows for rows in fitting if rows * width <= 256] or fitting[:1]
+
+    def homes(self, repeats: int) -> list[Home]:
+        if isinstance(self.mac, Paired):
+            return ["layer"] * (repeats > 1) if self.single_pixel else ["group", "layer"]
+        if not self.staging.machine.flash_wait_cycles_per_byte:
+            return ["flash"]
+        if self.single_pixel:
+            return ["flash", "layer"] if repeats > 1 else ["flash"]
+        return ["flash", "group", "layer"]
+
+    def groups(self) -> Iterator[range]:
+        for part in self.parts:
+            yield from (range(first, first + part.channels.step) for first in part.channels)
+
+    def packed_weights(self) -> Array:
+        matrix, mac = self.staging.arrange(self.finishing.op.matrix), self.mac
+        blocks = []
+        for group in self.groups():
+            weights = np.pad(matrix[group], ((0, -len(group) % mac.channel_multiple), (0, 0)))
+            steps = weights.reshape(len(weights), -1, mac.depth).transpose(1, 0, 2)
+            blocks.append(np.frombuffer(mac.pack(steps).tobytes(), np.uint8))
+        packed = np.concatenate(blocks)
+        packed = np.pad(packed, (0, -len(packed) % 4))
+        return packed.view(matrix.dtype if matrix.dtype.kind == "f" else np.uint32)

@@ -1,0 +1,171 @@
+"""Convolutions three taps wide with half the multiplications, and the same results.
+
+for each band of output rows:
+    transform the input rows that it needs, into [tile, point, row, channel]
+    for each group of channels:
+        transform the group's weights in RAM, so that flash holds them at one byte each
+        run the matrix tile at each of the six points, for two rows at a time
+        transform the sums back, and finish them
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnmcu.ir.graph import INT8, INT16, INT32, Array, Node
+from nnmcu.isa import winograd
+from nnmcu.isa.ctext import plus, times
+from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.macs import Unpacked, Wide
+from nnmcu.isa.tile import Tile, Walk, tile_routine
+from nnmcu.isa.winograd import GROUP, OUTPUTS, POINTS
+from nnmcu.kernels.finishing import Finishing
+from nnmcu.kernels.kernel import Function, Kernel, refill_cycles_per_byte
+from nnmcu.kernels.staging import Geometry, Staging
+from nnmcu.machine import Machine
+from nnmcu.ops import Conv, Window
+
+_LEAST_DEPTH = 8  # below it, the transforms cost more than they save
+
+
+def winograd_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+    op, source = node.op, node.inputs[0]
+    assert isinstance(op, Conv)
+    (batch, height, width, depth), (_, rows, columns, _) = source.shape, node.output.shape
+    if (
+        (machine.instruction_set, source.dtype, batch) != ("v7em", INT8, 1)
+        or (op.window.size[1], op.window.stride, op.window.dilation) != (3, (1, 1), (1, 1))
+        or depth % 4
+        or depth < _LEAST_DEPTH
+        or rows < 2
+        or columns < OUTPUTS
+    ):
+        return
+    finishing = Finishing(node, op)
+    if not finishing.solved or finishing.wanted.headroom < winograd.HEADROOM:
+        return
+    # Rows are staged one by one, and padded on the right to whole tiles.
+    vertical, (left, right) = op.window.padding
+    one_row = Window((1, 3), padding=(vertical, (left, right + -columns % OUTPUTS)))
+    geometry = Geometry(1, height, width, depth, one_row, width * depth, depth)
+    staging = Staging(geometry, source, Wide(), machine)
+    heights = {-(-rows // 2 // n) * 2 for n in (1, 2, 3, 4)} | {2, 4, 6}
+    for band_rows in sorted(n for n in heights if n <= rows + 1 and (n == 2 or n * columns <= 256)):
+        if schedule := _Schedule.of(op, finishing, staging, band_rows):
+            yield schedule.kernel()
+
+
+@dataclass(frozen=True, eq=False)
+class _Schedule:
+    op: Conv
+    finishing: Finishing
+    staging: Staging
+    rows: int  # of output in a band; even, so the last band may compute one row in vain
+    inputs: Routine
+    weights: Routine
+    products: Routine
+    outputs: Routine
+
+    @staticmethod
+    def of(op: Conv, finishing: Finishing, staging: Staging, rows: int) -> _Schedule | None:
+        assert finishing.solved
+        (form, columns), output = finishing.solved, finishing.node.output
+        depth, width = staging.depth, output.shape[2]
+        tiles, steps = -(-width // OUTPUTS), op.window.size[0] * depth // 2
+        plane, point = 2 * depth * (rows + op.window.size[0] - 1), 4 * GROUP
+        sums_row = tiles * POINTS * point
+        walks = (
+            Walk(None, x=4 * depth, out=2 * sums_row),
+            Walk(tiles, x=POINTS * plane, out=POINTS * point),
+            Walk(POINTS, x=plane, out=point, w=steps * point),
+        )
+        tile = Tile(2, GROUP, ((steps, 4),), (2 * depth, sums_row), walks)
+        routines = [
+            winograd.input_routine(depth, plane),
+            winograd.weight_routine(steps * point),
+            tile_routine(tile, Wide(), CODE_CACHE_BYTES),
+            winograd.output_routine(
+                width, op.channels * output.dtype.itemsize, form, tuple(columns)
+            ),
+        ]
+        found = [routine for routine in routines if routine]
+        return _Schedule(op, finishing, staging, rows, *found) if found == routines else None
+
+    @property
+    def _tiles(self) -> int:
+        return -(-self.finishing.node.output.shape[2] // OUTPUTS)
+
+    @property
+    def _word_triples(self) -> int:
+        """In a group's stored weights."""
+        return self.op.window.size[0] * self.staging.depth * GROUP // 4
+
+    @property
+    def _scratch(self) -> list[int]:
+        """The bytes of a padded row, the transformed inputs and weights, and the sums."""
+        input_rows = self.rows + self.op.window.size[0] - 1
+        return [
+            self.staging.nbytes(1),
+            self._tiles * POINTS * input_rows * self.staging.depth * 2,
+            self._word_triples * 8 * POINTS,
+            self.rows * self._tiles * POINTS * GROUP * 4,
+        ]
+
+    def kernel(self) -> Kernel:
+        machine, output = self.staging.machine, self.finishing.node.output
+        height, groups = output.shape[1], -(-self.op.channels // GROUP)
+        code_bytes = sum(each.code_bytes for each in (self.weights, self.products, self.outputs))
+        cycles = 0.0
+        for start in range(0, height, self.rows):
+            rows = min(self.rows, height - start)
+            each_row = self.staging.cycles(1) + self.inputs.cycles(self._tiles)
+            cycles += (rows + self.op.window.size[0] - 1) * each_row + groups * (
+                self.weights.cycles(self._word_triples)
+                + 12 * self._word_triples * machine.flash_wait_cycles_per_byte
+                + self.products.cycles(-(-rows // 2))
+                + GROUP * self.outputs.cycles(rows)
+                + code_bytes * refill_cycles_per_byte(machine)
+            )
+        overlap = replace(self.staging.geometry, window=self.op.window).overlap(
+            self.staging.source, output, self.rows
+        )
+        title = "Winograd F(4, 3), SMLAD"
+        return Kernel(
+            title, cycles, self._write, sum(self._scratch), [overlap], code_bytes=code_bytes
+        )
+
+    def _stored_weights(self) -> Array:
+        """[group, step, pair of channels, tap], of words as `Unpacked` packs them."""
+        weights = np.pad(self.op.weights, ((0, -self.op.channels % GROUP), (0, 0), (0, 0), (0, 0)))
+        by_tap = weights.transpose(0, 2, 1, 3).reshape(len(weights) // GROUP, GROUP, 3, -1, 4)
+        steps = by_tap[..., [0, 2, 1, 3]].reshape(len(by_tap), GROUP, 3, -1, 2)
+        packed = Unpacked().pack(steps.transpose(0, 3, 2, 1, 4).reshape(-1, GROUP, 2))
+        words = np.frombuffer(packed.tobytes(), np.uint32).reshape(-1, 3, GROUP // 2)
+        return words.transpose(0, 2, 1)
+
+    def _write(self, f: Function) -> None:
+        assert self.finishing.solved
+        _, height, width, channels = self.finishing.node.output.shape
+        columns, starts = self.finishing.solved[1], np.cumsum([0, *self._scratch]).tolist()
+        for name, dtype, start in zip(
+            ("band", "x", "w", "sums"), (INT16, INT16, INT16, INT32), starts, strict=False
+        ):
+            f.carve(name, dtype, start)
+        stored = f.constant("weights", self._stored_weights())
+        constants = f.constant("constants", np.column_stack(list(columns.values())).astype(INT32))
+        with f.loop("row", height, step=self.rows) as row:
+            f(f"const int rows = nn_min({height} - {row}, {self.rows});")
+            with f.loop("y", plus("rows", self.op.window.size[0] - 1)):
+                self.staging.write(f, "in0", f"({plus(row, 'y')})", "1", 1)
+                f.call(self.inputs, "band", f"x + y * {self.staging.depth}", self._tiles)
+            with f.loop("first", channels, step=GROUP) as first:
+                start = plus(stored, times(first, 3 * self._word_triples // GROUP))
+                f.call(self.weights, start, "w", self._word_triples)
+                f.call(self.products, "x", "w", "sums", 0, "(rows + 1) / 2")
+                with f.loop("c", f"nn_min({channels} - {first}, {GROUP})"):
+                    out = plus("out0", times(row, width * channels), first, "c")
+                    own = f"{constants} + ({plus(first, 'c')}) * {len(columns)}"
+                    f.call(self.outputs, "sums + c", out, own, "rows")
