@@ -11,7 +11,10 @@ from nnmcu.quantize.groups import Group
 
 _GRID = np.arange(-64, 64.01, 1 / 16)  # every activation that levels off has done so by its ends
 _FLAT = 0.0015  # of an activation's output range: under half of an 8-bit step
-LOGIT_MARGIN = 6.0  # a logit this far below the largest has a probability of under 1/400
+_MASKED = (
+    1000.0  # a logit this far below the largest comes from a mask, and has no place in a range
+)
+_LOGIT_MARGIN = 6.0  # a logit this far below the largest has a probability of under 1/400
 
 
 def union(spans: Iterable[Clamp]) -> Clamp:
@@ -50,13 +53,15 @@ def takes(node: Node, output_reach: float) -> Clamp:
     return ends[0], ends[1]
 
 
-def deciding(node: Node, values: Array) -> Array:
+def deciding(node: Node | None, values: Array) -> Array:
     """The least extreme inputs that give the node the same output."""
-    if not isinstance(node.op, Softmax) or node.op.log or node.op.beta <= 0 or values.shape[-1] < 2:
+    if not (node and isinstance(node.op, Softmax)) or node.op.log or node.op.beta <= 0:
         return values
-    margin = LOGIT_MARGIN / node.op.beta
-    values = np.minimum(values, np.partition(values, -2)[..., -2:-1] + margin)
-    return np.maximum(values, values.max(-1, keepdims=True) - margin)
+    margin = _LOGIT_MARGIN / node.op.beta
+    ranked = np.sort(values)[..., -2:]
+    second, top = ranked[..., :1], ranked[..., -1:]
+    top = np.where(top - second < _MASKED, np.minimum(top, second + margin), top)
+    return np.asarray(np.clip(values, top - margin, top))
 
 
 def _gives(node: Node) -> Clamp:

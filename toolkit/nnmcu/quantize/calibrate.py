@@ -1,5 +1,6 @@
 """One run of the float graph over the samples, and the scales and weights that follow from it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -62,7 +63,9 @@ def calibrate(
 
 
 def _needs_whole_table(node: Node, reach: Callable[[Tensor], float]) -> bool:
-    return isinstance(node.op, Unary) and np.isinf(bounds.takes(node, reach(node.output))).any()
+    return isinstance(node.op, Unary) and math.inf in map(
+        abs, bounds.takes(node, reach(node.output))
+    )
 
 
 def _overlap(first: Clamp, second: Clamp) -> Clamp:
@@ -79,7 +82,7 @@ def _observe(
     """Ranges come from the values that are used: not those that a slice or a maximum drops."""
     uses: dict[Tensor, list[tuple[Range, Node | None]]] = defaultdict(list)
     for group, seen in ranges.items():
-        for node, tensor in [*group.readers, *((None, each) for each in group.outputs)]:
+        for node, tensor in group.uses:
             uses[tensor].append((seen, node))
     feeds: dict[Tensor, list[Moments]] = defaultdict(list)
     for nodes, moments in layers:
@@ -88,11 +91,11 @@ def _observe(
 
     def observe(tensor: Tensor, values: Array) -> None:
         for seen, node in uses.get(tensor, ()):
-            seen.add(bounds.deciding(node, values) if node else values)
+            seen.add(bounds.deciding(node, values))
         for moments in feeds.get(tensor, ()):
             moments.add(values)
 
     for tensor in uses:
         if tensor.data is not None:
-            observe(tensor, tensor.data[None])
+            observe(tensor, np.nan_to_num(tensor.data[None], posinf=0, neginf=0))
     run_float(graph, inputs, observe)

@@ -1,5 +1,6 @@
 """Refusing values that are not finite, which no range can hold."""
 
+import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Tensor
 from nnmcu.ops import Weighted
+from nnmcu.quantize.bounds import deciding
+from nnmcu.quantize.groups import find_groups
 from nnmcu.quantize.measure import run_float
 from nnmcu.quantize.walk import all_nodes
 
@@ -26,28 +29,26 @@ def check_weights(graph: Graph) -> None:
 
 
 def check_activations(graph: Graph, inputs: Sequence[Array]) -> None:
-    if _first_fault(graph, inputs) is None:
-        return
-    sound, faulty = 0, len(inputs[0])  # numbers of leading samples
-    while faulty - sound > 1:
-        count = (sound + faulty) // 2
-        if _first_fault(graph, [each[:count] for each in inputs]) is None:
-            sound = count
-        else:
-            faulty = count
-    raise BadInput(
-        f"{_first_fault(graph, [each[:faulty] for each in inputs])} holds NaN or infinity "
-        f"for calibration sample {sound} (counting from 0)",
-        hint="check that the samples are scaled as in training, or use --precision float32",
-    )
+    """Minus infinity is sound where it ends in a softmax or a maximum, as a mask or padding does."""
+    groups = find_groups(graph)
 
+    def first_fault(count: int) -> str | None:
+        faults = []
 
-def _first_fault(graph: Graph, inputs: Sequence[Array]) -> str | None:
-    faults = []
+        def observe(tensor: Tensor, values: Array) -> None:
+            for node, used in [] if np.isfinite(values).all() else groups[tensor].uses:
+                if used is tensor and not np.isfinite(deciding(node, values)).all():
+                    faults.append(tensor.name)
 
-    def observe(tensor: Tensor, values: Array) -> None:
-        if not np.isfinite(values).all():
-            faults.append(tensor.name)
+        with np.errstate(all="ignore"):
+            run_float(graph, [each[:count] for each in inputs], observe)
+        return faults[0] if faults else None
 
-    run_float(graph, inputs, observe)
-    return faults[0] if faults else None
+    counts = range(1, len(inputs[0]) + 1)
+    if first_fault(len(counts)) is not None:
+        sample = bisect.bisect(counts, False, key=lambda count: first_fault(count) is not None)
+        raise BadInput(
+            f"{first_fault(sample + 1)} holds NaN or infinity for calibration sample {sample} "
+            "(counting from 0)",
+            hint="check that the samples are scaled as in training, or use --precision float32",
+        )

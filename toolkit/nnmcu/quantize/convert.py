@@ -1,5 +1,6 @@
 """The integer graph, from a calibration and the choice of groups that are 16 bits wide."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -119,7 +120,11 @@ class _Scope:
         dtype, quant = self.storage(tensor)
         calibration = self.conversion.calibration
         if isinstance(node.op, Binary) and tensor.data is not None:
-            reach = max(float(np.abs(tensor.data).max()), SMALLEST_RANGE)
+            reach = float(np.abs(np.nan_to_num(tensor.data)).max())
+            others = [each for each in (*node.inputs, node.output) if each.data is None]
+            if node.op.kind in ("add", "sub", "max", "min"):  # a mask need only saturate the result
+                reach = min(reach, sum(map(self.magnitude, others)))
+            reach = max(reach, SMALLEST_RANGE)
             return INT16, Quant(power_above(reach / 32767))
         if isinstance(node.op, Unary) and dtype == INT16 and quant:
             # A table has few points, so they must lie where the function bends.
@@ -127,6 +132,11 @@ class _Scope:
             if 0 < (scale := max(-low, high) / 32768) < quant.scale / 8:
                 return INT16, Quant(power_above(scale))
         return dtype, quant
+
+    def magnitude(self, tensor: Tensor) -> float:
+        """A bound on the values that the tensor can hold once it is quantised."""
+        dtype, quant = self.storage(tensor)
+        return quant.scale * 256**dtype.itemsize if quant else math.inf
 
     def output_storage(self, node: Node, inputs: list[Tensor]) -> Storage:
         dtype, quant = self.storage(node.output)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from nnmcu.ir.graph import Array, Node, Op, Tensor
 from nnmcu.ops import evaluate
-from nnmcu.quantize.diagnosis import covered, unrounded
-from nnmcu.quantize.measure import affordable, run_float, worst_db
+from nnmcu.quantize.diagnosis import unrounded
+from nnmcu.quantize.measure import affordable, covered, run_float, worst_db
 from nnmcu.quantize.precision import Quantized
 from nnmcu.quantize.walk import all_nodes, map_ops
 

@@ -11,7 +11,7 @@ from nnmcu.ops import Softmax, evaluate_node
 from nnmcu.ops.evaluate import Observer
 from nnmcu.quantize import bounds
 from nnmcu.quantize.groups import find_groups
-from nnmcu.quantize.measure import affordable, run_float, run_integer, sqnr_db
+from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, sqnr_db
 from nnmcu.quantize.precision import Quantized, is_quantized
 from nnmcu.quantize.walk import all_nodes, map_ops
 
@@ -109,11 +109,6 @@ def out_of_range(graph: Graph, inputs: Sequence[Array]) -> list[OutOfRange]:
 def unrounded(quantized: Quantized) -> Graph:
     """The graph with the weights that it had in float, for running in float."""
     return map_ops(quantized.graph, lambda node: quantized.float_ops.get(node.op, node.op))
-
-
-def covered(tensor: Tensor) -> tuple[float, float]:
-    low, high = tensor.to_real(np.array(tensor.limits))
-    return float(low), float(high)
 
 
 def _trace(

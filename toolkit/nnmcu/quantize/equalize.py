@@ -9,33 +9,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.ir.graph import Array, Graph, Node, Tensor
+from nnmcu.ir.graph import Array, Graph, Node, Port, Tensor
 from nnmcu.ops import Depthwise, Weighted
-from nnmcu.quantize.measure import run_float
+from nnmcu.quantize.measure import affordable, run_float
 from nnmcu.quantize.paths import Path, find_paths
 from nnmcu.quantize.walk import map_ops, weighted, weighted_layers
 
-LEAST_SHARE = 0.25  # of the strongest channel's effect, that any channel may reach on new samples
-_PORT_GAIN = 4.0  # an input gets a scale for each feature only if that cuts the error this much
+_LEAST_SHARE = 0.5  # of the strongest channel's effect, that any channel may reach on new samples
+_WORTH_IT = 1.1  # the factor by which gains must cut the error
+_WORTH_IT_AT_INPUT = 16.0  # where the caller has to apply them, and each feature clips sooner
 
 
 class _Channels:
-    """The range and variance of each channel of a path."""
+    """Each sample's extremes, and the moments, of each channel of a path."""
 
     def __init__(self, count: int) -> None:
-        self.low, self.high = np.full(count, np.inf), np.full(count, -np.inf)
+        self.lows: list[Array] = []
+        self.highs: list[Array] = []
         self.sums, self.squares, self.rows = np.zeros(count), np.zeros(count), 0
 
     def add(self, values: Array) -> None:
-        rows = values.reshape(-1, len(self.low)).astype(np.float64)
-        self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
-        self.sums += rows.sum(0)
-        self.squares += np.einsum("rc,rc->c", rows, rows)
-        self.rows += len(rows)
-
-    @property
-    def variance(self) -> Array:
-        return np.maximum(self.squares / self.rows - (self.sums / self.rows) ** 2, 0)
+        rows = values.reshape(len(values), -1, len(self.sums)).astype(np.float64)
+        self.lows.append(rows.min(1))
+        self.highs.append(rows.max(1))
+        self.sums += rows.sum((0, 1))
+        self.squares += np.einsum("src,src->c", rows, rows)
+        self.rows += rows[..., 0].size
 
 
 def equalize(graph: Graph, inputs: Sequence[Array]) -> Graph:
@@ -48,11 +47,12 @@ def equalize(graph: Graph, inputs: Sequence[Array]) -> Graph:
             watched[tensor].add(values)
 
     if paths:
-        run_float(graph, inputs, observe)
+        run_float(graph, affordable(graph, inputs, 1 << 25), observe)
     ops = {node: weighted(node) for nodes in weighted_layers(graph) for node in nodes}
-    ports = {port: port for port in graph.inputs}
+    ports: dict[Port, Port] = {port: port for port in graph.inputs}
     for path, channels in paths:
-        chosen = _choose(path, channels, {node: ops[node] for node in path.readers})
+        with np.errstate(all="ignore"):  # values that are not finite are refused later
+            chosen = _choose(path, channels, {node: ops[node] for node in path.readers})
         if chosen is None:
             continue
         gain, centre = chosen
@@ -94,23 +94,29 @@ def _choose(
     ]
     power = sum(np.bincount(own.ravel(), matrix.ravel() ** 2, count) for matrix, own in layers)
 
+    lows, highs = np.concatenate(seen.lows), np.concatenate(seen.highs)
+    mean = seen.sums / seen.rows
+    variance = np.maximum(seen.squares / seen.rows - mean**2, 0)
+
     def error(gain: Array, centre: Array) -> float:
-        span = max(((seen.high - centre) * gain).max(), 0) - min(
-            ((seen.low - centre) * gain).min(), 0
-        )
+        span = np.ptp((np.stack([lows.min(0), centre, highs.max(0)]) - centre) * gain)
         total = (span / 255) ** 2 * np.sum(power / gain**2)
         for matrix, own in layers:  # careful rounding removes about half of the weights' error
             steps = np.abs(matrix / gain[own]).max(1) / 127
-            total += steps**2 @ (seen.variance * gain**2)[own].sum(1) / 2
+            total += steps**2 @ (variance * gain**2)[own].sum(1) / 2
         return float(total)
 
-    plain = np.ones(count), np.zeros(count)
-    centre = (seen.low + seen.high) / 2 * path.can_shift
-    reach = np.maximum(seen.high - centre, centre - seen.low)
+    # Typical peaks, not the highest: channels that all end at the same value would hide how far
+    # new samples can go, and get no headroom.
+    centre = mean * path.can_shift
+    reach = np.mean(np.maximum(highs - centre, centre - lows) ** 4, 0) ** 0.25
     strength = np.sqrt(power)
-    if not (strongest := np.max(reach * strength)) > 0:
+    if not 0 < (strongest := np.max(reach * strength)) < np.inf:
         return None
-    expected = np.maximum(reach, LEAST_SHARE * strongest / np.maximum(strength, 1e-30))
+    expected = np.maximum(reach, _LEAST_SHARE * strongest / np.maximum(strength, 1e-30))
     even = np.maximum(reach.max() / expected, 1)
     best = min(((even**share, centre) for share in (0.25, 0.5, 0.75, 1)), key=lambda c: error(*c))
-    return best if error(*best) * (_PORT_GAIN if path.entry else 1.1) < error(*plain) else None
+    plain = error(np.ones(count), np.zeros(count))
+    return (
+        best if error(*best) * (_WORTH_IT_AT_INPUT if path.entry else _WORTH_IT) < plain else None
+    )

@@ -20,6 +20,11 @@ class Group:
     recurrent: bool = False  # its errors are fed back, so it is always 16 bits wide
 
     @property
+    def uses(self) -> list[tuple[Node | None, Tensor]]:
+        """The readers, and None for each output of the model."""
+        return [*self.readers, *((None, tensor) for tensor in self.outputs)]
+
+    @property
     def holds_indices(self) -> bool:
         """Floats that will be truncated to integers, which the least error could change."""
         return any(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Graph
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Tensor
 from nnmcu.ops import Scan, evaluate
 from nnmcu.ops.evaluate import Observer
 
@@ -58,3 +58,9 @@ def _computed(graph: Graph) -> int:
         if isinstance(node.op, Scan):
             total += node.inputs[-1].shape[0] * _computed(node.op.body)
     return total
+
+
+def covered(tensor: Tensor) -> tuple[float, float]:
+    """The least and the greatest real value that a quantised tensor holds."""
+    low, high = tensor.to_real(np.array(tensor.limits))
+    return float(low), float(high)

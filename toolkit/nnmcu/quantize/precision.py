@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from nnmcu.data import Samples
+from nnmcu.choices import DEFAULT_GOAL_DB, Precision
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Op
 from nnmcu.quantize.calibrate import Calibration, calibrate
@@ -17,14 +17,10 @@ from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.halves import with_half_weights
 from nnmcu.quantize.prepare import prepare
+from nnmcu.quantize.trials import Trials
 from nnmcu.quantize.walk import all_nodes, all_tensors
 from nnmcu.quantize.widen import choose_wide
 from nnmcu.settings import suggest
-
-Precision = Literal["auto", "int8", "int16", "float16", "float32"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-DEFAULT_GOAL_DB = 40.0
-_HELD_OUT_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,8 +45,10 @@ def quantize(
     power_of_two: bool = False,
 ) -> Quantized:
     """`calibration` has real samples for each input. A quantised graph keeps its own numbers."""
-    if precision not in PRECISIONS:
-        raise BadInput(f"there is no precision {precision!r}", suggest(precision, PRECISIONS))
+    if precision not in get_args(Precision):
+        raise BadInput(
+            f"there is no precision {precision!r}", suggest(precision, get_args(Precision))
+        )
     if not np.isfinite(goal_db):
         raise BadInput(f"the accuracy goal cannot be {goal_db}", "give decibels, such as 40")
     if is_quantized(graph):
@@ -72,11 +70,9 @@ def quantize(
     if precision != "auto":
         return _converted(calibrated, calibrated.wide if precision == "int16" else (), precision)
 
-    used, held_out = Samples(list(calibration)).split(
-        1 - _HELD_OUT_SHARE, stream=bool(graph.states)
-    )
-    trial = calibrate(graph, groups, used.inputs, power_of_two)
-    wide, held_out_db = choose_wide(trial, used, held_out, goal_db)
+    trials = Trials(graph, groups, calibration, power_of_two)
+    wide = choose_wide(trials, list(calibrated.wide), goal_db)
+    held_out_db = trials.output_db(wide)
     result = replace(_converted(calibrated, (), "int8"), held_out_db=held_out_db)
     if not wide:
         return result

@@ -13,9 +13,10 @@ import numpy as np
 from nnmcu.ir.graph import Array, Quant
 from nnmcu.ops import Clamp
 
+SMALLEST_RANGE = 1e-30
 _KEPT_VALUES = 512
 _KEPT_PEAKS = 12
-CLIPPING_WEIGHT = 1.0  # clipping errors have one sign, so later sums do not average them away
+_CLIPPING_WEIGHT = 0.5  # the estimate runs high, as cross-validation on calibration samples shows
 _FEWEST_SAMPLES = 8  # that show the spread of their peaks
 
 
@@ -80,7 +81,7 @@ class Range:
         lows, low_errors = self.low.choices(-bounds[0])
         highs, high_errors = self.high.choices(bounds[1])
         steps = (lows[:, None] + highs) / 255
-        clipping = CLIPPING_WEIGHT * (low_errors[:, None] + high_errors)
+        clipping = _CLIPPING_WEIGHT * (low_errors[:, None] + high_errors)
         best = np.unravel_index(np.argmin(self.nonzero * steps**2 / 12 + clipping), steps.shape)
         low, high = float(lows[best[0]]), float(highs[best[1]])
         if low + high < SMALLEST_RANGE:
@@ -95,9 +96,6 @@ class Range:
         """A power of two, which makes sums cheap and lets activations share their tables."""
         reach = min(self.reach * headroom, max(-bounds[0], bounds[1]))
         return Quant(power_above((reach if reach >= SMALLEST_RANGE else 1.0) / 32768))
-
-
-SMALLEST_RANGE = 1e-30
 
 
 def power_above(value: float) -> float:

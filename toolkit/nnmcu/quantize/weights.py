@@ -14,8 +14,6 @@ from nnmcu.ops import Depthwise, Scaling, Weighted
 
 _BLOCK = 1024  # inputs further apart than this are taken to be unrelated, to bound time and memory
 _TRIAL_WORK = 1 << 26  # multiplications spent on trying scales for one layer
-SHRINK = 0.3
-DAMP = 0.01
 
 
 class Moments:
@@ -49,7 +47,7 @@ class Moments:
             covariance = products / max(self.count, 1) - mean[..., None] * mean[:, None]
             variance = np.diagonal(covariance, axis1=1, axis2=2).clip(0)
             typical = variance.mean(1, keepdims=True)
-            doubt = DAMP + SHRINK * depth / max(self.count, 1)
+            doubt = 0.01 + 0.3 * depth / max(self.count, 1)
             damping = doubt * (variance + typical) / 2 + 1e-9 * mean**2 + 1e-60
             found.append(covariance + damping[..., None] * np.eye(depth))
         return found
@@ -83,7 +81,7 @@ def round_weights(moments: Moments, finest_input_scale: float, power_of_two: boo
     steps = (matrix[:, None] / scales[..., None]).reshape(moments.sets, -1, matrix.shape[1])
     blocks = zip(moments.blocks, moments.covariances(), strict=True)
     parts, errors = zip(*(_round(steps[..., block], each) for block, each in blocks), strict=True)
-    best = np.arange(op.channels), np.argmin(sum(errors).reshape(scales.shape) * scales**2, 1)
+    best = np.arange(op.channels), np.argmin(np.sum(errors, 0).reshape(scales.shape) * scales**2, 1)
     whole, scale = np.concatenate(parts, -1).reshape(*scales.shape, -1)[best], scales[best]
     bias += ((matrix - whole * scale[:, None]) * moments.mean).sum(1)
     return Rounded(whole.astype(np.int8).reshape(op.weights.shape), scale, bias)

@@ -1,0 +1,89 @@
+"""Cross-validation: each part of the samples tests a calibration that was made without it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnmcu.ir.graph import Array, Graph, Port, Tensor
+from nnmcu.ops import Softmax, Unary
+from nnmcu.quantize.calibrate import calibrate
+from nnmcu.quantize.convert import Conversion
+from nnmcu.quantize.groups import Group
+from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, worst_db
+
+_PARTS = 4
+_ELEMENTS = 1 << 20  # computed for each part in each trial
+_BORDERLINE = 0.1  # the share of a classifier's future inputs taken to lie between two classes
+
+
+class Trials:
+    def __init__(
+        self, graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array], power_of_two: bool
+    ) -> None:
+        self.outputs = len(graph.outputs)
+        self.graph = replace(graph, outputs=graph.outputs + _logits(graph, groups))
+        count = len(inputs[0])
+        order = np.arange(count) if graph.states else np.random.default_rng(0).permutation(count)
+        self.parts = []
+        for held_out in np.array_split(order, min(_PARTS, count)):
+            used = np.setdiff1d(order, held_out) if count > 1 else order
+            calibration = calibrate(self.graph, groups, [x[used] for x in inputs], power_of_two)
+            self.parts.append(
+                (calibration, affordable(graph, [x[held_out] for x in inputs], _ELEMENTS))
+            )
+        self.reference = _joined([run_float(self.graph, samples) for _, samples in self.parts])
+        self.results: dict[frozenset[Group], list[Array]] = {}
+
+    def output_db(self, wide: frozenset[Group]) -> float:
+        return worst_db(self.reference[: self.outputs], self._run(wide)[: self.outputs])
+
+    def score_db(self, wide: frozenset[Group], against: frozenset[Group] | None = None) -> float:
+        """The SQNR to expect, against float or against another choice.
+
+        A classifier is sure of most samples that it was trained on, and its probabilities then
+        hide any error. So its logits count too, for what they would do to borderline samples.
+        """
+        exact = self.reference if against is None else self._run(against)
+        found = self._run(wide)
+        scores = [worst_db(exact[: self.outputs], found[: self.outputs])]
+        for wanted, logits in list(zip(exact, found, strict=True))[self.outputs :]:
+            error = np.ma.masked_invalid(logits - wanted).compressed()
+            power = _BORDERLINE * np.sum(error**2) / max(error.size, 1) / 4
+            scores.append(-10 * math.log10(max(power, 1e-20)))
+        return min(scores)
+
+    def _run(self, wide: frozenset[Group]) -> list[Array]:
+        """The outputs, then the logits: NaN where they saturate, which far ones are meant to."""
+        if wide not in self.results:
+            runs = []
+            for calibration, samples in self.parts:
+                graph = Conversion(calibration, wide).graph()
+                runs.append(outputs := run_integer(graph, samples))
+                for port, logits in list(zip(graph.outputs, outputs, strict=True))[self.outputs :]:
+                    logits[np.isin(logits, covered(port.tensor))] = np.nan
+            self.results[wide] = _joined(runs)
+        return self.results[wide]
+
+
+def _logits(graph: Graph, groups: dict[Tensor, Group]) -> tuple[Port, ...]:
+    """The inputs of the softmaxes and lone sigmoids that give outputs."""
+    return tuple(
+        Port(node.name, node.inputs[0])
+        for node in graph.nodes
+        if groups[node.output].outputs
+        and not groups[node.inputs[0]].holds_indices
+        and (
+            isinstance(node.op, Softmax)
+            or (
+                isinstance(node.op, Unary)
+                and node.op.function == "sigmoid"
+                and node.output.size == 1
+            )
+        )
+    )
+
+
+def _joined(runs: Sequence[Sequence[Array]]) -> list[Array]:
+    return [np.concatenate(parts) for parts in zip(*runs, strict=True)]
