@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from typing import Self
 
 from nnmcu.boards import Board
@@ -50,7 +51,7 @@ class VirtualBoard:
     def wait(self) -> None:
         """Serve until Ctrl-C."""
         while self._thread.is_alive():
-            self._thread.join(0.2)
+            time.sleep(0.2)  # an interrupted `join` would mark the running thread as ended
 
     def unplug(self) -> None:
         self.line.unplugged = True
