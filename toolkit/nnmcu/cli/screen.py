@@ -46,7 +46,7 @@ def progress_bar() -> Iterator[Progress]:
             if not done:
                 for old in bar.task_ids:
                     bar.remove_task(old)
-                bar.add_task("", total=total or None)
+                bar.add_task(printable(stage), total=total or None)
             bar.update(bar.task_ids[0], description=printable(stage), completed=done)
 
         update("reading the model", 0, 0)

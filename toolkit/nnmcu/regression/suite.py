@@ -25,6 +25,8 @@ class Budget:
     def __post_init__(self) -> None:
         if self.accuracy is not None and not 0 <= self.accuracy <= 1:
             raise BadInput(f"budget.accuracy is {self.accuracy}", "give a share, such as 0.95")
+        if not math.isfinite(self.sqnr_db):
+            raise BadInput(f"budget.sqnr_db is {self.sqnr_db}", "give decibels, such as 30")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,2 @@
+def test_model(nnmcu_case, nnmcu_check):
+    nnmcu_check(nnmcu_case)

@@ -1,0 +1,186 @@
+import numpy as np
+import pytest
+from onnx import helper
+
+from nnmcu.boards import all_boards, load_board
+from nnmcu.bundled import bundled
+from nnmcu.errors import TargetError
+from nnmcu.targets import RunFailed
+from nnmcu.targets.emulator import Emulator
+from nnmcu.targets.virtual import VirtualBoard
+from support.command import DIGITS, HOSTILE, KEYWORDS, nnmcu, save_mlp, save_onnx, save_samples
+
+DEPLOY = ("deploy", "model.onnx", "--board", "stm32")
+WITH_DATA = (*DEPLOY, "--data", "data.npz")
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def test_the_bundled_example_passes():
+    done = nnmcu("deploy", "--board", "stm32")
+    assert (done.status, done.err) == (0, "")
+    for text in ("PASSED", "bit for bit", "(estimated)", "97.9%", "peak", "softmax"):
+        assert text in done.out
+
+
+def test_json_holds_the_figures_and_outputs_are_saved(folder):
+    data = ("--data", KEYWORDS / "test.npz", "--save-outputs", "out put.npz")
+    report = nnmcu("deploy", KEYWORDS / "model.tflite", "--board", "pico", "--json", *data).json
+    saved, (output,) = np.load("out put.npz"), report["outputs"]
+    assert report["passed"] and not report["cost"]["measured"]
+    assert sum(layer["cycles"] for layer in report["layers"]) == report["cost"]["cycles"]
+    assert (saved["raw_0"].shape, saved["raw_0"].dtype) == ((64, 4), np.int8)
+    real = (saved["raw_0"].astype(int) - output["zero_point"]) * output["scale"]
+    np.testing.assert_allclose(saved["y_0"], real)
+    hits = saved["y_0"].argmax(1) == np.load(KEYWORDS / "test.npz")["labels"]
+    assert report["scores"][0]["accuracy"] == hits.mean() > 0.9
+
+
+def test_without_data_a_float_model_stays_float_and_only_the_device_is_judged():
+    report = nnmcu(*DEPLOY, "--json").json
+    assert report["precision"] == "float32"
+    assert [check["name"] for check in report["checks"]] == ["device equals host"]
+    assert "--calib" in report["notes"][0] and "random" in report["notes"][1]
+
+
+def test_data_alone_is_split_and_every_sample_is_saved():
+    report = nnmcu(*WITH_DATA, "--json", "--save-outputs", "y.npz").json
+    assert "int8" in report["precision"]
+    assert (report["samples"], report["scored_samples"]) == (32, 16)
+    assert len(np.load("y.npz")["y_0"]) == 32
+    assert nnmcu(*WITH_DATA, "--calib", "data.npz", "--json").json["scored_samples"] == 32
+
+
+def test_a_few_samples_are_not_split():
+    save_samples("data.npz", (3, 8))
+    assert nnmcu(*WITH_DATA, "--json").json["precision"] == "float32"
+    assert "too few" in nnmcu(*WITH_DATA, "--precision", "int8").err
+
+
+@pytest.mark.parametrize("precision", ["int8", "int16", "float16", "float32"])
+def test_each_precision(precision):
+    report = nnmcu(*WITH_DATA, "--precision", precision, "--power-of-two", "--json").json
+    assert report["passed"] and report["precision"] == precision
+    assert precision.startswith("float") or np.log2(report["inputs"][0]["scale"]) % 1 == 0
+
+
+def test_widening_is_named_and_priced():
+    widening = nnmcu(*WITH_DATA, "--goal", "60", "--json").json["widening"]
+    assert widening["layers"] and widening["extra_cycles"] != 0
+
+
+def test_a_failed_verdict_names_the_layer_and_still_saves(folder):
+    done = nnmcu(*WITH_DATA, "--precision", "int8", "--min-sqnr", "70", "--save-outputs", "y.npz")
+    assert done.status == 1 and "FAILED" in done.out and "Lost at" in done.out
+    assert (folder / "y.npz").exists()
+
+
+def test_the_reference_may_be_another_file():
+    save_mlp("other.onnx", changed=1)
+    options = (*WITH_DATA, "--precision", "float32", "--min-sqnr", "60")
+    assert nnmcu(*options).status == 0
+    assert nnmcu(*options, "--reference", "other.onnx").status == 1
+    assert "shapes" in nnmcu(*options, "--reference", DIGITS / "model.onnx").err
+
+
+def test_open_dimensions_come_from_the_data_or_the_option():
+    save_mlp("model.onnx", shape=["batch", "steps", 8])
+    save_samples("data.npz", (4, 5, 8))
+    assert nnmcu(*DEPLOY).status == 2
+    assert nnmcu(*WITH_DATA, "--json").json["outputs"][0]["shape"] == [1, 5, 4]
+    assert nnmcu(*DEPLOY, "--input-shape", "3x8", "--json").json["outputs"][0]["shape"] == [1, 3, 4]
+
+
+def test_nan_never_passes():
+    save_onnx("model.onnx", [helper.make_node("Sqrt", ["x"], ["y"])], {}, [1, 8])
+    done = nnmcu(*WITH_DATA, "--precision", "float32", "--json", "--report", "page.html")
+    assert done.status == 1
+    assert not any(check["passed"] for check in done.json["checks"])
+
+
+def test_hostile_names_stay_text():
+    save_mlp("model.onnx", prefix=HOSTILE)
+    done = nnmcu(*WITH_DATA)
+    assert done.status == 0 and "\x1b" not in done.out and "[bold]\\x1b[31m" in done.out
+    save_samples("data.npz", (2, 3))
+    assert "\x1b" not in nnmcu(*WITH_DATA).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("deploy", "gone.tflite", "--board", "stm32"), "gone.tflite"),
+        (("deploy", "data.npz", "--board", "stm32"), "data.npz"),
+        (("deploy", "--board", "nucleo_f410re"), "did you mean nucleo_f4"),
+        (("deploy", "--board", "stm32", "--data", "data.npz"), "shape"),
+        ((*DEPLOY, "--precision", "int8"), "--calib"),
+        ((*DEPLOY, "--min-sqnr", "nan"), "decibels"),
+        ((*DEPLOY, "--input-shape", "0x3"), "not a shape"),
+        ((*DEPLOY, "--flash-with", "swd"), "--port"),
+        ((*DEPLOY, "--report", "."), "is a folder"),
+        ((*WITH_DATA, "--save-outputs", "./data.npz"), "would be overwritten"),
+        (("firmware", "--board", "pico"), "--out"),
+        (("generate", "model.onnx", "--portable", "--out", "c", "--name", "2nd"), "C names"),
+        (("generate", "model.onnx", "--portable", "--out", "c", "--code-section", 'a"'), "section"),
+        (("generate", "model.onnx", "--portable", "--out", "data.npz"), "cannot write"),
+    ],
+)
+def test_bad_input_is_refused(arguments, message):
+    done = nnmcu(*arguments)
+    assert (done.status, done.out) == (2, "") and message in done.err
+
+
+def test_a_refusal_is_json_too():
+    done = nnmcu("deploy", "--board", "pic0", "--json")
+    assert done.status == 2 and not done.json["passed"] and "pico" in done.json["hint"]
+
+
+def test_a_missing_compiler_is_status_3(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    done = nnmcu(*DEPLOY)
+    assert done.status == 3 and "install it with" in done.err
+
+
+def test_a_model_that_does_not_fit_says_where_it_would():
+    save_mlp("model.onnx", (8, 256, 160))
+    done = nnmcu("deploy", "model.onnx", "--board", "nucleo_f103rb")
+    cause, hint = done.err.splitlines()
+    assert done.status == 2 and "more than" in cause and "dense1" in cause
+    assert "pico" in hint and "nucleo_g071rb" not in hint
+
+
+def test_outputs_before_a_failure_are_kept(monkeypatch):
+    run = Emulator.run
+
+    def fail_at_the_third(self, inputs, progress=None):
+        raise RunFailed(TargetError("unplugged"), run(self, [x[:2] for x in inputs]))
+
+    monkeypatch.setattr(Emulator, "run", fail_at_the_third)
+    assert nnmcu(*WITH_DATA, "--save-outputs", "y.npz").status == 3
+    assert len(np.load("y.npz")["y_0"]) == 2
+
+
+def test_a_board_is_detected_flashed_run_and_timed():
+    with VirtualBoard(load_board("nucleo_l476rg")) as board:
+        report = nnmcu(*WITH_DATA, "--port", board.port, "--json").json
+        bench = ("bench", *WITH_DATA[1:], "--port", board.port, "--repeats", "3")
+        timed = nnmcu(*bench, "--json").json
+        assert "median" in nnmcu(*bench).out
+    assert report["passed"] and report["cost"]["board"] == "nucleo_l476rg"
+    assert timed["min_cycles"] <= timed["median_cycles"] <= timed["max_cycles"]
+
+
+def test_analyze_compares_boards(folder):
+    profile = (bundled("board_profiles") / "nucleo_f103rb.toml").read_text()
+    (folder / "tiny.toml").write_text(profile.replace("kib = 128", "kib = 8"))
+    boards = ("--board", "tiny.toml", "--board", "pico", "--board", "stm32")
+    tiny, pico, stm32 = nnmcu("analyze", DIGITS / "model.onnx", *boards, "--json").json["boards"]
+    assert not tiny["fits"] and "flash" in tiny["reason"]
+    assert pico["cost"]["cycles"] > stm32["cost"]["cycles"]
+
+
+def test_boards_and_firmware(folder):
+    listed = nnmcu("boards", "--json").json["boards"]
+    assert [each["name"] for each in listed] == [board.name for board in all_boards()]
+    assert "silicon" in nnmcu("boards").out
+    assert nnmcu("firmware", "model.onnx", "--board", "pico", "--out", "a.uf2").status == 0
+    assert (folder / "a.uf2").read_bytes().startswith(b"UF2\n")
