@@ -35,8 +35,8 @@ class Pointer:
 
     def held(self) -> Register:
         if self.register is None:
-            self.register = Register("low")
-            self.asm.emit("ldr", (self.register,), address=self.slot)
+            assert self.slot
+            self.register = self.asm.fetch(self.slot)
         return self.register
 
     def park(self) -> None:
@@ -151,16 +151,7 @@ class Assembler:
             yield
             return
         entry = {pointer: pointer.position for pointer in self.pointers}
-        slot, counter = Address(STACK, 0), None
-        if count is not None:
-            counter = self.constant(count)
-            if not self.comfort:
-                slot = self.slot()
-                self.emit("str", (), counter, address=slot)
-                counter = None
-        elif self.comfort == 2:
-            counter = Register()
-            self.emit("ldr", (counter,), address=slot)
+        test = self._counter(count) if count is None or self.comfort else self._limit(count, steps)
         self.barrier()
         self._labels += 1
         label = self._labels
@@ -169,16 +160,41 @@ class Assembler:
         yield
         for pointer in self.pointers:
             pointer.move_to(entry[pointer] + steps.get(pointer, 0))
+        test()
+        for pointer in self.pointers:
             pointer.park()
             pointer.position = entry[pointer] + (count or 0) * steps.get(pointer, 0)
-        if counter:
-            self.update("subs", counter, 1)
-        else:
-            left = Register("low")
-            self.emit("ldr", (left,), address=slot)
-            self.emit("str", (), self.update("subs", left, 1), address=slot)
         self.emit("bne", (), f"{label}b")
         self._repeats.pop()
+
+    def _counter(self, count: int | None) -> Callable[[], object]:
+        """Sets up a loop's count. The result counts a pass, and sets the flags."""
+        slot = Address(STACK, 0)
+        if count is not None and self.comfort:
+            counter = self.constant(count)
+        elif count is None and self.comfort == 2:
+            counter = self.fetch(slot)
+        else:
+            if count is not None:
+                self.emit("str", (), self.constant(count), address=(slot := self.slot()))
+            return lambda: self.emit(
+                "str", (), self.update("subs", self.fetch(slot), 1), address=slot
+            )
+        return lambda: self.update("subs", counter, 1)
+
+    def _limit(self, count: int, steps: Mapping[Pointer, int]) -> Callable[[], object]:
+        """The same, by comparing a pointer with its last value: one cycle less on the stack."""
+        for pointer, step in steps.items():
+            if self.thumb2 and not pointer.slot and 0 < count * step < 4096:
+                slot, register = self.slot(), pointer.held()
+                self.emit("str", (), self.new("addw", register, count * step), address=slot)
+                return lambda: self.emit("cmp", (), register, self.fetch(slot))
+        return self._counter(count)
+
+    def fetch(self, slot: Address) -> Register:
+        value = Register("low")
+        self.emit("ldr", (value,), address=slot)
+        return value
 
     def finish(self) -> Routine:
         code = gather_loads(self.code) if self.thumb2 else self.code

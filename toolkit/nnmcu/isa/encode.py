@@ -9,7 +9,7 @@ from nnmcu.isa.instructions import BARRIER, NARROW_REACH, STACK, Instruction, Re
 
 CODE_CACHE_BYTES = 1024  # the smallest that is common; a longer loop waits on flash throughout
 _HAS_TWO_WIDTHS = {*NARROW_REACH, "ldrsb", "ldrsh", "add", "sub", "adds", "subs", "mov", "movs"}
-_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb"}
+_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb", "cmp"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def encode(
         pointers,
         45 + sum(cost for each, cost in zip(code, costs, strict=True) if not each.repeats),
         sum(cost * each.repeats for each, cost in zip(code, costs, strict=True)),
-        sum(size for _, size in body) + 3 * len(prologue + epilogue),
+        sum(size for _, size in body) + 2 * len(prologue + epilogue),
     )
 
 

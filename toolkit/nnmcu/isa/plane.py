@@ -22,8 +22,8 @@ from nnmcu.ops.window import Pair, Window
 class Plane:
     """`void plane(input, plane, out, constants, channels)`. The plane's padding is already set.
 
-    Each output channel's constants are its bias, its `weight_words` for each row of the window,
-    and then the other columns. Bias and weights are already shifted left as the form asks.
+    Each output channel's constants are its `weight_words` for each row of the window, and then
+    its columns. Bias and weights are already shifted left as the form asks.
     """
 
     window: Window
@@ -33,6 +33,12 @@ class Plane:
     output_bytes: int
     form: Form
     columns: tuple[str, ...]
+    turned: bool  # the plane's rows are the tensors' columns; window and shapes are the plane's
+
+    def steps(self, shape: tuple[int, int, int], item_bytes: int) -> Pair:
+        """The bytes in a tensor from one row of the plane to the next, and from one column."""
+        pixel = shape[2] * item_bytes
+        return (pixel, shape[0] * pixel) if self.turned else (shape[1] * pixel, pixel)
 
     @property
     def pitch(self) -> int:
@@ -109,21 +115,22 @@ class _PlaneWriter:
 
     def _stage(self) -> None:
         plane = self.plane
-        (height, width, channels), ((top, _), (left, _)) = plane.source, plane.window.padding
-        pixel = channels * plane.input_bytes
-        levels = (height, width * pixel, 2 * plane.pitch), (width, pixel, 2)
+        (height, width, _), ((top, _), (left, _)) = plane.source, plane.window.padding
+        down, across = plane.steps(plane.source, plane.input_bytes)
+        levels = [(height, down, 2 * plane.pitch), (width, across, 2)]
+        levels.sort(key=lambda level: -level[1])  # read in order, so that offsets stay in reach
         target = self.x, 2 * (top * plane.pitch + left)
         move: Move = "widen" if plane.input_bytes == 1 else "half"
-        write_copy(self.asm, move, levels, (self.source, 0), target, 12)
+        write_copy(self.asm, move, levels, (self.source, 0), target, 16)
         self.x.move_to(0)
         self.asm.barrier()
 
     def _offsets(self, row: int, column: int) -> Pair:
         """The bytes to an output's window in the plane, and to its place in the output."""
         plane = self.plane
-        (down, across), (_, width, channels) = plane.window.stride, plane.output
-        x = 2 * (row * down * plane.pitch + column * across)
-        return x, (row * width + column) * channels * plane.output_bytes
+        x = 2 * (row * plane.window.stride[0] * plane.pitch + column * plane.window.stride[1])
+        down, across = plane.steps(plane.output, plane.output_bytes)
+        return x, row * down + column * across
 
     def _cover(self, axis: int, corner: Pair, block: Pair) -> None:
         """Whole blocks along an axis in a loop, and then a smaller one for what is left."""
@@ -143,7 +150,7 @@ class _PlaneWriter:
 
     def _block(self, corner: Pair, block: Pair) -> None:
         asm, plane = self.asm, self.plane
-        bias = asm.load(self.constants, 0)
+        start_with = [self._column("bias")] if plane.form.biased else []
         sums: dict[Pair, Register] = {}
         columns = range(corner[1], corner[1] + block[1])
         uses = sorted(
@@ -159,8 +166,9 @@ class _PlaneWriter:
                     if word not in loaded:
                         loaded[word] = asm.load(self.x, start + 4 * word)
                     name, index = self._product(taps)
-                    total = sums.get((row, column), bias)
-                    sums[row, column] = asm.new(name, loaded[word], weight(index), total)
+                    total = [sums[row, column]] if (row, column) in sums else start_with
+                    name = name if total else name.replace("smlad", "smuad").replace("smla", "smul")
+                    sums[row, column] = asm.new(name, loaded[word], weight(index), *total)
         column_of = functools.cache(self._column)
         for place, total in sums.items():
             (value,) = requantize.finish(asm, plane.form, column_of, [total])
@@ -177,7 +185,7 @@ class _PlaneWriter:
         return f"smla{'bt'[low is None]}{'bt'[words[index][0] != tap]}", index
 
     def _weight(self, window_row: int, index: int) -> Register:
-        words = 1 + window_row * len(self.plane.weight_words) + index
+        words = window_row * len(self.plane.weight_words) + index
         return self.asm.load(self.constants, 4 * words)
 
     def _column(self, name: str) -> Register:

@@ -36,7 +36,11 @@ class Requantization:
     @property
     def headroom(self) -> int:
         """How far every sum can be shifted left in 32 bits."""
-        return 31 - int(max(-self.low.min(), self.high.max())).bit_length()
+        return _headroom(self.low, self.high)
+
+
+def _headroom(low: Ints, high: Ints) -> int:
+    return 31 - int(max(-low.min(), high.max())).bit_length()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Form:
     saturate: tuple[str, int]
     left: int | None
     right: int | None
+    biased: bool = True
     rounds: bool = False  # the high word is rounded
     sign: str = "none"  # negative values round away from zero in "none", "all" or "some" channels
 
@@ -85,58 +90,67 @@ def _common_shifts(
     wanted: Requantization, saturate: tuple[str, int], varies: Array, most_left: int
 ) -> tuple[Form, Columns] | None:
     real = wanted.rescale.real * varies
-    left = min(wanted.headroom, most_left, 16)
-    right = left - 1 - int(np.frexp(real.max())[1])  # keeps the multipliers below 2**31
-    excess = max(right - (_LONGEST_SHIFT - saturate[1] - (saturate[0] == "usat")), 0)
-    left, right = max(left - excess, 0), right - excess
-    if right < 1:
-        return None
+
+    def shifts(headroom: int) -> tuple[int, int]:
+        left = min(headroom, most_left, 16)
+        right = left - 1 - int(np.frexp(real.max())[1])  # keeps the multipliers below 2**31
+        excess = max(right - (_LONGEST_SHIFT - saturate[1] - (saturate[0] == "usat")), 0)
+        return max(left - excess, 0), right - excess
+
+    if saturate[1] <= 8:  # few enough steps to fit each, and then the addend can hold the bias
+        left, right = shifts(_headroom(wanted.low - wanted.bias, wanted.high - wanted.bias + 1))
+        multiplier = ints(np.rint(real * 2.0 ** (32 + right - left)))
+        if right > 0 and (columns := _fit_steps(wanted, multiplier, left, right, varies)):
+            return Form(saturate, left, right, biased="bias" in columns), columns
+    left, right = shifts(wanted.headroom)
     scaled = real * 2.0 ** (32 + right - left)
-    columns = {"bias": wanted.bias << left, "multiplier": ints(np.rint(scaled))}
-    if not wanted.rescale.twice and np.array_equal(scaled, columns["multiplier"]):
-        columns["addend"] = np.full_like(wanted.bias, 2 * wanted.zero_point + 1 << right - 1)
-    elif saturate[1] > 8 or not _fit_thresholds(wanted, columns, left, right, varies):
+    if wanted.rescale.twice or right < 1 or np.any(scaled % 1):
         return None
+    addend = np.full_like(wanted.bias, 2 * wanted.zero_point + 1 << right - 1)
+    columns = {"bias": wanted.bias << left, "multiplier": ints(scaled), "addend": addend}
     return Form(saturate, left, right), columns
 
 
-def _fit_thresholds(
-    wanted: Requantization, columns: Columns, left: int, right: int, varies: Array
-) -> bool:
-    """Adds the addends, nudging the other columns until both sides of every step come out right.
+def _fit_steps(
+    wanted: Requantization, multipliers: Ints, left: int, right: int, varies: Array
+) -> Columns | None:
+    """Nudges each channel's constants until both sides of every step of its output are right.
 
     Both functions only rise, so agreement at the steps is agreement everywhere.
     """
     levels = np.arange(wanted.clamp[0] + 1, wanted.clamp[1] + 1)
     rows = np.flatnonzero(varies)
     rescale, steps = wanted.rescale[rows[:, None]], levels - wanted.zero_point
-    low, high = wanted.low[rows, None], wanted.high[rows, None]
+    low, high, bias = (each[rows, None] for each in (wanted.low, wanted.high, wanted.bias))
     # The least sum that reaches each level lies within 3 of where the real product does.
     guess = ints(np.clip(np.ceil((steps - 0.5) / rescale.real), low - 8, high + 8)) - 3
     first = guess + sum(rescale(guess + n) < steps for n in range(6))
     reaching, short = np.clip(first, low, high), np.clip(first - 1, low, high)
-    can_reach, can_miss = rescale(reaching) >= steps, rescale(short) < steps
-    columns["addend"] = np.zeros_like(wanted.bias)
-    for tilt, fraction in _nudges(left):
-        multiplier = np.clip(columns["multiplier"][rows, None] + tilt, 0, (1 << 31) - 1)
-        at, before = (((sums << left) + fraction) * multiplier >> 32 for sums in (reaching, short))
-        least = np.where(can_reach, (levels << right) - at, -(1 << 40)).max(1)
-        fits = least < np.where(can_miss, (levels << right) - before, 1 << 40).min(1)
-        columns["multiplier"][rows[fits]] = multiplier[fits, 0]
-        columns["addend"][rows[fits]] = least[fits]
-        columns["bias"][rows[fits]] += fraction
-        if fits.all():
-            return True
-        if fits.mean() < 0.25 and (tilt, fraction) == (0, 0) and len(rows) > 3:
-            break
-        rows, reaching, short, can_reach, can_miss = (
-            each[~fits] for each in (rows, reaching, short, can_reach, can_miss)
-        )
-    return False
+    floors = np.where(rescale(reaching) >= steps, levels << right, -(1 << 40))
+    ceilings = np.where(rescale(short) < steps, levels << right, 1 << 40)
+    sides = np.stack([reaching - bias << left, short - bias << left, floors, ceilings])
+    found = np.zeros((3, len(multipliers)), np.int64)
+    for attempt, (tilt, fraction) in enumerate(_nudges(left)):
+        multiplier = np.clip(multipliers[rows] + tilt, 0, (1 << 31) - 1)
+        at, before = sides[2:] - ((sides[:2] + fraction) * multiplier[:, None] >> 32)
+        addend, fits = at.max(1), at.max(1) < before.min(1)
+        found[:, rows[fits]] = np.stack([np.full_like(addend, fraction), multiplier, addend])[
+            :, fits
+        ]
+        rows, sides = rows[~fits], sides[:, ~fits]
+        if not len(rows):
+            columns = dict(zip(("bias", "multiplier", "addend"), found, strict=True))
+            return {name: each for name, each in columns.items() if name != "bias" or each.any()}
+        if attempt == 0 and (at.max(1) - before.min(1)).max() > 64:
+            return None  # a step is out by far more than rounding: the function is not linear
+    return None
 
 
 def _nudges(left: int) -> Iterator[tuple[int, int]]:
-    for fraction in range(min(1 << left, 12)):
+    """Changes to the multiplier, and biases of less than one unit of the sum."""
+    for tilt in range(24):
+        yield from ((tilt, 0), (-tilt - 1, 0))
+    for fraction in range(1, min(1 << left, 24)):
         for tilt in (0, 1, -1, 2, -2):
             yield tilt, fraction * 37 % (1 << left)
 
@@ -165,7 +179,7 @@ def _two_roundings(
         columns["sign"] = ints(np.where(rescale.right > 0, 31, 32))
     if right is None:
         columns["right"] = rescale.right
-    return Form(saturate, left, right, True, sign), columns
+    return Form(saturate, left, right, rounds=True, sign=sign), columns
 
 
 def add_bias(
@@ -176,8 +190,11 @@ def add_bias(
     low: int,
 ) -> list[Register]:
     """One channel's biased and shifted sums, from sums that lie `low` bits up in their words."""
-    bias, shift = column("bias"), (form.left or 0) - low
-    how = [f"lsl #{shift}" if shift > 0 else f"asr #{-shift}"] if shift else []
+    shift = (form.left or 0) - low
+    direction = "lsl" if shift > 0 else "asr"
+    if not form.biased:
+        return [asm.new(direction, each, abs(shift)) if shift else each for each in sums]
+    bias, how = column("bias"), [f"{direction} #{abs(shift)}"] * (shift != 0)
     return [asm.new("add", bias, each, *how) for each in sums]
 
 

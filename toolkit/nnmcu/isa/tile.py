@@ -87,10 +87,10 @@ def tile_routine(tile: Tile, mac: Mac, code_bytes: int = CODE_CACHE_BYTES) -> Ro
 
     asm = Assembler(mac.thumb2)
     word_bytes = _TileWriter(asm, tile, mac, 1).word_bytes()
-    fixed_bytes = 60 + tile.pixels * tile.channels * (24 if tile.form else 4)
+    fixed_bytes = 40 + tile.pixels * tile.channels * (16 if tile.form else 4)
     words = max((code_bytes - fixed_bytes) // word_bytes, 2)
     while (routine := build(words)) and routine.code_bytes > code_bytes and words > 2:
-        words -= -(-(routine.code_bytes - code_bytes) // word_bytes)
+        words -= max((routine.code_bytes - code_bytes) // word_bytes, 1)
         words = max(words, 2)
     return routine
 
@@ -185,7 +185,8 @@ class _TileWriter:
 
     def _constant(self, channel: int, name: str) -> Register:
         offset = self.tile.layout.offset(name, channel)
-        if offset not in self.loaded or self.asm.comfort < 2:
+        # Each channel that is stored frees registers, which can then keep what channels share.
+        if offset not in self.loaded or channel * self.tile.pixels < len(self.tile.layout.shared):
             self.loaded[offset] = self.asm.load(self.constants, offset)
         return self.loaded[offset]
 

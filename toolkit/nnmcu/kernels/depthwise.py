@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, INT16, INT32, Array, DType, Node
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, Array, DType, Node, Tensor
 from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.plane import Plane, plane_routine
 from nnmcu.isa.requantize import Columns
@@ -23,27 +23,43 @@ _MOST_UNROLLED_TAPS = 32
 def depthwise_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
     op = node.op
     assert isinstance(op, Depthwise)
-    (_, height, width, depth), (_, rows, columns, channels) = (
-        node.inputs[0].shape,
-        node.output.shape,
+    layer = _Layer(Finishing(node, op, most_left=7), turned=False)  # weights are shifted, as int16
+    tuned = (
+        [layer.tuned(), replace(layer, turned=True).tuned()]
+        if machine.instruction_set == "v7em"
+        else []
     )
-    window, weights = op.window, op.weights
-    if width == window.size[1] == 1 and window.padding[1] == (0, 0):  # neighbours pair along rows
-        height, width, rows, columns = 1, height, 1, rows
-        window, weights = window.transposed(), weights.transpose(0, 2, 1)
-    layer = _Layer(node, op, window, weights, (height, width, depth), (rows, columns, channels))
-    tuned = layer.tuned() if machine.instruction_set == "v7em" else None
-    yield tuned or layer.portable()
+    yield from [kernel for kernel in tuned if kernel] or [layer.portable()]
 
 
 @dataclass(frozen=True, eq=False)
 class _Layer:
-    node: Node
-    op: Depthwise
-    window: Window
-    weights: Array
-    source: tuple[int, int, int]
-    output: tuple[int, int, int]
+    finishing: Finishing
+    turned: bool  # with height and width exchanged, since taps pair up along rows
+
+    @property
+    def node(self) -> Node:
+        return self.finishing.node
+
+    @property
+    def window(self) -> Window:
+        assert isinstance(self.node.op, Depthwise)
+        return self.node.op.window.transposed() if self.turned else self.node.op.window
+
+    @property
+    def weights(self) -> Array:
+        return self.finishing.op.weights.transpose(0, 1 + self.turned, 2 - self.turned)
+
+    @property
+    def source(self) -> tuple[int, int, int]:
+        return self._extent(self.node.inputs[0])
+
+    @property
+    def output(self) -> tuple[int, int, int]:
+        return self._extent(self.node.output)
+
+    def _extent(self, tensor: Tensor) -> tuple[int, int, int]:
+        return tensor.shape[1 + self.turned], tensor.shape[2 - self.turned], tensor.shape[3]
 
     @property
     def _overlaps(self) -> list[Overlap | None]:
@@ -64,13 +80,19 @@ class _Layer:
 
     def tuned(self) -> Kernel | None:
         source, output = self.node.inputs[0], self.node.output
-        # The weights are stored already shifted left, as int16.
-        solved = Finishing(self.node, self.op, most_left=7).solved
-        if not solved or source.dtype.kind != "i" or self.weights[0].size > _MOST_TUNED_TAPS:
+        solved = self.finishing.solved
+        if (
+            not solved
+            or solved[0].left is None
+            or source.dtype.kind != "i"
+            or self.weights[0].size > _MOST_TUNED_TAPS
+        ):
             return None
         form, columns = solved
         sizes = source.dtype.itemsize, output.dtype.itemsize
-        plane = Plane(self.window, self.source, self.output, *sizes, form, tuple(columns))
+        plane = Plane(
+            self.window, self.source, self.output, *sizes, form, tuple(columns), self.turned
+        )
         routine = plane_routine(plane)
         if routine is None:
             return None
@@ -90,12 +112,11 @@ class _Layer:
     def _constants(self, plane: Plane, columns: Columns) -> Array:
         shifted = self.weights.astype(np.int16) << (plane.form.left or 0)
         pairs = np.ascontiguousarray(shifted[:, :, np.ravel(plane.weight_words)], "<i2")
-        bias, *others = columns.values()
-        words = pairs.reshape(len(bias), -1).view("<i4")
-        return np.column_stack([bias, words, *others]).astype(INT32)
+        words = pairs.reshape(len(pairs), -1).view("<i4")
+        return np.column_stack([words, *columns.values()]).astype(INT32)
 
     def portable(self) -> Kernel:
-        dtype = FLOAT32 if self.op.scaling is None else INT16
+        dtype = FLOAT32 if self.finishing.op.scaling is None else INT16
         height, pitch = (self.source[axis] + sum(self.window.padding[axis]) for axis in (0, 1))
 
         def write(f: Function) -> None:
@@ -107,7 +128,7 @@ class _Layer:
         return Kernel("depthwise, portable C", cycles, write, scratch, self._overlaps)
 
     def _write_portable(self, f: Function, dtype: DType, pitch: int) -> None:
-        finishing, window = Finishing(self.node, self.op), self.window
+        finishing, window = replace(self.finishing, most_left=31), self.window
         (height, width, depth), (rows, columns, channels) = self.source, self.output
         weights, load_finish = f.constant("weights", self.weights), finishing.in_c(f)
         sum_type, taps = c_type(finishing.sum_type), self.weights[0].size

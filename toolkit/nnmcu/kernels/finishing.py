@@ -82,8 +82,10 @@ class Finishing:
         wanted = self.wanted
         if self.solved and not self.solved[0].rounds:
             form, columns = self.solved
-            biased = f"(int32_t)(((uint32_t)sum << {form.left}) + (uint32_t)bias)"
-            steps = Int(f"((nn_high({biased}, multiplier) + addend) >> {form.right})", *_ANY)
+            biased = f"nn_shift_left(sum, {form.left})"
+            biased = f"nn_wrapping_add({biased}, bias)" if form.biased else biased
+            total = f"nn_wrapping_add(nn_high({biased}, multiplier), addend)"
+            steps = Int(f"({total} >> {form.right})", *_ANY)
             return {n: c.astype(np.int32) for n, c in columns.items()}, steps.clamp(
                 *wanted.clamp
             ).text

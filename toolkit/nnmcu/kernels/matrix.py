@@ -32,7 +32,7 @@ from nnmcu.kernels.tiling import Home, Part, Tiling
 from nnmcu.machine import Machine
 from nnmcu.ops import Weighted
 
-_DRIVER_BYTES = 200  # the code that runs between two calls of a tile, and shares its cache
+_DRIVER_BYTES = 140  # the code that runs between two calls of a tile, and shares its cache
 _SUMS_AT_ONCE = 32
 
 

@@ -60,6 +60,9 @@ NN_INLINE int32_t nn_narrow(int64_t x, int32_t low, int32_t high) {
     return x < low ? low : x > high ? high : (int32_t)x;
 }
 NN_INLINE int32_t nn_shift_left(int32_t x, int bits) { return (int32_t)((uint32_t)x << bits); }
+NN_INLINE int32_t nn_wrapping_add(int32_t a, int32_t b) {
+    return (int32_t)((uint32_t)a + (uint32_t)b);
+}
 
 #ifdef __ARM_FEATURE_SAT
 #define NN_SATURATE(x, bits) ((int32_t)__builtin_arm_ssat(x, bits))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from nnmcu.ir.graph import Graph, Node, Tensor
 from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
-from nnmcu.kernels.kernel import aligned, collapse, dense_strides
+from nnmcu.kernels.kernel import Kernel, aligned, collapse, dense_strides
 from nnmcu.kernels.movement import copy_kernel
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Elementwise, Reshape, Scan, Slice, Transpose
@@ -85,6 +85,7 @@ class _Lowering:
         self.machine = machine
         self.steps: list[Step] = []
         self.repeats = 1
+        self.known: dict[object, list[Kernel]] = {}
         self.members: dict[Buffer, list[Place]] = {}  # of the buffers that may still be merged
 
     def new(self, tensor: Tensor) -> Place:
@@ -148,12 +149,23 @@ class _Lowering:
         elif isinstance(op, Concat) and math.prod(node.output.shape[: op.axis]) == 1:
             self._join(node, inputs)
         else:
-            kernels = candidates(node, self.machine, self.repeats)
+            kernels = self._candidates(node)
             macs = count_macs(node) * self.repeats
             self.steps.append(
                 Call(inputs, [self.new(node.output)], node.name, kernels, self.repeats, macs)
             )
         return list(self.steps[-1].writes)
+
+    def _candidates(self, node: Node) -> list[Kernel]:
+        """Nodes that differ only in which tensors they use, as the bands of a layer do, share them."""
+        key = (
+            node.op,
+            self.repeats,
+            *((t.shape, t.dtype, t.quant) for t in (*node.inputs, node.output)),
+        )
+        if key not in self.known:
+            self.known[key] = candidates(node, self.machine, self.repeats)
+        return self.known[key]
 
     def _join(self, node: Node, parts: list[Place]) -> None:
         """Parts that follow one another are made in their final place, where they can be."""

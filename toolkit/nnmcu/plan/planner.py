@@ -1,5 +1,6 @@
 """The search for the best program that fits."""
 
+import itertools
 from dataclasses import replace
 
 from nnmcu.choices import Optimize
@@ -7,6 +8,7 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Graph
 from nnmcu.kernels.kernel import aligned
 from nnmcu.machine import Machine
+from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
 from nnmcu.plan.lower import lower
@@ -18,35 +20,43 @@ _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
 _FIXED_RAM_BYTES = 256  # stack and such, beside which a few bytes of arena do not matter
 _SPARE_RAM_BYTES = 2560
 _PLANS_PACKED = 3
+_BANDS = (4, 8, 16, 32)
 
 
 def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Program:
-    chooser = Chooser(lower(graph, machine))
+    whole = Chooser(lower(graph, machine))
     # Speed may spend what overlapping the tensors saves, and a little more.
-    allowance = int(chooser.alive.max()) + _SPARE_RAM_BYTES
-    choices = [(chooser, choice) for choice in chooser.ladder(allowance)]
-    state_bytes = chooser.program.state_bytes
+    allowance = int(whole.alive.max()) + _SPARE_RAM_BYTES
+    room = machine.ram_bytes - whole.program.state_bytes
 
     def score(cycles: float, arena_bytes: int) -> float:
-        ram = arena_bytes + state_bytes + _FIXED_RAM_BYTES
+        ram = arena_bytes + whole.program.state_bytes + _FIXED_RAM_BYTES
         return float((cycles + 1) * ram ** _RAM_WEIGHT[optimize])
 
-    choices.sort(key=lambda pair: score(pair[1].cycles, pair[1].peak_bytes))
-    room = machine.ram_bytes - state_bytes
-    fitting: list[tuple[float, Program]] = []
-    for chooser, choice in choices:
-        if choice.peak_bytes <= room and len(fitting) < _PLANS_PACKED:
-            program = pack(chooser, choice)
-            if program.arena_bytes + program.state_bytes <= machine.ram_bytes:
-                fitting.append((score(choice.cycles, program.arena_bytes), program))
-    if not fitting:
-        raise _too_large(*min(choices, key=lambda pair: pair[1].peak_bytes), machine)
-    program = min(fitting, key=lambda pair: pair[0])[1]
-    wished = choices[0][1]
-    if wished.peak_bytes > room:
+    def ranked(chooser: Chooser) -> list[Choice]:
+        return sorted(chooser.ladder(allowance), key=lambda c: score(c.cycles, c.peak_bytes))
+
+    def fitting(chooser: Chooser, choices: list[Choice]) -> list[Program]:
+        programs = (pack(chooser, choice) for choice in choices if choice.peak_bytes <= room)
+        fits = (each for each in programs if each.ram_bytes <= machine.ram_bytes)
+        return list(itertools.islice(fits, _PLANS_PACKED))
+
+    choices, choosers = ranked(whole), [whole]
+    programs = fitting(whole, choices)
+    for bands in _BANDS:
+        if (optimize == "ram" or not programs) and (banded := in_bands(graph, bands)):
+            program = lower(banded, machine)
+            program.banded = frozenset(node.name for node in set(banded.nodes) - set(graph.nodes))
+            choosers.append(Chooser(program))
+            programs += fitting(choosers[-1], ranked(choosers[-1]))
+    if not programs:
+        raise _too_large(choosers, machine)
+    program = min(programs, key=lambda each: score(each.cycles, each.arena_bytes))
+    if optimize == "speed" and (wished := pack(whole, choices[0])).ram_bytes > machine.ram_bytes:
+        how = "layers run a few rows at a time" if program.banded else "smaller kernels were chosen"
         note = (
-            f"The fastest plan needs {wished.peak_bytes + state_bytes:,} B of RAM, so a smaller "
-            f"one was chosen; it takes about {max(program.cycles / wished.cycles - 1, 0):.0%} more cycles."
+            f"The fastest plan needs {wished.ram_bytes:,} B of RAM, which the board lacks, so "
+            f"{how}. That takes about {max(program.cycles / wished.cycles - 1, 0):.0%} more cycles."
         )
         program = replace(program, notes=(note,))
     return check_plan(program)
@@ -62,17 +72,15 @@ def pack(chooser: Chooser, choice: Choice) -> Program:
     )
 
 
-def _too_large(chooser: Chooser, choice: Choice, machine: Machine) -> DoesNotFit:
-    program = pack(chooser, choice)
-    needed = program.arena_bytes + program.state_bytes
-    steps = sorted(
-        zip(chooser.alive.tolist(), chooser.program.steps, strict=False), key=lambda pair: pair[0]
-    )
-    layers = {step.name: nbytes for nbytes, step in steps if isinstance(step, Call)}
+def _too_large(choosers: list[Chooser], machine: Machine) -> DoesNotFit:
+    needed = min(pack(chooser, chooser.choose(0)).ram_bytes for chooser in choosers)
+    steps = zip(choosers[0].alive.tolist(), choosers[0].program.steps, strict=False)
+    calls = sorted((nbytes, step.name) for nbytes, step in steps if isinstance(step, Call))
+    layers = {name: nbytes for nbytes, name in calls}
     largest = sorted(layers, key=lambda name: -layers[name])[:3]
     return DoesNotFit(
         f"the model needs {needed:,} B of RAM, {needed - machine.ram_bytes:,} B more than the "
-        f"{machine.ram_bytes:,} B that are free; most is in use at "
+        f"{machine.ram_bytes:,} B that are free; the layers with the most in use are "
         + ", ".join(f"{name} ({layers[name]:,} B of tensors)" for name in largest),
         hint="choose a board with more RAM, or quantise or shrink the model",
     )

@@ -106,6 +106,10 @@ class Program:
         """The planner's rough figure. The emulator's estimate is the one to report."""
         return sum(call.kernel.cycles * call.repeats for call in self.calls)
 
+    @property
+    def ram_bytes(self) -> int:
+        return self.arena_bytes + self.state_bytes
+
     def address(self, place: Place) -> int:
         """Bytes from the start of its memory."""
         return self.starts.get(place.buffer, 0) + place.offset
