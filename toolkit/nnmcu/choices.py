@@ -11,7 +11,7 @@ LstmState = Literal["auto", "keep", "reset"]
 FlashMethod = Literal["bootloader", "drive", "swd", "none"]
 Ecosystem = Literal["cmake", "make", "arduino", "platformio", "zephyr"]
 
-DEFAULT_GOAL_DB = 40.0  # up to which `auto` widens layers
+DEFAULT_GOAL_DB = 45.0  # up to which `auto` widens layers
 DEFAULT_MIN_SQNR_DB = 20.0  # below which the verdict fails
 
 

@@ -69,7 +69,7 @@ def remarks_on_data(model: Model, samples: Samples, scores: Sequence[Score]) -> 
         f"{each.samples} samples of {each.name} leave the range that it was quantised for:"
         f" they span {each.found[0]:.4g} to {each.found[1]:.4g}, and it covers"
         f" {each.covered[0]:.4g} to {each.covered[1]:.4g}."
-        for each in out_of_range(model.graph, samples.inputs)
+        for each in out_of_range(model.quantized, samples.inputs)
     ]
     if samples.labels is not None and all(score.accuracy is None for score in scores):
         remarks.append(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Quant, Tensor
-from nnmcu.ops import Clamp, Unary
+from nnmcu.ir.graph import FLOAT32, INT8, Array, Graph, Node, Quant, Tensor
+from nnmcu.ops import SOFTMAX_QUANT, Clamp, Softmax, Unary
 from nnmcu.quantize import bounds
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.measure import run_float
@@ -49,6 +49,8 @@ def calibrate(
             tabled = any(_needs_whole_table(node, reach) for node, _ in group.readers)
             narrow[group] = seen.narrow(limits, power_of_two)
             wide[group] = seen.wide(limits, _TABLE_HEADROOM if tabled else _HEADROOM)
+            if _is_inner_softmax(group) and seen.reach > 0.5:
+                narrow[group] = SOFTMAX_QUANT[INT8]  # its own scale, which spares a conversion
     for port, values in zip(graph.inputs, inputs, strict=True):
         group = groups[port.tensor]
         if group in narrow and len(group.inputs) == 1 and not (group.writers or power_of_two):
@@ -60,6 +62,11 @@ def calibrate(
             weights.update(dict.fromkeys(nodes, rounded))
     reaches = {group: seen.reach for group, seen in ranges.items()}
     return Calibration(graph, groups, narrow, wide, reaches, weights)
+
+
+def _is_inner_softmax(group: Group) -> bool:
+    softmaxes = [isinstance(node.op, Softmax) and not node.op.log for node in group.writers]
+    return softmaxes == [True] and not group.outputs and bounds.written(group) == (0, 1)
 
 
 def _needs_whole_table(node: Node, reach: Callable[[Tensor], float]) -> bool:

@@ -29,7 +29,7 @@ def check_weights(graph: Graph) -> None:
 
 
 def check_activations(graph: Graph, inputs: Sequence[Array]) -> None:
-    """Minus infinity is sound where it ends in a softmax or a maximum, as a mask or padding does."""
+    """Minus infinity is sound where it ends in a softmax or a maximum, as a mask does."""
     groups = find_groups(graph)
 
     def first_fault(count: int) -> str | None:

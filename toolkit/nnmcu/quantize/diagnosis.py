@@ -85,9 +85,12 @@ def diagnose(quantized: Quantized, inputs: Sequence[Array]) -> list[LayerError]:
     ]
 
 
-def out_of_range(graph: Graph, inputs: Sequence[Array]) -> list[OutOfRange]:
-    """The inputs that clip some of these samples. Each is told by its worst feature."""
-    found = []
+def out_of_range(quantized: Quantized, inputs: Sequence[Array]) -> list[OutOfRange]:
+    """The inputs that some samples take out of range, each told by its worst feature.
+
+    A widened input counts by its 8-bit range, since later layers may have no room for more.
+    """
+    graph, found = quantized.narrow or quantized.graph, []
     for port, real in zip(graph.inputs, inputs, strict=True):
         if port.tensor.quant is None:
             continue

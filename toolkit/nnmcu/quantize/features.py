@@ -50,7 +50,7 @@ class Entry:
 
 
 def absorb_normalization(graph: Graph) -> Graph:
-    """Move into the ports any arithmetic with a constant for each feature that an input starts with.
+    """Move into its port any arithmetic with per-feature constants that an input starts with.
 
     It then happens before the input is rounded, so small features survive beside large ones.
     """

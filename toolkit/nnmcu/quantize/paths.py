@@ -37,7 +37,7 @@ from nnmcu.quantize.walk import (
 
 @dataclass
 class Path:
-    """Tensors that must have the same gains. Element i of a last axis is in channel i % channels."""
+    """Tensors that share their gains. Element i of a last axis is in channel i % channels."""
 
     tensors: list[Tensor]
     writers: list[Node] = field(default_factory=list)  # with weights, as are the readers

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
-from nnmcu.choices import DEFAULT_GOAL_DB, Precision
+from nnmcu.choices import DEFAULT_GOAL_DB, Precision, check_choice
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Op
 from nnmcu.quantize.calibrate import Calibration, calibrate
@@ -20,7 +20,6 @@ from nnmcu.quantize.prepare import prepare
 from nnmcu.quantize.trials import Trials
 from nnmcu.quantize.walk import all_nodes, all_tensors
 from nnmcu.quantize.widen import choose_wide
-from nnmcu.settings import suggest
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,7 @@ def quantize(
     power_of_two: bool = False,
 ) -> Quantized:
     """`calibration` has real samples for each input. A quantised graph keeps its own numbers."""
-    if precision not in get_args(Precision):
-        raise BadInput(
-            f"there is no precision {precision!r}", suggest(precision, get_args(Precision))
-        )
+    check_choice("precision", precision, Precision)
     if not np.isfinite(goal_db):
         raise BadInput(f"the accuracy goal cannot be {goal_db}", "give decibels, such as 40")
     if is_quantized(graph):

@@ -9,11 +9,13 @@ from nnmcu.quantize.groups import Group
 from nnmcu.quantize.trials import Trials
 
 _MOST_BATCHES = 24  # neighbouring groups are tried together, so that time grows only with depth
+# A few 8-bit tensors among 16-bit ones save little, and are the only ones without headroom.
+_WORTH_SPARING = 0.25
 _NEAR_ENOUGH_DB = 1.0  # to 16 bits throughout, when even that misses the goal
 
 
 def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> frozenset[Group]:
-    """The fewest of the groups that reach the goal, taken in order of error saved for each cycle."""
+    """The fewest groups that reach the goal, taken in order of error saved for each cycle."""
     if trials.score_db(frozenset()) >= goal_db:
         return frozenset()
     candidates = [group for group in groups if not group.recurrent and group.uses]
@@ -28,17 +30,21 @@ def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> froz
     batches = [candidates[n : n + size] for n in range(0, len(candidates), size)]
     batches.sort(key=worth, reverse=True)
     choices = list(itertools.accumulate(batches, frozenset.union, initial=frozenset[Group]()))
-    return choices[bisect.bisect(choices[:-1], False, key=lambda c: trials.score_db(c) >= target)]
+    enough = bisect.bisect(choices[:-1], False, key=lambda each: trials.score_db(each) >= target)
+    spared = sum(map(_extra_cycles, every - choices[enough])) / max(
+        sum(map(_extra_cycles, every)), 1
+    )
+    return every if spared < _WORTH_SPARING else choices[enough]
 
 
-def _extra_cycles(group: Group) -> float:
+def _extra_cycles(group: Group) -> int:
     """Roughly what 16 bits add: to each value stored, and to each product in a convolution."""
-    cycles = 3.0 * sum(node.output.size for node in group.writers) + group.tensors[0].size
+    cycles = 3 * sum(node.output.size for node in group.writers) + group.tensors[0].size
     for node, _ in group.readers:
         if isinstance(node.op, Conv | Depthwise):
-            cycles += 0.2 * node.output.size * node.op.matrix.shape[1]
+            cycles += node.output.size * node.op.matrix.shape[1] // 5
         elif isinstance(node.op, MatMul):
-            cycles += 0.2 * node.output.size * node.inputs[0].shape[-1]
+            cycles += node.output.size * node.inputs[0].shape[-1] // 5
         else:
             cycles += 3 * node.output.size
     return cycles
