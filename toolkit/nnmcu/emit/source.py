@@ -146,7 +146,7 @@ class _Writer:
 
     def _run(self, slots: dict[str, Place]) -> CText:
         c = CText()
-        c("uint8_t *const a = arena, *const s = state;", "(void)a, (void)s;")
+        c("uint8_t *a = arena, *const s = state;", "(void)a, (void)s;")
 
         def copy(target: str, source: str, slot: str) -> None:
             c(f"if ({target} != {source}) nn_copy({target}, {source}, {slots[slot].nbytes});")
@@ -202,7 +202,7 @@ class _Writer:
         function = definitions.function(parameters, derived + unused + f.lines, remark)
         layer = self._layer(call, definitions.constant_bytes - bytes_before)
         c(f"{self.name.upper()}_TRACE({layer}); /* {comment(call.name[-60:])} */")
-        c(f"{function}({', '.join(arguments)});")
+        c(f"{function}({', '.join(arguments)});", "NN_OPAQUE(a);")
 
     def _layer(self, call: Call, constant_bytes: int) -> int:
         """The report's row for a call. The bands of a layer, and its set-up, share one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -70,7 +71,7 @@ class Assembler:
         self.pointers: list[Pointer] = []
         self.comfort = comfort
         self._slots = 1  # the first holds the run-time count
-        self._repeats: list[int] = []
+        self._counts: list[int | None] = []  # of the open loops
         self._labels = 0
 
     def arguments(self, *parked: bool) -> list[Pointer]:
@@ -80,6 +81,14 @@ class Assembler:
             self.emit("str", (), Register("low", len(parked)), address=Address(STACK, 0))
         self.barrier()
         return self.pointers
+
+    @property
+    def _runs(self) -> int:
+        return math.prod(count or 1 for count in self._counts)
+
+    @property
+    def _in_passes(self) -> bool:
+        return None in self._counts
 
     def slot(self) -> Address:
         self._slots += 1
@@ -92,8 +101,7 @@ class Assembler:
         *operands: Operand,
         address: Address | None = None,
     ) -> None:
-        repeats = self._repeats[-1] if self._repeats else 0
-        self.code.append(Instruction(name, sets, operands, address, repeats))
+        self.code.append(Instruction(name, sets, operands, address, self._runs, self._in_passes))
 
     def new(self, name: str, *operands: Operand, bank: Bank = "any") -> Register:
         """An instruction whose result goes to a new register."""
@@ -155,7 +163,7 @@ class Assembler:
         self.barrier()
         self._labels += 1
         label = self._labels
-        self._repeats.append(1 if count is None else count * self._repeats[-1])
+        self._counts.append(count)
         self.emit(f"{label}:")
         yield
         for pointer in self.pointers:
@@ -165,7 +173,7 @@ class Assembler:
             pointer.park()
             pointer.position = entry[pointer] + (count or 0) * steps.get(pointer, 0)
         self.emit("bne", (), f"{label}b")
-        self._repeats.pop()
+        self._counts.pop()
 
     def _counter(self, count: int | None) -> Callable[[], object]:
         """Sets up a loop's count. The result counts a pass, and sets the flags."""

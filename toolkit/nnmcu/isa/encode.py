@@ -40,11 +40,16 @@ def encode(
     prologue, epilogue = _frame(registers, slots, pointers == 4, thumb2)
     body = _thumb2(code) if thumb2 else _thumb1(code)
     costs = [cycles(b, a, thumb2) for a, b in zip([code[-1], *code], code, strict=False)]
+
+    def spent(in_passes: bool) -> int:
+        pairs = zip(code, costs, strict=True)
+        return sum(cost * each.repeats for each, cost in pairs if each.in_passes == in_passes)
+
     return Routine(
         (*prologue, *(text for text, _ in body), *epilogue),
         pointers,
-        45 + sum(cost for each, cost in zip(code, costs, strict=True) if not each.repeats),
-        sum(cost * each.repeats for each, cost in zip(code, costs, strict=True)),
+        45 + spent(in_passes=False),
+        spent(in_passes=True),
         sum(size for _, size in body) + 2 * len(prologue + epilogue),
     )
 

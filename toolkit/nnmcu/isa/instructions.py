@@ -46,7 +46,8 @@ class Instruction:
     sets: tuple[Register, ...] = ()
     operands: tuple[Operand, ...] = ()
     address: Address | None = None
-    repeats: float = 1  # how often it runs for each pass of the outermost loop; 0 if outside
+    repeats: int = 1  # by the loops around it whose counts are known
+    in_passes: bool = False  # it is within the loop whose count is given at run time
     reads: tuple[Register, ...] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -46,6 +46,9 @@ class Mac:
         """Makes each sum its own channel's. Returns the channels that lie some bits up."""
         return {}
 
+    def header_bytes(self, channels: int) -> int:
+        return 0
+
     def step_bytes(self, channels: int) -> int:
         return (channels + -channels % self.channel_multiple) * self.depth * self.weight_bytes
 
@@ -89,7 +92,7 @@ class Packed(Unpacked):
 
     def suits(self, weights: Array, input_bytes: int) -> bool:
         largest_sum = np.abs(weights.astype(np.int64)).sum(1).max() << 8 * input_bytes - 1
-        return bool(largest_sum < 1 << 23 and weights.min() > -128)
+        return bool(input_bytes == 1 and largest_sum < 1 << 23 and weights.min() > -128)
 
     def pack(self, weights: Array) -> Array:
         return (256 * weights[:, 1::2].astype(np.int16) + weights[:, ::2]).astype("<i2")
@@ -102,6 +105,47 @@ class Packed(Unpacked):
         for pixel, channel in odd:
             asm.update("sub", sums[pixel, channel], sums[pixel, channel - 1])
         return {channel: 8 for _, channel in odd}
+
+
+class Crossed(Packed):
+    """ARMv7E-M, for a single pixel. A step takes two words of inputs, x and y, and the even
+    channel's weights a and b are never widened alone: SXTAB16 adds an input as it widens, and
+
+        (y + a) * (x + b) = a * x + b * y + x * y + a * b
+
+    is two products in one. The sum of x * y is the same for all channels, and that of a * b is
+    stored ahead of the weights. So eight products take five instructions rather than six.
+    """
+
+    name = "crossed SMLAD"
+    shapes = ((1, 6), (1, 4), (1, 8))
+    depth = 4
+
+    def header_bytes(self, channels: int) -> int:
+        return 2 * (channels + channels % 2)
+
+    def pack(self, weights: Array) -> Array:
+        even = weights[:, ::2].astype(np.int64)
+        header = -(even[..., :2] * even[..., 2:]).sum((0, 2))
+        return np.append(header.astype("<i4").view("<i2"), super().pack(weights))
+
+    def start(self, asm: Assembler, shared: Register, w: Pointer, channels: int) -> Sums:
+        return {
+            (0, n): asm.new("movw", 0) if n % 2 else asm.new("sub", asm.load(w, 2 * n), shared)
+            for n in range(channels)
+        }
+
+    def step(
+        self, asm: Assembler, sums: Sums, xs: Sequence[Register], w: Pointer, at: int, channels: int
+    ) -> None:
+        for channel in range(0, channels, 2):
+            factors = []
+            for n in (0, 1):
+                word = asm.load(w, at + 4 * (channel + n))
+                if channel + 1 < channels:
+                    _dual(asm, sums, [xs[n]], word, channel + 1)
+                factors.append(asm.new("sxtab16", xs[1 - n], word, bank="low"))
+            _dual(asm, sums, factors[:1], factors[1], channel)
 
 
 class Wide(Mac):
@@ -237,6 +281,6 @@ def macs_for(machine: Machine, weights: Array, input_bytes: int) -> list[Mac]:
     if weights.dtype.kind == "f":
         return [Half() if weights.itemsize == 2 else Single()] * machine.has_fpu
     if machine.instruction_set == "v7em":
-        return [Packed() if Packed().suits(weights, input_bytes) else Unpacked()]
+        return [Packed(), Crossed()] if Packed().suits(weights, input_bytes) else [Unpacked()]
     thumb2 = machine.instruction_set == "v7m"
     return [mac for mac in (Paired(thumb2), Plain(thumb2)) if mac.suits(weights, input_bytes)]

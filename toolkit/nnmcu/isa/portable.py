@@ -55,4 +55,4 @@ def portable_routine(tile: Tile, mac: Portable) -> Routine:
         c(*(f"out[{p * tile.partner[1] // sum_size + n}] = s{p}{n};" for p, n in grid))
     tiles = functools.reduce(lambda total, walk: total * (walk.count or 1), tile.walks, 1)
     per_step = (3 * len(grid) + 2 * (tile.pixels + tile.channels) + 6) * sum_size // 4
-    return Routine(tuple(c.lines), 4, 45, tiles * (tile.steps * per_step + 30), language="C")
+    return Routine(tuple(c.lines), 4, 45, tiles * (tile.units * per_step + 30), language="C")

@@ -14,8 +14,8 @@ from nnmcu.ir.graph import Array
 from nnmcu.isa import requantize
 from nnmcu.isa.assembler import Assembler, assemble
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.instructions import Register
-from nnmcu.isa.macs import Mac, Sums
+from nnmcu.isa.instructions import Address, Register
+from nnmcu.isa.macs import Crossed, Mac, Sums
 from nnmcu.isa.requantize import Columns, Form
 
 Level = tuple[int, int]  # a count, and the bytes from each to the next
@@ -69,13 +69,21 @@ class Tile:
     reduction: tuple[Level, ...]  # where a pixel's words of input lie; the last level is dense
     partner: tuple[int, int]  # the bytes from one pixel to the next, in x and in out
     walks: tuple[Walk, ...]
-    narrow_input: bool = False  # x is int8 as it lies in its tensor, so a word is two steps
+    narrow_input: bool = False  # x is int8 as it lies in its tensor
     form: Form | None = None
     layout: ConstantLayout = ConstantLayout()
 
+    def weight_bytes(self, mac: Mac) -> int:
+        """For one group of channels."""
+        return mac.header_bytes(self.channels) + self.units * self.unit_weight_bytes(mac)
+
+    def unit_weight_bytes(self, mac: Mac) -> int:
+        return mac.step_bytes(self.channels) * (4 // mac.depth if self.narrow_input else 1)
+
     @property
-    def steps(self) -> int:
-        return math.prod(count for count, _ in self.reduction) * (1 + self.narrow_input)
+    def units(self) -> int:
+        """How many times it reads its inputs: a word of them, or two for a step that takes four."""
+        return math.prod(count for count, _ in self.reduction)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -99,12 +107,13 @@ class _TileWriter:
     def __init__(self, asm: Assembler, tile: Tile, mac: Mac, unrolled_words: int) -> None:
         self.asm, self.tile, self.mac, self.unrolled_words = asm, tile, mac, unrolled_words
         self.x, self.w, self.out, self.constants = asm.arguments(False, False, True, True)
-        self.weights_per_word = mac.step_bytes(tile.channels) * (1 + tile.narrow_input)
+        self.weights_per_word = tile.unit_weight_bytes(mac)
         self.sums: Sums = {}
         self.loaded: dict[int, Register] = {}
 
     def word_bytes(self) -> int:
         """Roughly, the code for one word of input."""
+        self._start(self.asm.slot())
         self._word(0, 0)
         start = len(self.asm.code)
         self._word(0, 0)
@@ -112,14 +121,38 @@ class _TileWriter:
         return sum(4 if self.asm.thumb2 and each.name != "ldr" else 2 for each in code)
 
     def write(self) -> None:
+        shared = self.asm.slot()
+        if isinstance(self.mac, Crossed):
+            self._sum_crossed_inputs(shared)
         with ExitStack() as loops:
             for walk in self.tile.walks:
                 steps = {self.x: walk.x, self.w: walk.w, self.out: walk.out}
                 loops.enter_context(
                     self.asm.loop(walk.count, steps | {self.constants: walk.constants})
                 )
-            self._reduce(self.tile.reduction, 0, 0)
+            self._start(shared)
+            self._reduce(self.tile.reduction, 0, self.mac.header_bytes(self.tile.channels))
             self._store()
+
+    def _sum_crossed_inputs(self, slot: Address) -> None:
+        ((count, stride),), total = self.tile.reduction, self.asm.new("movw", 0)
+        body = next(n for n in (4, 3, 2, 1) if count % n == 0)
+        with self.asm.loop(count // body, {self.x: body * stride}):
+            for n in range(body):
+                self.asm.emit("smlad", (total,), *self._inputs(n * stride), total)
+        self.asm.emit("str", (), total, address=slot)
+        self.x.move_to(0)
+
+    def _start(self, shared: Address) -> None:
+        if isinstance(self.mac, Crossed):
+            self.sums = self.mac.start(self.asm, self.asm.fetch(shared), self.w, self.tile.channels)
+
+    def _inputs(self, at: int) -> list[Register]:
+        """Four inputs of the one pixel, as two words."""
+        if not self.tile.narrow_input:
+            return [self.asm.load(self.x, at + n) for n in (0, 4)]
+        word = self.asm.load(self.x, at)
+        return [self.asm.new("sxtb16", word, *turn, bank="low") for turn in ((), ("ror #8",))]
 
     def _reduce(self, levels: Sequence[Level], x_at: int, w_at: int) -> None:
         """Unrolls what fits, and loops over the rest."""
@@ -156,6 +189,9 @@ class _TileWriter:
 
     def _word(self, x_at: int, w_at: int) -> None:
         asm, tile = self.asm, self.tile
+        if self.mac.depth == 4:
+            self.mac.step(asm, self.sums, self._inputs(x_at), self.w, w_at, tile.channels)
+            return
         load = "vldr" if self.mac.depth == 1 else "ldr"
         xs = [asm.load(self.x, x_at + n * tile.partner[0], load) for n in range(tile.pixels)]
         if tile.narrow_input:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Node, Tensor
+from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
 from nnmcu.isa.ctext import c_float
 from nnmcu.kernels.kernel import Function
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
@@ -112,22 +112,31 @@ def _curve(node: Node, curve: Any, f: Function) -> Formula:
         bounds = int(curve.values.min()), int(curve.values.max())
         return lambda x: Int(f"({table} + {-first})[{x.text}]", *bounds)
     if isinstance(curve, Interpolate):
-        table = f.constant("points", curve.points)
+        table = _centre(f, curve.points)
         bits = f"{curve.step_bits}, {curve.extra_bits}"
         return lambda x: Int.raw(f"nn_interpolate({table}, {x.text}, {bits})", node.output)
     assert isinstance(curve, TfliteSigmoid), curve
     half = np.append(TFLITE_SIGMOID_POINTS, 65535)  # mirrored, so that the sign needs no branch
-    table = f.constant("points", np.append(65536 - half[:0:-1], half).astype(np.uint16))
+    table = _centre(f, np.append(65536 - half[:0:-1], half).astype(np.uint16))
 
     def compute(x: Int) -> Int:
         x = (x * curve.multiplier + (1 << curve.shift >> 1)) >> curve.shift
         if curve.tanh:
             x = x.clamp(-65536, 65535)
-            return Int(f"(nn_sigmoid_curve({table} + 256, {x.text}, 8, 8) - 32768)", -32767, 32767)
+            return Int(f"(nn_sigmoid_curve({table}, {x.text}, 8, 8) - 32768)", -32767, 32767)
         x = x.clamp(1 - (255 << 9), (255 << 9) - 1)
-        return Int(f"nn_sigmoid_curve({table} + 256, {x.text}, 9, 10)", 0, 32767)
+        return Int(f"nn_sigmoid_curve({table}, {x.text}, 9, 10)", 0, 32767)
 
     return compute
+
+
+def _centre(f: Function, points: Array) -> str:
+    """A pointer to the middle of a table, so that signed values index it directly."""
+    known = set(f.constants)
+    table = f.constant("points", points)
+    if table not in known:
+        f(f"{table} += {len(points) // 2};", f"NN_OPAQUE({table});")
+    return table
 
 
 def _binary(node: Node, op: Binary, *raw: Int) -> Int:

@@ -23,7 +23,7 @@ from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.copies import copy_routine
 from nnmcu.isa.ctext import c_type, plus, times
 from nnmcu.isa.encode import CODE_CACHE_BYTES
-from nnmcu.isa.macs import Mac, Paired, macs_for
+from nnmcu.isa.macs import Crossed, Mac, Paired, macs_for
 from nnmcu.isa.portable import Portable
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.kernel import Function, Kernel, Setup, aligned, refill_cycles_per_byte
@@ -59,6 +59,10 @@ def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
 
 def _tilings(staging: Staging, finishing: Finishing) -> list[Tiling]:
     height, width = staging.geometry.output
+    if isinstance(staging.mac, Crossed):
+        steady = staging.copied or staging.geometry.depth % 4 == 0
+        if not (steady and staging.geometry.is_flat and height == 1):
+            return []
     # Unrolled code costs flash, and time to fetch, which a small layer does not repay.
     work = height * width * finishing.op.weights.size
     most = CODE_CACHE_BYTES - _DRIVER_BYTES * (height * width > 1)

@@ -73,11 +73,11 @@ def _softmax16(f: Function, node: Node, op: Softmax, each: str) -> None:
     f("int32_t total = 0;")
     with f.block(each):
         below = (rescaled(Int("(x[i] - most)", -65535, 0), op.rescale) + 32767).clamp(-32768, 32767)
-        f(f"const int32_t power = nn_interpolate({powers}, {below.text}, 7, 0);")
+        f(f"const int32_t power = nn_interpolate({powers} + 256, {below.text}, 7, 0);")
         f("total += power;", "y[i] = (int16_t)power;")
     f("const int bits = 32 - __builtin_clz((uint32_t)total);")
     f("const int32_t fraction = (((total << (31 - bits) >> 13) + 1) >> 1) - (3 << 15);")
-    f(f"const int32_t inverse = nn_interpolate({inverses}, nn_min(fraction, 32767), 7, 0);")
+    f(f"const int32_t inverse = nn_interpolate({inverses} + 256, nn_min(fraction, 32767), 7, 0);")
     f(f"{each} y[i] = (int16_t)nn_min(((y[i] * inverse >> (bits - 2)) + 1) >> 1, 32767);")
 
 

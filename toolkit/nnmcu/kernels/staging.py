@@ -14,7 +14,7 @@ import numpy as np
 from nnmcu.ir.graph import FLOAT32, INT16, Array, DType, Node, Tensor
 from nnmcu.isa.copies import Move, copy_routine
 from nnmcu.isa.ctext import c_type, offset, plus, times
-from nnmcu.isa.macs import Mac, Paired
+from nnmcu.isa.macs import Crossed, Mac, Paired
 from nnmcu.isa.tile import Level
 from nnmcu.kernels.kernel import Function, Overlap, aligned, collapse
 from nnmcu.machine import Machine
@@ -95,7 +95,7 @@ class Staging:
 
     @property
     def narrow(self) -> bool:
-        return self.mac.depth == 2 and self.dtype.itemsize == 1
+        return self.mac.depth > 1 and self.dtype.itemsize == 1
 
     @property
     def unit(self) -> int:
@@ -105,14 +105,14 @@ class Staging:
     @property
     def interleaved(self) -> bool:
         """Whether each four values come in the order 0, 2, 1, 3, in which SXTB16 leaves them."""
-        can = self.machine.instruction_set == "v7em" and self.mac.depth == 2
+        can = self.machine.instruction_set == "v7em" and self.mac.depth > 1
         return self.narrow or (
             can and self.source.dtype.itemsize == 1 and not self.geometry.depth % 4
         )
 
     @property
     def _must_align(self) -> bool:
-        return self.mac.depth == 2 and self.machine.instruction_set != "v7em"
+        return self.mac.depth > 1 and self.machine.instruction_set != "v7em"
 
     @functools.cached_property
     def depth(self) -> int:
@@ -128,7 +128,7 @@ class Staging:
         return aligned(width * self.depth, 2 if self._must_align or width > 1 else 1)
 
     def nbytes(self, output_rows: int) -> int:
-        elements = self.geometry.window.reach(0, output_rows) * self.pitch + 1
+        elements = self.geometry.window.reach(0, output_rows) * self.pitch + self.unit - 1
         return aligned(elements * self.dtype.itemsize) * self.copied
 
     @functools.cached_property
@@ -177,6 +177,10 @@ class Staging:
             when = "1" if isinstance(self.mac, Paired) else f"top <= 0 || bottom > {g.height}"
             pattern = (self.source.zero_point & 0xFFFF) * 0x10001
             f(f"if ({when}) nn_fill(band, {pattern:#x}u, {self.nbytes(most_rows) // 4});")
+        if isinstance(
+            self.mac, Crossed
+        ):  # it adds to what lies past the inputs, so that must be small
+            f(*(f"band[{n}] = 0;" for n in range(g.depth, aligned(g.depth, 4))))
         f(f"const int start = {start}, count = {stop} - start;")
         with f.block("if (count > 0)"):
             f(f"const {c_type(self.source.dtype)} *from = {source} + start * {g.row_step};")

@@ -2,7 +2,12 @@
 #ifndef NNMCU_SUPPORT_H
 #define NNMCU_SUPPORT_H
 
+#include <limits.h>
 #include <stdint.h>
+
+#if INT_MAX < 0x7FFFFFFF || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "this code needs a little-endian processor, and an int of at least 32 bits"
+#endif
 
 #define NN_INLINE static inline __attribute__((always_inline, unused))
 #define NN_SHARED static __attribute__((noinline, unused))
@@ -11,6 +16,8 @@
 #else
 #define NN_UNROLL _Pragma("GCC unroll 4")
 #endif
+/* Hides where a pointer came from, so that the compiler neither takes it apart nor keeps sums of it. */
+#define NN_OPAQUE(pointer) __asm__("" : "+r"(pointer))
 #define NN_VALUE __attribute__((unused)) const /* its bounds may prove that it does not matter */
 
 /* ---- Memory. The C library's functions often move one byte at a time, so these do not use it. */
@@ -132,9 +139,9 @@ NN_SHARED uint32_t nn_root(uint32_t x) {
     return root;
 }
 
-/* A straight line between two of 2**n + 1 points that span the int16 values. */
-NN_INLINE int32_t nn_interpolate(const int16_t *points, int32_t x, int step_bits, int extra_bits) {
-    const int16_t *pair = points + (32768 >> step_bits) + (x >> step_bits);
+/* A straight line between two of 2**n + 1 points that span the int16 values, from the middle one. */
+NN_INLINE int32_t nn_interpolate(const int16_t *centre, int32_t x, int step_bits, int extra_bits) {
+    const int16_t *pair = centre + (x >> step_bits);
     const int32_t rise = (pair[1] - pair[0]) * (x & ((1 << step_bits) - 1));
     if (extra_bits == 0) return pair[0] + ((rise + (1 << (step_bits - 1))) >> step_bits);
     return (pair[0] + (rise >> step_bits) + (1 << (extra_bits - 1))) >> extra_bits;

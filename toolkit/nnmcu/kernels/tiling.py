@@ -76,7 +76,7 @@ class Tiling:
         return parts
 
     def group_bytes(self, tile: Tile) -> int:
-        return tile.steps * self.mac.step_bytes(tile.channels)
+        return tile.weight_bytes(self.mac)
 
     def stored_bytes(self, tile: Tile) -> int:
         return self.group_bytes(tile) // (2 if isinstance(self.mac, Paired) else 1)
