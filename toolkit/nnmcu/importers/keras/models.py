@@ -13,26 +13,32 @@ from nnmcu.ir.graph import Tensor
 
 
 def declared_inputs(model: Spec) -> list[tuple[str, OpenShape]]:
-    layers = model.options["layers"]
-    if model.kind == "Sequential":
-        if built := model.options.get("build_input_shape"):
-            return [(layers[0].name if layers[0].kind == "InputLayer" else "input", built)]
-        if layers[0].kind in MODELS:
-            return declared_inputs(layers[0])
-        inputs = layers[:1]
-    else:
-        named = {layer.name: layer for layer in layers}
-        inputs = [named[each.layer] for each in _ends(model, "input_layers")]
-    declared = [
-        (each.name, each.options.get("batch_shape") or each.options.get("batch_input_shape"))
-        for each in inputs
-    ]
+    """A model built by its first call records that call's batch size. Layers treat each sample
+    alike, so the batch is left open unless an operation may have counted on its size."""
+    declared = _saved_inputs(model)
     if not all(shape for _, shape in declared):
         raise UnsupportedModel(
             f"{model.name} was saved before its input shape was known",
             hint="begin the model with keras.Input(shape), and save it again",
         )
-    return declared
+    if any(spec.kind.startswith(("ops.", "tf.")) for spec in model.walk()):
+        return declared
+    return [(name, [None, *shape[1:]]) for name, shape in declared]
+
+
+def _saved_inputs(model: Spec) -> list[tuple[str, Any]]:
+    def shape(spec: Spec) -> Any:
+        return spec.options.get("batch_shape") or spec.options.get("batch_input_shape")
+
+    layers = model.options["layers"]
+    if model.kind != "Sequential":
+        named = {layer.name: layer for layer in layers}
+        return [(each.layer, shape(named[each.layer])) for each in _ends(model, "input_layers")]
+    if layers[0].kind == "InputLayer":
+        return [(layers[0].name, shape(layers[0]))]
+    if layers[0].kind in MODELS and "build_input_shape" not in model.options:
+        return _saved_inputs(layers[0])
+    return [("input", shape(layers[0]) or model.options.get("build_input_shape"))]
 
 
 def output_names(model: Spec, count: int) -> list[str]:

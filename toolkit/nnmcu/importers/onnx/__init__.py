@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from nnmcu.errors import BadInput, UnsupportedModel
@@ -25,7 +24,7 @@ from nnmcu.importers.onnx.integers import on_integers
 from nnmcu.importers.onnx.reroll import reroll
 from nnmcu.importers.refusals import MALFORMED
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, UINT8, DType, Graph, Port, Tensor
-from nnmcu.ops import constant, prune, verify
+from nnmcu.ops import prune, verify
 
 __all__ = ["OPERATORS", "read"]
 

@@ -96,4 +96,4 @@ def _masked(builder: Builder, mask: Array, a: Tensor, b: Tensor) -> Tensor:
     for chosen, fill, x in ((mask, a, b), (~mask, b, a)):
         if fill.data is not None and (fill.data == -np.inf).all():  # attention's mask
             return builder.binary("add", x, np.where(chosen, fill.data, 0))
-    return arrays.pick(builder, [a, b], lambda first, second: np.where(mask, first, second))
+    return arrays.pick(builder, [a, b], lambda first, second: mask * first + ~mask * second)
