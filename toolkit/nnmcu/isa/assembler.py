@@ -210,10 +210,12 @@ class Assembler:
         return encode(code, registers, self._slots, len(self.pointers), self.thumb2)
 
 
-def assemble(write: Callable[[Assembler], None], thumb2: bool) -> Routine | None:
+def assemble(
+    write: Callable[[Assembler], None], thumb2: bool, most_comfort: int = 2
+) -> Routine | None:
     """The routine at its fastest level of comfort. None if the core has too few registers."""
     routines = []
-    for comfort in range(3):
+    for comfort in range(most_comfort + 1):
         asm = Assembler(thumb2, comfort)
         write(asm)
         try:

@@ -87,7 +87,7 @@ def plane_routine(plane: Plane) -> Routine | None:
     routines: list[Routine] = []
     for block in [*sorted(blocks, key=lambda block: (overhead(block), block)), (1, min(width, 2))]:
         write = functools.partial(lambda block, asm: _PlaneWriter(asm, plane).write(block), block)
-        if routine := assemble(write, thumb2=True):
+        if routine := assemble(write, thumb2=True, most_comfort=int(block[0] * block[1] < 7)):
             routines.append(routine)
         if sum(each.code_bytes <= CODE_CACHE_BYTES for each in routines) == 2:
             break

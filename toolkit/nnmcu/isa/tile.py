@@ -13,7 +13,7 @@ import numpy as np
 from nnmcu.ir.graph import Array
 from nnmcu.isa import requantize
 from nnmcu.isa.assembler import Assembler, assemble
-from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.encode import Routine
 from nnmcu.isa.instructions import Address, Register
 from nnmcu.isa.macs import Crossed, Mac, Sums
 from nnmcu.isa.requantize import Columns, Form
@@ -66,7 +66,7 @@ class Tile:
 
     pixels: int
     channels: int
-    reduction: tuple[Level, ...]  # where a pixel's words of input lie; the last level is dense
+    reduction: tuple[Level, ...]  # where a pixel's units of input lie; the last level is dense
     partner: tuple[int, int]  # the bytes from one pixel to the next, in x and in out
     walks: tuple[Walk, ...]
     narrow_input: bool = False  # x is int8 as it lies in its tensor
@@ -86,39 +86,66 @@ class Tile:
         return math.prod(count for count, _ in self.reduction)
 
 
+@dataclass(frozen=True)
+class UnitCost:
+    """Of one unit of a tile's inputs."""
+
+    cycles: float
+    code_bytes: float
+
+
+@functools.cache
+def unit_cost(mac: Mac, pixels: int, channels: int, narrow_input: bool) -> UnitCost | None:
+    """Measured on two short tiles. None if the core lacks the registers."""
+    stride = 8 if mac.depth == 4 and not narrow_input else 4
+    short, long = (
+        _build(
+            Tile(pixels, channels, ((units, stride),), (32, 32), (Walk(None),), narrow_input),
+            mac,
+            units,
+            0,
+        )
+        for units in (1, 5)
+    )
+    if short is None or long is None:
+        return None
+    return UnitCost(
+        (long.pass_cycles - short.pass_cycles) / 4, (long.code_bytes - short.code_bytes) / 4
+    )
+
+
 @functools.lru_cache(maxsize=4096)
-def tile_routine(tile: Tile, mac: Mac, code_bytes: int = CODE_CACHE_BYTES) -> Routine | None:
-    """The routine, unrolled as far as fits `code_bytes`. None if the core lacks the registers."""
-
-    def build(words: int) -> Routine | None:
-        return assemble(lambda asm: _TileWriter(asm, tile, mac, words).write(), mac.thumb2)
-
-    asm = Assembler(mac.thumb2)
-    word_bytes = _TileWriter(asm, tile, mac, 1).word_bytes()
-    fixed_bytes = 40 + tile.pixels * tile.channels * (16 if tile.form else 4)
-    words = max((code_bytes - fixed_bytes) // word_bytes, 2)
-    while (routine := build(words)) and routine.code_bytes > code_bytes and words > 2:
-        words -= max((routine.code_bytes - code_bytes) // word_bytes, 1)
-        words = max(words, 2)
+def tile_routine(tile: Tile, mac: Mac, most_units: int, code_bytes: int) -> Routine | None:
+    """Unrolled up to `most_units`, as far as fits `code_bytes`."""
+    cost = unit_cost(mac, tile.pixels, tile.channels, tile.narrow_input)
+    if cost is None:
+        return None
+    outputs = tile.pixels * tile.channels
+    fixed_bytes = 40 + 25 * len(tile.walks) + outputs * (20 if tile.form else 4)
+    units = max(min(int((code_bytes - fixed_bytes) / cost.code_bytes), most_units), 2)
+    comfort = 2 if outputs < 8 or mac.depth == 1 else 0
+    while (
+        (routine := _build(tile, mac, units, comfort))
+        and routine.code_bytes > code_bytes
+        and units > 2
+    ):
+        units = max(units - math.ceil((routine.code_bytes - code_bytes) / cost.code_bytes), 2)
     return routine
 
 
+def _build(tile: Tile, mac: Mac, units: int, most_comfort: int) -> Routine | None:
+    return assemble(
+        lambda asm: _TileWriter(asm, tile, mac, units).write(), mac.thumb2, most_comfort
+    )
+
+
 class _TileWriter:
-    def __init__(self, asm: Assembler, tile: Tile, mac: Mac, unrolled_words: int) -> None:
-        self.asm, self.tile, self.mac, self.unrolled_words = asm, tile, mac, unrolled_words
+    def __init__(self, asm: Assembler, tile: Tile, mac: Mac, unrolled_units: int) -> None:
+        self.asm, self.tile, self.mac, self.unrolled_units = asm, tile, mac, unrolled_units
         self.x, self.w, self.out, self.constants = asm.arguments(False, False, True, True)
-        self.weights_per_word = tile.unit_weight_bytes(mac)
+        self.weights_per_unit = tile.unit_weight_bytes(mac)
         self.sums: Sums = {}
         self.loaded: dict[int, Register] = {}
-
-    def word_bytes(self) -> int:
-        """Roughly, the code for one word of input."""
-        self._start(self.asm.slot())
-        self._word(0, 0)
-        start = len(self.asm.code)
-        self._word(0, 0)
-        code = self.asm.code[start:]
-        return sum(4 if self.asm.thumb2 and each.name != "ldr" else 2 for each in code)
 
     def write(self) -> None:
         shared = self.asm.slot()
@@ -157,14 +184,14 @@ class _TileWriter:
     def _reduce(self, levels: Sequence[Level], x_at: int, w_at: int) -> None:
         """Unrolls what fits, and loops over the rest."""
         if not levels:
-            self._word(x_at, w_at)
+            self._unit(x_at, w_at)
             return
         (count, stride), inner = levels[0], levels[1:]
-        inner_words = math.prod(n for n, _ in inner)
-        head, body = _split(count, self.unrolled_words // inner_words, not self.sums)
+        inner_units = math.prod(n for n, _ in inner)
+        head, body = _split(count, self.unrolled_units // inner_units, not self.sums)
         if head == 0 and not self.sums:
             self._clear()
-        w_stride = inner_words * self.weights_per_word
+        w_stride = inner_units * self.weights_per_unit
         for index in range(head):
             self._reduce(inner, x_at + index * stride, w_at + index * w_stride)
         if head < count:
@@ -178,7 +205,7 @@ class _TileWriter:
     def _clear(self) -> None:
         """Zeroes the sums, in registers of the kind that the first step would have made."""
         probe = _TileWriter(Assembler(self.asm.thumb2), self.tile, self.mac, 1)
-        probe._word(0, 0)
+        probe._unit(0, 0)
         for key, register in probe.sums.items():
             zero = self.asm.constant(0)
             moves = {"float": "vmov", "high": "mov"}
@@ -187,7 +214,7 @@ class _TileWriter:
             zero.bank = register.bank
             self.sums[key] = zero
 
-    def _word(self, x_at: int, w_at: int) -> None:
+    def _unit(self, x_at: int, w_at: int) -> None:
         asm, tile = self.asm, self.tile
         if self.mac.depth == 4:
             self.mac.step(asm, self.sums, self._inputs(x_at), self.w, w_at, tile.channels)
@@ -198,7 +225,7 @@ class _TileWriter:
             evens = [asm.new("sxtb16", x, bank="low") for x in xs]
             self.mac.step(asm, self.sums, evens, self.w, w_at, tile.channels)
             xs = [asm.new("sxtb16", x, "ror #8", bank="low") for x in xs]
-            w_at += self.weights_per_word // 2
+            w_at += self.weights_per_unit // 2
         self.mac.step(asm, self.sums, xs, self.w, w_at, tile.channels)
 
     def _store(self) -> None:
@@ -222,7 +249,10 @@ class _TileWriter:
     def _constant(self, channel: int, name: str) -> Register:
         offset = self.tile.layout.offset(name, channel)
         # Each channel that is stored frees registers, which can then keep what channels share.
-        if offset not in self.loaded or channel * self.tile.pixels < len(self.tile.layout.shared):
+        crowded = (self.tile.channels - channel) * self.tile.pixels + len(
+            self.tile.layout.shared
+        ) > 8
+        if offset not in self.loaded or crowded:
             self.loaded[offset] = self.asm.load(self.constants, offset)
         return self.loaded[offset]
 

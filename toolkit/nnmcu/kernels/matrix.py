@@ -22,17 +22,15 @@ import numpy as np
 from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.copies import copy_routine
 from nnmcu.isa.ctext import c_type, plus, times
-from nnmcu.isa.encode import CODE_CACHE_BYTES
-from nnmcu.isa.macs import Crossed, Mac, Paired, macs_for
+from nnmcu.isa.macs import Mac, Paired, macs_for
 from nnmcu.isa.portable import Portable
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.kernel import Function, Kernel, Setup, aligned, refill_cycles_per_byte
 from nnmcu.kernels.staging import Geometry, Staging
-from nnmcu.kernels.tiling import Home, Part, Tiling
+from nnmcu.kernels.tiling import DRIVER_BYTES, Home, Part, Tiling, best_tilings
 from nnmcu.machine import Machine
 from nnmcu.ops import Weighted
 
-_DRIVER_BYTES = 140  # the code that runs between two calls of a tile, and shares its cache
 _SUMS_AT_ONCE = 32
 
 
@@ -44,37 +42,18 @@ def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
     if finishing.sum_type.itemsize == 4 and source.dtype.kind != "u":
         macs = macs_for(machine, op.matrix, source.dtype.itemsize)
     for copied in (True, False)[: 1 + geometry.is_flat]:
-        usable = [mac for mac in macs if copied or machine.instruction_set == "v7em"]
-        if not usable:
-            x_type = Staging(geometry, source, Mac(), machine, copied).dtype
-            usable = [
-                Portable(x_type=x_type, weight_type=op.weights.dtype, sum_type=finishing.sum_type)
-            ]
-        for mac in usable:
-            staging = Staging(geometry, source, mac, machine, copied)
-            for tiling in _tilings(staging, finishing):
-                for rows, home in itertools.product(tiling.band_heights(), tiling.homes(repeats)):
-                    yield _Schedule(tiling, rows, home).kernel()
-
-
-def _tilings(staging: Staging, finishing: Finishing) -> list[Tiling]:
-    height, width = staging.geometry.output
-    if isinstance(staging.mac, Crossed):
-        steady = staging.copied or staging.geometry.depth % 4 == 0
-        if not (steady and staging.geometry.is_flat and height == 1):
-            return []
-    # Unrolled code costs flash, and time to fetch, which a small layer does not repay.
-    work = height * width * finishing.op.weights.size
-    most = CODE_CACHE_BYTES - _DRIVER_BYTES * (height * width > 1)
-    sizes = [most] * (work > 2_000) + [most // 2] * (work < 30_000)
-
-    def usable(pixels: int) -> list[Tiling]:
-        shapes = [shape for shape in staging.mac.shapes if shape[0] == pixels]
-        every = (Tiling(staging, finishing, *shape, size) for shape in shapes for size in sizes)
-        return [tiling for tiling in every if tiling.parts]
-
-    pairs = usable(2) if height > 1 or width % 2 == 0 else []
-    return pairs if pairs and height * width > 5 else pairs + usable(1)
+        x_type = Staging(geometry, source, Mac(), machine, copied).dtype
+        portable = Portable(
+            x_type=x_type, weight_type=op.weights.dtype, sum_type=finishing.sum_type
+        )
+        tuned = macs if copied or machine.instruction_set == "v7em" else []
+        for usable in (tuned, [portable]):
+            stagings = [Staging(geometry, source, mac, machine, copied) for mac in usable]
+            if tilings := best_tilings(stagings, finishing, repeats):
+                break
+        for tiling in tilings:
+            for rows, home in itertools.product(tiling.band_heights(), tiling.homes()):
+                yield _Schedule(tiling, rows, home).kernel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +118,7 @@ class _Schedule:
 
         @functools.cache
         def band_cycles(rows: int) -> float:
-            code_bytes = _DRIVER_BYTES + sum(part.routine.code_bytes for part in tiling.parts)
+            code_bytes = DRIVER_BYTES + sum(part.routine.code_bytes for part in tiling.parts)
             total = staging.cycles(rows) + code_bytes * refill_cycles_per_byte(machine)
             lines = -(-rows // 2) if tiling.pairs_rows else rows
             tiles = lines * (width if tiling.pairs_rows else width // tiling.pixels)

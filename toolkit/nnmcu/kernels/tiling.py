@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,15 +11,28 @@ from typing import Literal
 import numpy as np
 
 from nnmcu.ir.graph import Array
-from nnmcu.isa.encode import Routine
-from nnmcu.isa.macs import Mac, Paired, Single
+from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.macs import Crossed, Mac, Paired, Single
 from nnmcu.isa.portable import Portable, portable_routine
 from nnmcu.isa.requantize import Columns, Form
-from nnmcu.isa.tile import ConstantLayout, Tile, Walk, tile_routine
+from nnmcu.isa.tile import ConstantLayout, Tile, UnitCost, Walk, tile_routine, unit_cost
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.staging import Staging
 
 Home = Literal["flash", "group", "layer"]  # where the tile reads its weights
+DRIVER_BYTES = 140  # the code that runs between two calls of a tile, and shares its cache
+_LOOP_CYCLES = 8
+
+
+def best_tilings(stagings: list[Staging], finishing: Finishing, repeats: int) -> list[Tiling]:
+    """The fastest that can read its weights from flash, and the fastest that cannot."""
+    every = [Tiling(s, finishing, *shape, repeats) for s in stagings for shape in s.mac.shapes]
+    best: dict[bool, Tiling] = {}
+    for tiling in sorted((each for each in every if each.suits), key=Tiling.rough_cycles):
+        from_flash = "flash" in tiling.homes()
+        if from_flash not in best and tiling.parts:
+            best[from_flash] = tiling
+    return list(best.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +52,7 @@ class Tiling:
     finishing: Finishing
     pixels: int
     channels: int
-    code_bytes: int  # that a routine may take
+    repeats: int
 
     @property
     def mac(self) -> Mac:
@@ -57,6 +71,43 @@ class Tiling:
     def solved(self) -> tuple[Form, Columns] | None:
         dsp = self.staging.machine.instruction_set == "v7em" and not isinstance(self.mac, Portable)
         return self.finishing.solved if dsp else None
+
+    @property
+    def suits(self) -> bool:
+        geometry, (height, width) = self.staging.geometry, self.staging.geometry.output
+        if isinstance(self.mac, Crossed):  # what it reads past the inputs must not change
+            steady = self.staging.copied or geometry.depth % 4 == 0
+            return steady and geometry.is_flat and self.single_pixel
+        return (self.pixels == 1 or height > 1 or width % 2 == 0) and bool(self.homes())
+
+    @property
+    def _units(self) -> int:
+        return math.prod(count for count, _ in self.staging.reduction)
+
+    def _unit_cost(self, channels: int) -> UnitCost | None:
+        if isinstance(self.mac, Portable):
+            return UnitCost(channels * (3 * self.pixels + 2) + 8, 0)
+        return unit_cost(self.mac, self.pixels, channels, self.staging.narrow)
+
+    def rough_cycles(self) -> float:
+        """Enough to tell which tilings are worth writing out."""
+        (height, width), total = self.staging.geometry.output, self.finishing.op.channels
+        crossed, wait = isinstance(self.mac, Crossed), self.staging.machine.flash_wait_cycles_per_byte
+        cycles = 0.0
+        for channels, groups in (
+            (self.channels, total // self.channels),
+            (total % self.channels, 1),
+        ):
+            if channels and groups:
+                if (cost := self._unit_cost(channels)) is None:
+                    return math.inf
+                per_tile = self._units * cost.cycles + (16 if channels * self.pixels > 4 else 7)
+                constant_bytes = self._layout.nbytes(channels)
+                per_tile += constant_bytes * (0.3 + wait * self.single_pixel)
+                tiles = groups * -(-height * width // self.pixels)
+                start = 150 + crossed * (60 + 4 * self._units)  # each routine is fetched and called
+                cycles += tiles * (per_tile + crossed * 3 * channels) + start
+        return cycles
 
     @functools.cached_property
     def parts(self) -> list[Part]:
@@ -121,7 +172,12 @@ class Tiling:
     def _routine(self, tile: Tile) -> Routine | None:
         if isinstance(self.mac, Portable):
             return portable_routine(tile, self.mac)
-        routine = tile_routine(tile, self.mac, self.code_bytes)
+        routine = tile_routine(
+            tile,
+            self.mac,
+            self._worthwhile_units(tile),
+            CODE_CACHE_BYTES - DRIVER_BYTES * (not self.single_pixel),
+        )
         if routine and isinstance(self.mac, Single):
             twin = Portable(
                 x_type=self.staging.dtype,
@@ -131,6 +187,16 @@ class Tiling:
             )
             return replace(routine, without_fpu=portable_routine(tile, twin))
         return routine
+
+    def _worthwhile_units(self, tile: Tile) -> int:
+        """Unrolling saves the loop's cycles, and costs flash and the time to fetch it."""
+        (height, width), cost = self.staging.geometry.output, self._unit_cost(tile.channels)
+        tiles = height * width * self.finishing.op.channels / (self.pixels * self.channels)
+        if cost is None or tile.channels < self.channels <= self.finishing.op.channels:
+            tiles = height * width / self.pixels
+        price = (cost.code_bytes if cost else 1) * (0.5 + 0.5 / self.repeats)
+        best = math.sqrt(_LOOP_CYCLES * self._units * tiles / price)
+        return self._units if self._units <= 2 * best else math.ceil(best)
 
     def band_heights(self) -> list[int]:
         height, width = self.staging.geometry.output
@@ -143,13 +209,13 @@ class Tiling:
         fitting = sorted(rows for rows in bands if rows <= height)
         return [rows for rows in fitting if rows * width <= 256] or fitting[:1]
 
-    def homes(self, repeats: int) -> list[Home]:
+    def homes(self) -> list[Home]:
         if isinstance(self.mac, Paired):
-            return ["layer"] * (repeats > 1) if self.single_pixel else ["group", "layer"]
+            return ["layer"] * (self.repeats > 1) if self.single_pixel else ["group", "layer"]
         if not self.staging.machine.flash_wait_cycles_per_byte:
             return ["flash"]
         if self.single_pixel:
-            return ["flash", "layer"] if repeats > 1 else ["flash"]
+            return ["flash", "layer"] if self.repeats > 1 else ["flash"]
         return ["flash", "group", "layer"]
 
     def groups(self) -> Iterator[range]:

@@ -86,7 +86,7 @@ class _Schedule:
         routines = [
             winograd.input_routine(depth, plane),
             winograd.weight_routine(steps * point),
-            tile_routine(tile, Wide(), CODE_CACHE_BYTES),
+            tile_routine(tile, Wide(), steps, CODE_CACHE_BYTES),
             winograd.output_routine(
                 width, op.channels * output.dtype.itemsize, form, tuple(columns)
             ),

@@ -152,13 +152,13 @@ class Unary(Elementwise):
         if self.function in _STEPPED | _UNBOUNDED_SLOPE:
             return None
         extra_bits = 7 if output.dtype.itemsize == 1 else 0
-        steps = self.real(source.to_real(np.arange(-32768, 32769, 8))) / output.scale
+        steps = self.real(source.to_real(np.arange(-32768, 32769, 32))) / output.scale
         exact = np.clip(steps + output.zero_point, *output.limits) * 2**extra_bits
-        # The fewest points that follow the curve to half an 8-bit step, or to 11 bits.
-        for segments in (32, 64, 128, 256, 512, 1024, 2048):
+        # The fewest points that follow the curve to half an 8-bit step, or to 13 bits.
+        for segments in (32, 64, 128, 256, 512, 1024):
             fine = exact[:: len(exact) // (2 * segments)]
             points, sag = fine[::2], (fine[:-2:2] + fine[2::2]) / 2 - fine[1::2]
-            if np.abs(sag).max() <= max(np.ptp(exact) / 2048, 2**extra_bits / 2, 1):
+            if np.abs(sag).max() <= max(np.ptp(exact) / 8192, 2**extra_bits / 2, 1):
                 break
         # A chord lies to one side of the curve; moving its ends halves the largest error.
         points = points - (np.append(sag, 0) + np.append(0, sag)) / 4
