@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|nan
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _LABEL_NAMES = {"label", "labels", "class", "target", "y"}
 _INDEX_NAMES = {"", "id", "index", "unnamed: 0"}
+_MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
 _SAVE_PLAINLY = "save it as CSV in UTF-8, with a plain number such as -1234.5 in every cell"
 
 Rows = dict[int, list[str]]  # by line number
@@ -32,9 +33,11 @@ class Table:
     def samples(self, graph: Graph) -> Samples:
         sizes = [port.tensor.size for port in graph.inputs]
         columns = list(range(len(next(iter(self.rows.values())))))
-        if self.header and self.header[0] in _INDEX_NAMES and len(columns) > sum(sizes):
+        if self.header and self.header[0] in _INDEX_NAMES:
             columns.pop(0)
         labels, notes = None, []
+        if any(map(_NUMBER.fullmatch, self.header)):
+            notes.append(f"The first row of {self.path.name} is taken to name the columns.")
         if len(columns) == sum(sizes) + 1:
             label = self._label_column(columns, graph)
             columns.remove(label)
@@ -108,7 +111,7 @@ def read_table(path: Path) -> Table:
     if first is None:
         raise BadInput(f"{path} holds no rows of numbers", _SAVE_PLAINLY)
     above = [row for line, row in rows.items() if line < first]
-    rows = {line: row for line, row in rows.items() if line >= first}
+    rows = {line: row for line, row in rows.items() if line >= first and not _is_comment(row)}
     width = Counter(map(len, rows.values())).most_common(1)[0][0]
     for line, row in rows.items():
         if len(row) != width:
@@ -118,7 +121,7 @@ def read_table(path: Path) -> Table:
             )
     _check_commas(path, rows)
     header = next((row for row in reversed(above) if len(row) == width), [])
-    return Table(path, [name.lower() for name in header], rows)
+    return Table(path, [name.lower().lstrip("# ") for name in header], rows)
 
 
 def _split(text: str) -> Rows:
@@ -137,10 +140,15 @@ def _split(text: str) -> Rows:
 
 
 def _is_data(row: list[str]) -> bool:
-    """Whether it is mostly numbers, other than those that pandas gives to unnamed columns."""
-    numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
+    """Whether it is mostly numbers or gaps, and not the numbers that pandas names columns by."""
+    numbers = [cell for cell in row if _NUMBER.fullmatch(cell) or cell.lower() in _MISSING]
     counts_columns = len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]
-    return 2 * len(numbers) >= len(row) and not counts_columns
+    return 2 * len(numbers) >= len(row) and not counts_columns and not _is_comment(row)
+
+
+def _is_comment(row: list[str]) -> bool:
+    """A spreadsheet's error, such as #DIV/0!, is not one."""
+    return bool(re.match(r"#($|[^A-Z])", row[0]))
 
 
 def _check_commas(path: Path, rows: Rows) -> None:

@@ -152,7 +152,8 @@ class Unary(Elementwise):
         if self.function in _STEPPED | _UNBOUNDED_SLOPE:
             return None
         extra_bits = 7 if output.dtype.itemsize == 1 else 0
-        steps = self.real(source.to_real(np.arange(-32768, 32769, 32))) / output.scale
+        with np.errstate(over="ignore"):
+            steps = self.real(source.to_real(np.arange(-32768, 32769, 32))) / output.scale
         exact = np.clip(steps + output.zero_point, *output.limits) * 2**extra_bits
         # The fewest points that follow the curve to half an 8-bit step, or to 13 bits.
         for segments in (32, 64, 128, 256, 512, 1024):

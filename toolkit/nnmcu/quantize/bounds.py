@@ -9,7 +9,8 @@ from nnmcu.ir.graph import Array, Node, Tensor
 from nnmcu.ops import NO_CLAMP, Clamp, Clamped, Convert, Softmax, Unary
 from nnmcu.quantize.groups import Group
 
-_GRID = np.arange(-64, 64.01, 1 / 16)  # every activation that levels off has done so by its ends
+_STEP = 1 / 16
+_GRID = np.arange(-64, 64.01, _STEP)  # every activation that levels off has done so by its ends
 _FLAT = 0.0015  # of an activation's output range: under half of an 8-bit step
 _MASKED = (
     1000.0  # a logit this far below the largest comes from a mask, and has no place in a range
@@ -22,11 +23,9 @@ def union(spans: Iterable[Clamp]) -> Clamp:
     return min(lows), max(highs)
 
 
-def written(group: Group) -> Clamp:
-    """The values that the group can hold."""
-    if group.inputs or any(each.data is not None and each.data.any() for each in group.tensors):
-        return NO_CLAMP
-    return union(map(_gives, group.writers))
+def written(group: Group, seen: Clamp) -> Clamp:
+    """The values that the group can hold. Constants and padding count by those that were seen."""
+    return NO_CLAMP if group.inputs else union([union(map(_gives, group.writers)), seen])
 
 
 def distinguished(group: Group, reach: Callable[[Tensor], float]) -> Clamp:
@@ -36,21 +35,21 @@ def distinguished(group: Group, reach: Callable[[Tensor], float]) -> Clamp:
     return union(takes(node, reach(node.output)) for node, _ in group.readers)
 
 
-def takes(node: Node, output_reach: float) -> Clamp:
-    """The inputs beyond which the node's output stays the same."""
+def takes(node: Node, output_reach: float, ceiling: float = math.inf) -> Clamp:
+    """The inputs beyond which the node's output stays the same, if it saturates at `ceiling`."""
     if isinstance(node.op, Convert):
         return node.op.clamp
     if not isinstance(node.op, Unary):
         return NO_CLAMP
-    curve = node.op.real(_GRID)
-    ends = []
-    for side in (-1, 1):
-        end = curve[::side][-1]
-        moving = (
-            _GRID[~(np.abs(curve - end) <= _FLAT * output_reach)] if _levels(curve, side) else []
-        )
-        ends.append(float(moving[::side][-1]) + side / 16 if len(moving) else side * math.inf)
-    return ends[0], ends[1]
+    curve = node.op.real(_GRID).clip(-ceiling, ceiling)
+
+    def end(side: int) -> float:
+        if not _levels(curve, side):
+            return side * math.inf
+        moving = _GRID[np.abs(curve - curve[::side][-1]) > _FLAT * output_reach]
+        return side * (float(np.max(side * moving)) + _STEP) if len(moving) else side * math.inf
+
+    return end(-1), end(1)
 
 
 def deciding(node: Node | None, values: Array) -> Array:

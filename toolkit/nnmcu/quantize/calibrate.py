@@ -45,11 +45,11 @@ def calibrate(
     narrow, wide = {}, {}
     for group, seen in ranges.items():
         if not group.holds_indices:
-            limits = _overlap(bounds.written(group), bounds.distinguished(group, reach))
+            limits = _overlap(bounds.written(group, seen.span), bounds.distinguished(group, reach))
             tabled = any(_needs_whole_table(node, reach) for node, _ in group.readers)
             narrow[group] = seen.narrow(limits, power_of_two)
             wide[group] = seen.wide(limits, _TABLE_HEADROOM if tabled else _HEADROOM)
-            if _is_inner_softmax(group) and seen.reach > 0.5:
+            if _is_inner_softmax(group) and limits == (0, 1) and seen.reach > 0.5:
                 narrow[group] = SOFTMAX_QUANT[INT8]  # its own scale, which spares a conversion
     for port, values in zip(graph.inputs, inputs, strict=True):
         group = groups[port.tensor]
@@ -66,13 +66,12 @@ def calibrate(
 
 def _is_inner_softmax(group: Group) -> bool:
     softmaxes = [isinstance(node.op, Softmax) and not node.op.log for node in group.writers]
-    return softmaxes == [True] and not group.outputs and bounds.written(group) == (0, 1)
+    return softmaxes == [True] and not group.outputs
 
 
 def _needs_whole_table(node: Node, reach: Callable[[Tensor], float]) -> bool:
-    return isinstance(node.op, Unary) and math.inf in map(
-        abs, bounds.takes(node, reach(node.output))
-    )
+    low, high = bounds.takes(node, reach(node.output))
+    return isinstance(node.op, Unary) and math.isinf(high - low)
 
 
 def _overlap(first: Clamp, second: Clamp) -> Clamp:

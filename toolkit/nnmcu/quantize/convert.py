@@ -128,8 +128,9 @@ class _Scope:
             return INT16, Quant(power_above(reach / 32767))
         if isinstance(node.op, Unary) and dtype == INT16 and quant:
             # A table has few points, so they must lie where the function bends.
-            low, high = bounds.takes(node, calibration.reach[calibration.groups[node.output]])
-            if 0 < (scale := max(-low, high) / 32768) < quant.scale / 8:
+            reach = calibration.reach[calibration.groups[node.output]]
+            low, high = bounds.takes(node, reach, ceiling=self.magnitude(node.output))
+            if 0 < (scale := max(-low, high) / 32768) <= quant.scale / 2:
                 return INT16, Quant(power_above(scale))
         return dtype, quant
 

@@ -6,7 +6,6 @@ from typing import Literal
 
 from nnmcu.ir.graph import Array, Node, Op, Tensor
 from nnmcu.ops import evaluate
-from nnmcu.quantize.diagnosis import unrounded
 from nnmcu.quantize.measure import affordable, covered, run_float, worst_db
 from nnmcu.quantize.precision import Quantized
 from nnmcu.quantize.walk import all_nodes, map_ops
@@ -31,7 +30,7 @@ def find_culprit(quantized: Quantized, inputs: Sequence[Array]) -> Culprit | Non
     if not layers:
         return None
     inputs = affordable(graph, inputs, _ELEMENTS)
-    reference = run_float(unrounded(quantized), inputs)
+    reference = run_float(map_ops(graph, quantized.unrounded), inputs)
 
     def result_db(names: Collection[str], faults: Collection[Fault] = _FAULTS) -> float:
         return worst_db(reference, _run_with_faults(quantized, inputs, names, faults))
@@ -82,7 +81,7 @@ def _run_with_faults(
     quantized: Quantized, inputs: Sequence[Array], names: Collection[str], faults: Collection[Fault]
 ) -> list[Array]:
     def changed(node: Node) -> Op:
-        original = quantized.float_ops.get(node.op, node.op)
+        original = quantized.unrounded(node)
         if node.name not in names:
             return original
         return _Stored(node.op if "weights" in faults else original, node.output, faults)

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import Array, Graph, Tensor
+from nnmcu.ir.graph import Array, Graph, Port, Tensor
 from nnmcu.ops import Softmax, evaluate_node
 from nnmcu.ops.evaluate import Observer
 from nnmcu.quantize import bounds
-from nnmcu.quantize.groups import find_groups
+from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, sqnr_db
 from nnmcu.quantize.precision import Quantized, is_quantized
 from nnmcu.quantize.walk import all_nodes, map_ops
 
 _ELEMENTS = 1 << 22
+_ONE_STEP = 1.01  # by which a value may pass the end of a range, as 1.0 does that of a softmax
 
 
 @dataclass(frozen=True)
@@ -42,47 +43,32 @@ def diagnose(quantized: Quantized, inputs: Sequence[Array]) -> list[LayerError]:
     if not is_quantized(graph):
         return []
     inputs = affordable(graph, inputs, _ELEMENTS)
-    exact = _trace(run_float, unrounded(quantized), inputs)
+    exact = _trace(run_float, map_ops(graph, quantized.unrounded), inputs)
     raw = _trace(run_integer, graph, inputs)
     groups = find_groups(graph)
+    steps: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
 
-    def measured(name: str, tensor: Tensor, own: Array) -> LayerError:
-        """Differences that no reader can tell, as far out on a sigmoid, are no errors."""
-        group = groups[tensor]
-        limits = bounds.distinguished(group, lambda each: float(np.abs(exact[each]).max()))
-        logits = not group.outputs and [
-            (isinstance(n.op, Softmax), t) for n, t in group.readers
-        ] == [(True, tensor)]
-
-        def seen(values: Array) -> Array:
-            return bounds.deciding(group.readers[0][0], values) if logits else values.clip(*limits)
-
-        found = seen(tensor.to_real(raw[tensor]))
-        cut = np.abs(seen(own.clip(*covered(tensor))) - seen(own)) > tensor.scale * 1.01
-        return LayerError(
-            name, sqnr_db(seen(own), found), sqnr_db(seen(exact[tensor]), found), float(cut.mean())
+    def measure(name: str, tensor: Tensor, own: Array) -> None:
+        seen = _as_read(groups[tensor], tensor, exact)
+        found, wanted = seen(tensor.to_real(raw[tensor])), seen(own)
+        cut = np.abs(seen(own.clip(*covered(tensor))) - wanted) > _ONE_STEP * tensor.scale
+        steps[name].append(
+            (sqnr_db(wanted, found), sqnr_db(seen(exact[tensor]), found), cut.mean())
         )
 
-    steps = [measured(p.name, p.tensor, exact[p.tensor]) for p in graph.inputs if p.tensor.quant]
+    for port in graph.inputs:
+        if port.tensor.quant:
+            measure(port.name, port.tensor, exact[port.tensor])
     for node in all_nodes(graph):
         if node.output.quant and node in groups[node.output].writers:
-            given = [
-                each.to_real(raw[each] if each.data is None else each.data[None])
-                for each in node.inputs
-            ]
-            original = replace(node, op=quantized.float_ops.get(node.op, node.op))
-            steps.append(
-                measured(node.name, node.output, evaluate_node(original, given, real=True)[0])
-            )
-    layers = defaultdict(list)
-    for step in steps:
-        layers[step.name].append(step)
-    return [
-        LayerError(
-            name, min(s.own_db for s in own), own[-1].accumulated_db, max(s.saturated for s in own)
-        )
-        for name, own in layers.items()
-    ]
+            given = [x.to_real(raw[x] if x.data is None else x.data[None]) for x in node.inputs]
+            original = replace(node, op=quantized.unrounded(node))
+            measure(node.name, node.output, evaluate_node(original, given, real=True)[0])
+    layers = []
+    for name, figures in steps.items():
+        own, accumulated, saturated = zip(*figures, strict=True)
+        layers.append(LayerError(name, min(own), accumulated[-1], float(max(saturated))))
+    return layers
 
 
 def out_of_range(quantized: Quantized, inputs: Sequence[Array]) -> list[OutOfRange]:
@@ -90,28 +76,30 @@ def out_of_range(quantized: Quantized, inputs: Sequence[Array]) -> list[OutOfRan
 
     A widened input counts by its 8-bit range, since later layers may have no room for more.
     """
-    graph, found = quantized.narrow or quantized.graph, []
-    for port, real in zip(graph.inputs, inputs, strict=True):
-        if port.tensor.quant is None:
-            continue
-        values, limits = port.to_tensor(real), np.array(covered(port.tensor))
-        excess = np.abs(values - values.clip(*limits))
-        if count := int(np.sum((excess > 1.01 * port.tensor.scale).reshape(len(real), -1).any(1))):
-            if port.gain is not None and port.offset is not None:
-                gain, offset = (
-                    np.broadcast_to(each, real.shape) for each in (port.gain, port.offset)
-                )
-                worst = excess.argmax()
-                limits = np.sort((limits - offset.flat[worst]) / gain.flat[worst])
-                real = real[(gain == gain.flat[worst]) & (offset == offset.flat[worst])]
-            span = float(real.min()), float(real.max())
-            found.append(OutOfRange(port.name, count, span, (float(limits[0]), float(limits[1]))))
-    return found
+    ports = (quantized.narrow or quantized.graph).inputs
+    found = [_excess(port, x) for port, x in zip(ports, inputs, strict=True) if port.tensor.quant]
+    return [each for each in found if each.samples]
 
 
-def unrounded(quantized: Quantized) -> Graph:
-    """The graph with the weights that it had in float, for running in float."""
-    return map_ops(quantized.graph, lambda node: quantized.float_ops.get(node.op, node.op))
+def _excess(port: Port, real: Array) -> OutOfRange:
+    values, limits = port.to_tensor(real), np.array(covered(port.tensor))
+    steps = np.abs(values - values.clip(*limits)).reshape(len(real), -1) / port.tensor.scale
+    if port.gain is not None and port.offset is not None:
+        gain, offset = np.broadcast_arrays(port.gain, port.offset, real)[:2]
+        worst = steps.argmax()
+        limits = np.sort((limits - offset.flat[worst]) / gain.flat[worst])
+        real = real[(gain == gain.flat[worst]) & (offset == offset.flat[worst])]
+    count, span = int(np.sum(steps.max(1) > _ONE_STEP)), (float(real.min()), float(real.max()))
+    return OutOfRange(port.name, count, span, (float(limits[0]), float(limits[1])))
+
+
+def _as_read(group: Group, tensor: Tensor, exact: dict[Tensor, Array]) -> Callable[[Array], Array]:
+    """Removes the differences that no reader can tell, such as those far out on a sigmoid."""
+    (reader, used), *others = group.uses or [(None, tensor)]
+    if reader and isinstance(reader.op, Softmax) and used is tensor and not others:
+        return lambda values: bounds.deciding(reader, values)
+    limits = bounds.distinguished(group, lambda each: float(np.abs(exact[each]).max()))
+    return lambda values: values.clip(*limits)
 
 
 def _trace(

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.ir.graph import Array, Graph, Node, Port, Tensor
+from nnmcu.ir.graph import Array, Graph, Node, Tensor
 from nnmcu.ops import Depthwise, Weighted
 from nnmcu.quantize.measure import affordable, run_float
 from nnmcu.quantize.paths import Path, find_paths
@@ -49,13 +49,9 @@ def equalize(graph: Graph, inputs: Sequence[Array]) -> Graph:
     if paths:
         run_float(graph, affordable(graph, inputs, 1 << 25), observe)
     ops = {node: weighted(node) for nodes in weighted_layers(graph) for node in nodes}
-    ports: dict[Port, Port] = {port: port for port in graph.inputs}
+    ports = {port: port for port in graph.inputs}
     for path, channels in paths:
-        with np.errstate(all="ignore"):  # values that are not finite are refused later
-            chosen = _choose(path, channels, {node: ops[node] for node in path.readers})
-        if chosen is None:
-            continue
-        gain, centre = chosen
+        gain, centre = _choose(path, channels, {node: ops[node] for node in path.readers})
         for node in path.readers:
             own = _weight_channels(node, path.channels)
             matrix = ops[node].matrix.astype(np.float64)
@@ -64,9 +60,9 @@ def equalize(graph: Graph, inputs: Sequence[Array]) -> Graph:
         for node in path.writers:
             rows = np.resize(gain, ops[node].channels)
             ops[node] = _with(ops[node], ops[node].matrix * rows[:, None], ops[node].bias * rows)
-        if entry := path.entry:
-            line = (np.resize(each, entry.tensor.shape[-1]) for each in (gain, -centre * gain))
-            ports[entry.port] = entry.scaled(*line)
+        if (entry := path.entry) and (centre.any() or np.any(gain != 1)):
+            gain, centre = (np.resize(each, entry.tensor.shape[-1]) for each in (gain, centre))
+            ports[entry.port] = entry.scaled(gain, -centre * gain)
     return replace(map_ops(graph, lambda n: ops.get(n, n.op)), inputs=tuple(ports.values()))
 
 
@@ -78,22 +74,18 @@ def _with(op: Weighted, matrix: Array, bias: Array) -> Weighted:
 def _weight_channels(node: Node, count: int) -> Array:
     """For each element of the node's matrix, the channel that it multiplies."""
     op = weighted(node)
-    rows, columns = np.indices(op.matrix.shape, sparse=True)
+    columns = np.arange(op.matrix.shape[1])[None]
     if isinstance(op, Depthwise):
-        columns = rows // (op.channels // node.inputs[0].shape[-1])
+        columns = np.arange(op.channels)[:, None] // (op.channels // node.inputs[0].shape[-1])
     return np.broadcast_to(columns % count, op.matrix.shape)
 
 
-def _choose(
-    path: Path, seen: _Channels, readers: dict[Node, Weighted]
-) -> tuple[Array, Array] | None:
-    """The gain and the centre of each channel, unless they are best left alone."""
+@np.errstate(all="ignore")  # a mask's minus infinity makes every gain look no better
+def _choose(path: Path, seen: _Channels, readers: dict[Node, Weighted]) -> tuple[Array, Array]:
+    """The gain and the centre of each channel."""
     count = path.channels
-    layers = [
-        (op.matrix.astype(np.float64), _weight_channels(n, count)) for n, op in readers.items()
-    ]
+    layers = [(op.matrix.astype(float), _weight_channels(n, count)) for n, op in readers.items()]
     power = sum(np.bincount(own.ravel(), matrix.ravel() ** 2, count) for matrix, own in layers)
-
     lows, highs = np.concatenate(seen.lows), np.concatenate(seen.highs)
     mean = seen.sums / seen.rows
     variance = np.maximum(seen.squares / seen.rows - mean**2, 0)
@@ -110,13 +102,12 @@ def _choose(
     # new samples can go, and get no headroom.
     centre = mean * path.can_shift
     reach = np.mean(np.maximum(highs - centre, centre - lows) ** 4, 0) ** 0.25
-    strength = np.sqrt(power)
-    if not 0 < (strongest := np.max(reach * strength)) < np.inf:
-        return None
-    expected = np.maximum(reach, _LEAST_SHARE * strongest / np.maximum(strength, 1e-30))
+    strength = np.maximum(np.sqrt(power), 1e-30)
+    expected = np.maximum(reach, _LEAST_SHARE * np.max(reach * strength) / strength)
     even = np.maximum(reach.max() / expected, 1)
-    best = min(((even**share, centre) for share in (0.25, 0.5, 0.75, 1)), key=lambda c: error(*c))
-    plain = error(np.ones(count), np.zeros(count))
-    return (
-        best if error(*best) * (_WORTH_IT_AT_INPUT if path.entry else _WORTH_IT) < plain else None
+    gain = min((even**share for share in (0.25, 0.5, 0.75, 1)), key=lambda g: error(g, centre))
+    plain, factor = (
+        (np.ones(count), np.zeros(count)),
+        _WORTH_IT_AT_INPUT if path.entry else _WORTH_IT,
     )
+    return (gain, centre) if error(gain, centre) * factor < error(*plain) else plain

@@ -54,16 +54,21 @@ def absorb_normalization(graph: Graph) -> Graph:
 
     It then happens before the input is rounded, so small features survive beside large ones.
     """
-    for port in graph.inputs:
-        entry = Entry.of(graph, port)
-        node = _sole_reader(graph, entry.tensor)
-        if node and node.output.shape == entry.tensor.shape and (line := _affine(node)):
-            scaled = entry.scaled(*line)
-            view = replace(node, op=Reshape(node.output.shape), inputs=(entry.tensor,))
-            inputs = tuple(scaled if each is port else each for each in graph.inputs)
-            nodes = tuple(view if each is node else each for each in graph.nodes)
-            return absorb_normalization(replace(graph, inputs=inputs, nodes=nodes))
+    for index in range(len(graph.inputs)):
+        while absorbed := _absorb_one(graph, graph.inputs[index]):
+            graph = absorbed
     return graph
+
+
+def _absorb_one(graph: Graph, port: Port) -> Graph | None:
+    entry = Entry.of(graph, port)
+    node = _sole_reader(graph, entry.tensor)
+    if not (node and node.output.shape == entry.tensor.shape and (line := _affine(node))):
+        return None
+    view = replace(node, op=Reshape(node.output.shape), inputs=(entry.tensor,))
+    inputs = tuple(entry.scaled(*line) if each is port else each for each in graph.inputs)
+    nodes = tuple(view if each is node else each for each in graph.nodes)
+    return replace(graph, inputs=inputs, nodes=nodes)
 
 
 def _affine(node: Node) -> tuple[Array, Array] | None:
@@ -72,7 +77,7 @@ def _affine(node: Node) -> tuple[Array, Array] | None:
         return None
     first, second = (tensor.data for tensor in node.inputs)
     constant = second if first is None else first
-    if constant is None or np.ptp(constant) == 0:
+    if constant is None or not np.isfinite(constant).all() or np.ptp(constant) == 0:
         return None
     zero, one = np.zeros(()), np.ones(())
     lines = {
@@ -80,7 +85,7 @@ def _affine(node: Node) -> tuple[Array, Array] | None:
         "sub": (one, -constant) if first is None else (-one, constant),
         "mul": (constant, zero),
     }
-    if node.op.kind == "div" and first is None:
+    if node.op.kind == "div" and first is None and constant.all():
         return 1 / constant, zero
     return lines.get(node.op.kind)
 

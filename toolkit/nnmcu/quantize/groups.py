@@ -47,6 +47,8 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
         if not _keeps_scale(node) or (isinstance(node.op, Pool) and node.op.kind == "average"):
             for tensor in node.inputs:
                 groups[tensor].readers.append((node, tensor))
+        if isinstance(node.op, Lookup):  # any row may be wanted, whichever the samples name
+            groups[node.output].readers.append((node, node.inputs[0]))
     for node in _recurrent_nodes(graph, _fed_back(graph)):
         if not _keeps_scale(node):
             for tensor in node.outputs if isinstance(node.op, Weighted) else node.inputs:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnmcu.choices import DEFAULT_GOAL_DB, Precision, check_choice
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import Array, Graph, Op
+from nnmcu.ir.graph import Array, Graph, Node, Op
 from nnmcu.quantize.calibrate import Calibration, calibrate
 from nnmcu.quantize.checks import check_activations, check_weights
 from nnmcu.quantize.convert import Conversion
@@ -31,6 +31,10 @@ class Quantized:
     held_out_db: float | None = None  # `auto`'s result on the calibration samples kept aside
     float_ops: dict[Op, Op] = field(default_factory=dict)  # each weighted op, before rounding
 
+    def unrounded(self, node: Node) -> Op:
+        """The node's op with the weights that it had in float, if they are known."""
+        return self.float_ops.get(node.op, node.op)
+
 
 def is_quantized(graph: Graph) -> bool:
     return any(tensor.quant and tensor.data is None for tensor in all_tensors(graph))
@@ -46,7 +50,7 @@ def quantize(
     """`calibration` has real samples for each input. A quantised graph keeps its own numbers."""
     check_choice("precision", precision, Precision)
     if not np.isfinite(goal_db):
-        raise BadInput(f"the accuracy goal cannot be {goal_db}", "give decibels, such as 40")
+        raise BadInput(f"the accuracy goal cannot be {goal_db}", "give decibels, such as 45")
     if is_quantized(graph):
         return Quantized(graph, "file")
     check_weights(graph)
@@ -68,21 +72,18 @@ def quantize(
 
     trials = Trials(graph, groups, calibration, power_of_two)
     wide = choose_wide(trials, list(calibrated.wide), goal_db)
-    held_out_db = trials.output_db(wide)
-    result = replace(_converted(calibrated, (), "int8"), held_out_db=held_out_db)
+    narrow = replace(_converted(calibrated, (), "int8"), held_out_db=trials.output_db(wide))
     if not wide:
-        return result
-    names = [tensor.name for group in calibrated.wide if group in wide for tensor in group.inputs]
-    names += [
-        node.name
-        for node in all_nodes(graph)
-        if groups[node.output] in wide and node in groups[node.output].writers
-    ]
+        return narrow
+    tensors = {tensor for group in wide for tensor in group.inputs}
+    nodes = {node for group in wide for node in group.writers}
+    names = [port.name for port in graph.inputs if port.tensor in tensors]
+    names += [node.name for node in all_nodes(graph) if node in nodes]
     return replace(
         _converted(calibrated, wide, "mixed"),
         widened=tuple(dict.fromkeys(names)),
-        narrow=result.graph,
-        held_out_db=held_out_db,
+        narrow=narrow.graph,
+        held_out_db=narrow.held_out_db,
     )
 
 
@@ -97,8 +98,6 @@ def _converted(
         if port.gain is not None
     ]
     if layers := ", ".join(dict.fromkeys(conversion.float_layers)):
-        notes.append(
-            f"These layers hold a step with no integer form, which runs in float: {layers}."
-        )
+        notes.append(f"These layers have a step with no integer form, run in float: {layers}.")
     graph = replace(graph, notes=graph.notes + tuple(notes))
     return Quantized(graph, precision, float_ops=conversion.float_ops)

@@ -74,6 +74,10 @@ class Range:
         self.nonzero += int(np.count_nonzero(rows))
 
     @property
+    def span(self) -> Clamp:
+        return -self.low.extreme, self.high.extreme
+
+    @property
     def reach(self) -> float:
         return max(self.low.extreme, self.high.extreme)
 
@@ -111,6 +115,7 @@ def lattice(values: Array) -> Quant | None:
     step = np.ptp(levels) / intervals
     if intervals > 255 or np.abs(levels / step - np.round(levels / step)).max() > 1e-3:
         return None
-    scale = float(np.float32(step))
-    spare = (255 - intervals) // 2 if levels[0] < 0 else 0
+    parts = max(127 // intervals, 1)  # of each step, where that still leaves as much room again
+    scale = float(np.float32(step / parts))
+    spare = (255 - intervals * parts) // 2 if levels[0] < 0 else 0
     return Quant(scale, round(-levels[0] / scale) + spare - 128)

@@ -12,7 +12,9 @@ from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Depthwise, Scaling, Weighted
 
-_BLOCK = 1024  # inputs further apart than this are taken to be unrelated, to bound time and memory
+# Inputs are taken to be unrelated unless they lie in one block, which bounds time and memory.
+_LONGEST_BLOCK = 1024
+_COVARIANCES = 1 << 22  # for one layer
 _TRIAL_WORK = 1 << 26  # multiplications spent on trying scales for one layer
 
 
@@ -22,7 +24,8 @@ class Moments:
     def __init__(self, op: Weighted) -> None:
         self.op = op
         self.sets, depth = op.channels if isinstance(op, Depthwise) else 1, op.matrix.shape[1]
-        self.blocks = [slice(n, min(n + _BLOCK, depth)) for n in range(0, depth, _BLOCK)]
+        self.length = min(depth, _LONGEST_BLOCK, max(_COVARIANCES // depth, 1))
+        self.blocks = [slice(n, min(n + self.length, depth)) for n in range(0, depth, self.length)]
         self.count = 0
         self.sums = np.zeros((self.sets, depth))
         self.products = [np.zeros((self.sets, *[b.stop - b.start] * 2)) for b in self.blocks]
@@ -76,7 +79,7 @@ def round_weights(moments: Moments, finest_input_scale: float, power_of_two: boo
     if power_of_two:
         scales = 2.0 ** np.ceil(np.log2(scales))
     else:  # each scale rounds differently, and some are luckier than others
-        trials = min(max(_TRIAL_WORK // (matrix.size * min(matrix.shape[1], _BLOCK)), 1), 32)
+        trials = min(max(_TRIAL_WORK // (matrix.size * max(moments.length, 64)), 1), 32)
         scales = (scales * np.linspace(1, 1.05, trials)).astype(np.float32).astype(np.float64)
     steps = (matrix[:, None] / scales[..., None]).reshape(moments.sets, -1, matrix.shape[1])
     blocks = zip(moments.blocks, moments.covariances(), strict=True)
