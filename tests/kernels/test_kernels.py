@@ -1,6 +1,5 @@
-"""Every kernel on every core, against the references. NNMCU_TEST_SEEDS=100 runs more cases."""
+"""Every kernel on every core, against the references."""
 
-import os
 import shutil
 import zlib
 
@@ -9,11 +8,10 @@ import pytest
 
 from nnmcu.boards import load_board
 from nnmcu.machine import Machine
-from support.layers import Layers
+from support.layers import SEEDS, Layers
 from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
 from support.running import assert_runs_exactly, in_emulator, plan_at_random
 
-SEEDS = range(int(os.environ.get("NNMCU_TEST_SEEDS", "1")))
 FAMILIES = {
     "weighted": ["conv"] * 6 + ["conv3x3"] * 2 + ["depthwise"] * 4 + ["dense"] * 4,
     "others": ["pool", "reduce", "binary", "binary", "unary", "convert", "rows", "movement"] * 3

@@ -64,9 +64,14 @@ class CText:
             yield name
 
     @contextmanager
-    def loops(self, prefix: str, counts: Sequence[int | str]) -> Iterator[list[str]]:
+    def loops(
+        self, prefix: str, counts: Sequence[int | str], unroll: bool = False
+    ) -> Iterator[list[str]]:
+        """Nested loops, of which the last may be unrolled. Those of one pass are left out."""
         with ExitStack() as stack:
-            yield [
-                "0" if count == 1 else stack.enter_context(self.loop(f"{prefix}{n}", count))
-                for n, count in enumerate(counts)
-            ]
+            indices = ["0"] * len(counts)
+            for n, count in enumerate(counts):
+                if count != 1:
+                    self(*["NN_UNROLL"] * (unroll and n == len(counts) - 1))
+                    indices[n] = stack.enter_context(self.loop(f"{prefix}{n}", count))
+            yield indices

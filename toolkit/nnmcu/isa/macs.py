@@ -244,7 +244,7 @@ class Single(Mac):
     """The FPU. A multiply and an add take a cycle each when kept apart; fused they take three."""
 
     name = "FPU"
-    shapes = ((2, 8), (1, 8))
+    shapes = ((2, 4), (1, 8))
     depth = 1
     weight_bytes = 4
 

@@ -2,13 +2,16 @@
 
 import functools
 import itertools
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
-from nnmcu.ir.graph import DType
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, DType
 from nnmcu.isa.ctext import CText, c_type, offset, plus
 from nnmcu.isa.encode import Routine
-from nnmcu.isa.macs import Mac
-from nnmcu.isa.tile import Tile
+from nnmcu.isa.macs import Mac, Single
+from nnmcu.isa.tile import Tile, tile_routine
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,25 @@ class Portable(Mac):
         return super().step_bytes(channels) * self.weight_type.itemsize
 
 
+def routine_for(tile: Tile, mac: Mac, most_units: int, code_bytes: int) -> Routine | None:
+    """In C or in assembly. One that uses the FPU comes with a twin for builds without it."""
+    if isinstance(mac, Portable):
+        return _in_c(tile, mac)
+    routine = tile_routine(tile, mac, most_units, code_bytes)
+    if routine is None or not isinstance(mac, Single):
+        return routine
+    weight_type = np.dtype(f"f{mac.weight_bytes}")
+    twin = Portable(
+        x_type=FLOAT32,
+        weight_type=weight_type,
+        sum_type=FLOAT32,
+        channel_multiple=mac.channel_multiple,
+    )
+    return replace(routine, without_fpu=_in_c(tile, twin))
+
+
 @functools.lru_cache(maxsize=1024)
-def portable_routine(tile: Tile, mac: Portable) -> Routine:
+def _in_c(tile: Tile, mac: Portable) -> Routine:
     """It always stores raw sums."""
     x_type, w_type, sum_type = map(c_type, (mac.x_type, mac.weight_type, mac.sum_type))
     x_size, w_size, sum_size = (t.itemsize for t in (mac.x_type, mac.weight_type, mac.sum_type))
@@ -53,6 +73,6 @@ def portable_routine(tile: Tile, mac: Portable) -> Routine:
                 c(*(f"s{p}{n} += x{p} * w{n};" for p in pixels))
             c(f"w += {mac.step_bytes(tile.channels) // w_size};")
         c(*(f"out[{p * tile.partner[1] // sum_size + n}] = s{p}{n};" for p, n in grid))
-    tiles = functools.reduce(lambda total, walk: total * (walk.count or 1), tile.walks, 1)
+    tiles = math.prod(walk.count or 1 for walk in tile.walks)
     per_step = (3 * len(grid) + 2 * (tile.pixels + tile.channels) + 6) * sum_size // 4
     return Routine(tuple(c.lines), 4, 45, tiles * (tile.units * per_step + 30), language="C")

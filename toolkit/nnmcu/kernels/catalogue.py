@@ -6,9 +6,10 @@ from nnmcu import ops
 from nnmcu.ir.graph import Node, Op
 from nnmcu.kernels.depthwise import depthwise_kernels
 from nnmcu.kernels.kernel import Kernel
+from nnmcu.kernels.matmul import matmul_kernels
 from nnmcu.kernels.matrix import matrix_kernels
 from nnmcu.kernels.movement import movement_kernels
-from nnmcu.kernels.reductions import argmax_kernels, matmul_kernels, pool_kernels, reduce_kernels
+from nnmcu.kernels.reductions import argmax_kernels, pool_kernels, reduce_kernels
 from nnmcu.kernels.rows import row_kernels
 from nnmcu.kernels.winograd import winograd_kernels
 from nnmcu.machine import Machine

@@ -141,7 +141,7 @@ class _Layer:
 
         with f.loops("i", [self.node.output.shape[0], depth]) as (image, channel):
             source, out = self._image(image)
-            with f.loops("j", [height, width]) as at:
+            with f.loops("j", [height, width], unroll=True) as at:
                 corner = window.padding[0][0] * pitch + window.padding[1][0]
                 to, start = offset(at, (pitch, 1)), offset(at, (width * depth, depth))
                 f(f"plane[{plus(to, corner)}] = ({source})[{plus(start, channel)}];")

@@ -45,7 +45,9 @@ class Chain:
         strides = [dense_strides(tensor.shape) for tensor in (self.outputs[0], *inputs)]
         *outer, (length, *steps) = collapse(shape, *strides) or [(1, *[0] * len(strides))]
         formulas = [formula(node, f) for node in self.nodes]
-        lanes = _LANES if len(self.nodes) <= 2 and self.outputs[0].size >= 128 else 1
+        long_formula = any(isinstance(n.op, Unary) and n.op.curve is None for n in self.nodes)
+        short = len(self.nodes) <= 2 and not long_formula
+        lanes = _LANES if short and self.outputs[0].size >= 128 else 1
 
         def write_pass(starts: Sequence[str], index: str, count: int) -> None:
             def at(operand: int, lane: int) -> str:

@@ -147,6 +147,16 @@ def _binary(node: Node, op: Binary, *raw: Int) -> Int:
         above = stored(Int(a.text, 0, max(a.high, 0)), op, node.output, first)
         below = stored(Int(a.text, min(a.low, 0), 0) * b, op, node.output, last)
         return Int.raw(f"({a.text} >= 0 ? {above.text} : {below.text})", node.output)
+    plain = not any(each.twice or each.right for each in (first, second)) and not last.twice
+    if (
+        op.kind in ("add", "sub") and plain and last.multiplier == 1
+    ):  # all constants make one addend
+        m, n = int(first.multiplier), int(second.multiplier) * (-1 if op.kind == "sub" else 1)
+        zeros = m * node.inputs[0].zero_point + n * node.inputs[1].zero_point
+        bits = int(last.right)
+        addend = (node.output.zero_point << bits) + (1 << bits >> 1) - zeros
+        if not (total := raw[0] * m + addend + raw[1] * n).is_wide:
+            return (total >> bits).clamp(*op.raw_clamp(node.output))
     a, b = rescaled(a, first), rescaled(b, second)
     if op.kind in ("max", "min"):
         pick = max if op.kind == "max" else min

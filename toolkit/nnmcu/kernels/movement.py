@@ -71,7 +71,8 @@ class _Mover:
         loops, run = collapse(counts, reads, writes), 1
         if loops and loops[-1][1:] == (1, 1):
             run = loops.pop()[0]
-        with self.f.loops("i", [loop[0] for loop in loops]) as at:
+        many = run == 1 and self.node.output.size >= 256
+        with self.f.loops("i", [loop[0] for loop in loops], unroll=many) as at:
             start, to = (offset(at, [loop[side] for loop in loops]) for side in (1, 2))
             self._run(plus(source, start), plus(target, to), run)
 

@@ -1,4 +1,4 @@
-"""Pooling, reductions, argmax and products of two tensors."""
+"""Pooling, reductions and argmax."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnmcu.isa.ctext import c_float, c_type, offset, plus, times
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.machine import Machine
-from nnmcu.ops import ArgMax, MatMul, Pool, Reduce
+from nnmcu.ops import ArgMax, Pool, Reduce
 
 _FLOAT_START = {"sum": "0.0f", "prod": "1.0f", "max": "-INFINITY", "min": "INFINITY"}
 _MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
@@ -55,29 +55,21 @@ class _Accumulation:
             totals = [f"(int16_t)({('even', 'odd')[n % 2]} >> {n // 2 * 16})" for n in range(4)]
         else:
             floats = source.dtype == FLOAT32
-            start = (
+            initial = (
                 _FLOAT_START[kind] if floats else {"sum": 0}.get(kind, source.limits[kind == "min"])
             )
-            f(f"{'float' if floats else 'int32_t'} {', '.join(f'{t} = {start}' for t in totals)};")
+            f(
+                f"{'float' if floats else 'int32_t'} {', '.join(f'{t} = {initial}' for t in totals)};"
+            )
             pick = f"{{0}} = nn_{kind}{'f' * floats}({{0}}, p[{{1}}]);"
             update = {"sum": "{0} += p[{1}];", "prod": "{0} *= p[{1}];"}.get(kind, pick)
             updates = [update.format(total, n) for n, total in enumerate(totals)]
-        self._over_taps(f, self.taps, plus("x", first), updates)
+        counts = [count for count, _ in self.taps]
+        with f.loops("k", counts, unroll=all(isinstance(n, int) for n in counts)) as at:
+            start = plus("x", first, offset(at, [step for _, step in self.taps]))
+            f(f"const {c_type(source.dtype)} *p = {start};", *updates)
         cast = c_type(self.node.output.dtype)
         f(*(f"y[{plus(first, n)}] = ({cast}){self.finish(t)};" for n, t in enumerate(totals)))
-
-    def _over_taps(
-        self, f: Function, taps: Sequence[tuple[int | str, int]], at: str, updates: list[str]
-    ) -> None:
-        if not taps:
-            with f.block():
-                f(f"const {c_type(self.node.inputs[0].dtype)} *p = {at};", *updates)
-            return
-        (count, stride), inner = taps[0], taps[1:]
-        if isinstance(count, int) and (not inner or self.most_taps <= 9):
-            f("NN_UNROLL")
-        with f.block(f"for (int k{len(inner)} = 0; k{len(inner)} < {count}; k{len(inner)}++)"):
-            self._over_taps(f, inner, plus(at, times(f"k{len(inner)}", stride)), updates)
 
 
 def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
@@ -86,58 +78,90 @@ def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
 
 
 def pool_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
-    op, source = node.op, node.inputs[0]
-    assert isinstance(op, Pool)
-    (_, height, width, depth), window = source.shape, op.window
-    strides = width * depth, depth
-    inside = [op.counts(source.shape, axis) for axis in (0, 1)]
-    counted = [op.counts(source.shape, axis, op.counted_padding) for axis in (0, 1)]
-    firsts = []  # for each output row and column, its first tap within the input
-    for axis, counts in enumerate(inside):
-        starts = np.arange(len(counts)) * window.stride[axis] - window.padding[axis][0]
-        firsts.append(np.where(starts < 0, starts % window.dilation[axis], starts) * (counts > 0))
+    assert isinstance(node.op, Pool)
+    pooling = _Pooling(node, node.op, machine)
+    cycles = node.output.size * (10 + 2 * math.prod(node.op.window.size))
+    yield Kernel(f"{node.op.kind} pool", cycles, pooling.write, overlaps=[pooling.overlap()])
 
-    def write(f: Function) -> None:
-        def per_position(name: str, values: Array, index: str) -> int | str:
-            table = values.astype(np.min_scalar_type(values.max()))
-            return int(values[0]) if np.ptp(values) == 0 else f"{f.constant(name, table)}[{index}]"
 
-        def finish(total: str) -> str:
-            if source.dtype == FLOAT32:
-                return clamped(total if op.kind == "max" else f"({total} / (float)divisor)", op)
-            if op.kind == "average":
-                zeros = f"(divisor - taps) * {source.zero_point}"
-                total = f"nn_divide_half_away({total} + {zeros}, divisor)"
-            return Int.raw(total, source).clamp(*op.raw_clamp(node.output)).text
+@dataclass(frozen=True)
+class _Pooling:
+    node: Node
+    op: Pool
+    machine: Machine
+
+    def _inside(self, axis: int) -> Array:
+        return self.op.counts(self.node.inputs[0].shape, axis)
+
+    def _firsts(self, axis: int) -> Array:
+        """For each output row or column, its first tap within the input."""
+        window, inside = self.op.window, self._inside(axis)
+        starts = np.arange(len(inside)) * window.stride[axis] - window.padding[axis][0]
+        return np.asarray(
+            np.where(starts < 0, starts % window.dilation[axis], starts) * (inside > 0)
+        )
+
+    def overlap(self) -> Overlap:
+        """An output pixel may be written once no later window starts before it."""
+        source = self.node.inputs[0]
+        batch, height, width, depth = source.shape
+        rows = np.add.outer(np.arange(batch) * height, self._firsts(0))
+        starts = np.add.outer(rows * width, self._firsts(1)).ravel()
+        earliest = np.minimum.accumulate(starts[::-1])[::-1]
+        return Overlap(
+            int((np.arange(len(starts)) - earliest).max()) * depth * source.dtype.itemsize
+        )
+
+    def write(self, f: Function) -> None:
+        node, window = self.node, self.op.window
+        shape, strides = node.inputs[0].shape, dense_strides(node.inputs[0].shape)[:3]
+
+        def varying(name: str, values: Array, index: str) -> str:
+            if np.ptp(values) == 0:
+                return str(values[0])
+            return f"{f.constant(name, values.astype(np.min_scalar_type(values.max())))}[{index}]"
 
         with f.loops("i", node.output.shape[:3]) as (image, *at):
             corner = [
-                times(at[axis], window.stride[axis] * strides[axis])
+                times(at[axis], window.stride[axis])
                 if window.padding[axis] == (0, 0)
-                else times(str(per_position("first", firsts[axis], at[axis])), strides[axis])
+                else varying("first", self._firsts(axis), at[axis])
                 for axis in (0, 1)
             ]
             target = offset((image, *at), dense_strides(node.output.shape)[:3])
-            _declare_ends(f, node, plus(times(image, height * strides[0]), *corner), target)
-            counts = [per_position("inside", inside[axis], at[axis]) for axis in (0, 1)]
-            if op.kind == "average":
-                rows, columns = (per_position("counted", counted[n], at[n]) for n in (0, 1))
-                f(f"NN_VALUE int divisor = {rows} * {columns}, taps = {counts[0]} * {counts[1]};")
-            steps = [window.dilation[axis] * strides[axis] for axis in (0, 1)]
-            taps: Sequence[tuple[int | str, int]] = list(zip(counts, steps, strict=True))
-            if all(isinstance(count, int) for count in counts):
-                taps = [(n, step) for n, step in collapse([int(n) for n in counts], steps)]
-            kind = "max" if op.kind == "max" else "sum"
-            _Accumulation(node, machine, kind, depth, taps, math.prod(window.size), finish).write(f)
+            _declare_ends(f, node, offset((image, *corner), strides), target)
+            steps = [window.dilation[axis] * strides[1 + axis] for axis in (0, 1)]
+            whole = [(count, step) for count, step in collapse(window.size, steps)]
+            taps = str(math.prod(window.size))
+            if all((self._inside(axis) == window.size[axis]).all() for axis in (0, 1)):
+                self._window(f, whole, taps, taps)
+                return
+            inside = [varying("inside", self._inside(axis), at[axis]) for axis in (0, 1)]
+            with f.block(f"if ({inside[0]} * {inside[1]} == {taps})"):
+                self._window(f, whole, taps, taps)
+            with f.block("else"):
+                counted = (self.op.counts(shape, axis, self.op.counted_padding) for axis in (0, 1))
+                divisor = " * ".join(map(varying, ["counted"] * 2, counted, at))
+                self._window(f, list(zip(inside, steps, strict=True)), " * ".join(inside), divisor)
 
-    # An output pixel may be written once no later window starts before it.
-    starts = (
-        np.add.outer(np.arange(source.shape[0]) * height, firsts[0])[..., None] * width + firsts[1]
-    )
-    earliest = np.minimum.accumulate(starts.ravel()[::-1])[::-1]
-    lead = int((np.arange(earliest.size) - earliest).max()) * depth * source.dtype.itemsize
-    cycles = node.output.size * (10 + 2 * math.prod(window.size))
-    yield Kernel(f"{op.kind} pool", cycles, write, overlaps=[Overlap(lead)])
+    def _window(
+        self, f: Function, loops: Sequence[tuple[int | str, int]], taps: str, divisor: str
+    ) -> None:
+        op, source = self.op, self.node.inputs[0]
+
+        def finish(total: str) -> str:
+            if source.dtype == FLOAT32:
+                return clamped(total if op.kind == "max" else f"({total} * share)", op)
+            if op.kind == "average":
+                total = f"nn_divide_half_away({total} + zeros, divisor)"
+            return Int.raw(total, source).clamp(*op.raw_clamp(self.node.output)).text
+
+        if op.kind == "average" and source.dtype == FLOAT32:
+            f(f"const float share = 1.0f / (float)({divisor});")
+        elif op.kind == "average":
+            f(f"const int divisor = {divisor}, zeros = (divisor - {taps}) * {source.zero_point};")
+        kind, most = "max" if op.kind == "max" else "sum", math.prod(op.window.size)
+        _Accumulation(self.node, self.machine, kind, source.shape[3], loops, most, finish).write(f)
 
 
 def reduce_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
@@ -182,37 +206,3 @@ def argmax_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
             f("*y = best;")
 
     yield Kernel("argmax", 8 * node.inputs[0].size, write)
-
-
-def matmul_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
-    op, (a, b), output = node.op, node.inputs, node.output
-    assert isinstance(op, MatMul)
-    depth, columns = b.shape[-2:]
-    lanes = next(n for n in (4, 3, 2, 1) if columns % n == 0)
-
-    def term(text: str, side: int) -> Int:
-        return Int.raw(text, node.inputs[side]) - node.inputs[side].zero_point
-
-    def write(f: Function) -> None:
-        if op.rescale:
-            total = term("", 0) * term("", 1) * depth
-            kind = "int64_t" if total.is_wide else "int32_t"
-            x, y = term("a[k]", 0).text, term("b[{}]", 1).text
-            result = stored(total.named("t{0}"), op, output, op.rescale).text
-        else:
-            kind, x, y, result = "float", "a[k]", "b[{}]", clamped("t{0}", op)
-        with f.loops("i", output.shape[:-1]) as at, f.loop("c", columns, step=lanes) as c:
-            f(
-                f"const {c_type(a.dtype)} *a = {plus('in0', offset(at, dense_strides(a.shape)[:-1]))};"
-            )
-            start = offset(at[:-1], dense_strides(b.shape)[:-2])
-            f(f"const {c_type(b.dtype)} *b = {plus('in1', start, c)};")
-            f(f"{kind} {', '.join(f't{n} = 0' for n in range(lanes))};")
-            with f.block(f"for (int k = 0; k < {depth}; k++)"):
-                f(f"const {kind} x = {x};")
-                f(*(f"t{n} += x * {y.format(plus(times('k', columns), n))};" for n in range(lanes)))
-            target = plus(offset(at, dense_strides(output.shape)[:-1]), c)
-            for n in range(lanes):
-                f(f"out0[{plus(target, n)}] = ({c_type(output.dtype)}){result.format(n)};")
-
-    yield Kernel("matrix product", output.size * (5 * depth + 15), write)

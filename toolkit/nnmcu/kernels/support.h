@@ -208,7 +208,7 @@ NN_INLINE int32_t nn_quantize(float x, float scale, int32_t zero_point, int32_t 
 
 /* exp(x) - minus, to float32 precision even where the two nearly cancel. */
 NN_INLINE float nn_exp_minus(float x, float minus) {
-    x = x < -87.0f ? -87.0f : x > 88.0f ? 88.0f : x;
+    if (__builtin_expect(__builtin_fabsf(x) > 87.0f, 0)) x = x < 0.0f ? -87.0f : 87.0f;
     const int32_t exponent = (int32_t)(x * 1.442695f + 127.5f);
     const float n = (float)(exponent - 127), power = nn_from_bits((uint32_t)exponent << 23);
     const float r = x - n * 0.693359375f + n * 2.1219444e-4f, r2 = r * r; /* log 2, in two parts */
@@ -216,8 +216,13 @@ NN_INLINE float nn_exp_minus(float x, float minus) {
     return power * (r + r2 * series) + (power - minus);
 }
 
-NN_SHARED float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
-NN_SHARED float nn_expm1(float x) { return nn_exp_minus(x, 1.0f); }
+#ifdef __ARM_FP /* inlined, a loop keeps the constants in registers; without an FPU it would bloat */
+#define NN_FLOAT NN_INLINE
+#else
+#define NN_FLOAT NN_SHARED
+#endif
+NN_FLOAT float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
+NN_FLOAT float nn_expm1(float x) { return nn_exp_minus(x, 1.0f); }
 NN_INLINE float nn_sigmoid(float x) { return 1.0f / (1.0f + nn_exp(-x)); }
 
 NN_INLINE float nn_tanh(float x) {

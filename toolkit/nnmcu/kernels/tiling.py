@@ -12,10 +12,10 @@ import numpy as np
 
 from nnmcu.ir.graph import Array
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.macs import Crossed, Mac, Paired, Single
-from nnmcu.isa.portable import Portable, portable_routine
+from nnmcu.isa.macs import Crossed, Mac, Paired
+from nnmcu.isa.portable import Portable, routine_for
 from nnmcu.isa.requantize import Columns, Form
-from nnmcu.isa.tile import ConstantLayout, Tile, UnitCost, Walk, tile_routine, unit_cost
+from nnmcu.isa.tile import ConstantLayout, Tile, UnitCost, Walk, unit_cost
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.staging import Staging
 
@@ -86,13 +86,16 @@ class Tiling:
 
     def _unit_cost(self, channels: int) -> UnitCost | None:
         if isinstance(self.mac, Portable):
-            return UnitCost(channels * (3 * self.pixels + 2) + 8, 0)
+            return UnitCost(channels * (3 * self.pixels + 2) + 8, 12 * channels * self.pixels)
         return unit_cost(self.mac, self.pixels, channels, self.staging.narrow)
 
     def rough_cycles(self) -> float:
         """Enough to tell which tilings are worth writing out."""
         (height, width), total = self.staging.geometry.output, self.finishing.op.channels
-        crossed, wait = isinstance(self.mac, Crossed), self.staging.machine.flash_wait_cycles_per_byte
+        crossed, wait = (
+            isinstance(self.mac, Crossed),
+            self.staging.machine.flash_wait_cycles_per_byte,
+        )
         cycles = 0.0
         for channels, groups in (
             (self.channels, total // self.channels),
@@ -118,7 +121,8 @@ class Tiling:
         for channels in (range(0, whole, self.channels), range(whole, total, total - whole or 1)):
             if channels:
                 tile = self._tile(channels.step)
-                routine = self._routine(tile)
+                code_bytes = CODE_CACHE_BYTES - DRIVER_BYTES * (not self.single_pixel)
+                routine = routine_for(tile, self.mac, self._worthwhile_units(tile), code_bytes)
                 if routine is None:
                     return []
                 parts.append(Part(channels, tile, routine, weights_at, constants_at))
@@ -168,25 +172,6 @@ class Tiling:
         )
         partner = (x_row, out_row) if self.pairs_rows else (x_pixel, out_pixel)
         return replace(tile, walks=walks, partner=partner)
-
-    def _routine(self, tile: Tile) -> Routine | None:
-        if isinstance(self.mac, Portable):
-            return portable_routine(tile, self.mac)
-        routine = tile_routine(
-            tile,
-            self.mac,
-            self._worthwhile_units(tile),
-            CODE_CACHE_BYTES - DRIVER_BYTES * (not self.single_pixel),
-        )
-        if routine and isinstance(self.mac, Single):
-            twin = Portable(
-                x_type=self.staging.dtype,
-                weight_type=self.finishing.op.weights.dtype,
-                sum_type=self.finishing.sum_type,
-                channel_multiple=self.mac.channel_multiple,
-            )
-            return replace(routine, without_fpu=portable_routine(tile, twin))
-        return routine
 
     def _worthwhile_units(self, tile: Tile) -> int:
         """Unrolling saves the loop's cycles, and costs flash and the time to fetch it."""

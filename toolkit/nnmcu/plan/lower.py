@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from nnmcu.ir.graph import Graph, Node, Tensor
 from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
-from nnmcu.kernels.kernel import Kernel, aligned, collapse, dense_strides
+from nnmcu.kernels.kernel import Kernel, Overlap, aligned, collapse, dense_strides
 from nnmcu.kernels.movement import copy_kernel
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Elementwise, Reshape, Scan, Slice, Transpose
@@ -29,6 +29,8 @@ def lower(graph: Graph, machine: Machine) -> Program:
         place if place.is_planned else lowering.copy(port.name, place, lowering.new(place.tensor))
         for port, place in zip(graph.outputs, results, strict=False)
     ]
+    for place in outputs:  # its slot must stay in the arena
+        lowering.members.pop(place.buffer, None)
     lowering.assign("state", states, results[len(outputs) :])
     initial = [(place, state.initial) for place, state in zip(states, graph.states, strict=True)]
     return Program(graph, machine, lowering.steps, inputs, outputs, initial, memory.nbytes)
@@ -110,6 +112,7 @@ class _Lowering:
             (target, source)
             for target, source in zip(targets, sources, strict=True)
             if (target.buffer, target.offset) != (source.buffer, source.offset)
+            and not self._make_in_place(target, source, sources)
         ]
         changing = {target.buffer for target, _ in pairs}
         safe = [
@@ -120,6 +123,43 @@ class _Lowering:
         ]
         for (target, _), source in zip(pairs, safe, strict=True):
             self.copy(name, source, target)
+
+    def _make_in_place(self, target: Place, source: Place, others: Sequence[Place]) -> bool:
+        """Has the source's maker write over the target, if nothing needs that from then on."""
+
+        def meets(place: Place) -> bool:
+            start = place.offset - target.offset
+            return place.buffer is target.buffer and -place.nbytes < start < target.nbytes
+
+        if not self._is_movable(source) or any(map(meets, others)):
+            return False
+        first = next(
+            (
+                n
+                for n, s in enumerate(self.steps)
+                if any(p.buffer is source.buffer for p in s.writes)
+            ),
+            None,
+        )
+        if first is None or any(meets(p) for step in self.steps[first + 1 :] for p in step.reads):
+            return False
+        maker = self.steps[first]
+        for place in filter(meets, maker.reads):
+            alike = (place.offset, place.nbytes) == (target.offset, target.nbytes)
+            if not (isinstance(maker, Call) and alike and source in maker.writes):
+                return False
+            if any(maker.overlap(kernel, place) != Overlap() for kernel in maker.candidates):
+                return False
+        self._move(source, target, 0)
+        return True
+
+    def _is_movable(self, place: Place) -> bool:
+        return place.buffer in self.members and place.nbytes == place.buffer.nbytes
+
+    def _move(self, place: Place, into: Place, offset: int) -> None:
+        for member in self.members.pop(place.buffer):
+            member.buffer, member.offset = into.buffer, member.offset + into.offset + offset
+            self.members.get(into.buffer, []).append(member)
 
     def graph(self, graph: Graph, sources: Sequence[Place]) -> list[Place]:
         places = dict(zip(graph.sources, sources, strict=True))
@@ -157,7 +197,7 @@ class _Lowering:
         return list(self.steps[-1].writes)
 
     def _candidates(self, node: Node) -> list[Kernel]:
-        """Nodes that differ only in which tensors they use, as the bands of a layer do, share them."""
+        """Nodes that are alike but for their tensors, as a layer's bands are, share them."""
         key = (
             node.op,
             self.repeats,
@@ -171,10 +211,8 @@ class _Lowering:
         """Parts that follow one another are made in their final place, where they can be."""
         whole, offset, placed = self.new(node.output), 0, []
         for part in parts:
-            if part.buffer in self.members and part.nbytes == part.buffer.nbytes and not part.moves:
-                for member in self.members.pop(part.buffer):
-                    member.buffer, member.offset = whole.buffer, member.offset + offset
-                    self.members[whole.buffer].append(member)
+            if self._is_movable(part):
+                self._move(part, whole, offset)
                 placed.append(part)
             else:
                 placed.append(self.copy(node.name, part, self.within(whole, part.tensor, offset)))

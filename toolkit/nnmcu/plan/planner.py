@@ -1,6 +1,7 @@
 """The search for the best program that fits."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from nnmcu.choices import Optimize
@@ -8,9 +9,11 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Graph
 from nnmcu.kernels.kernel import aligned
 from nnmcu.machine import Machine
+from nnmcu.ops import Conv, Scan, Weighted
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
+from nnmcu.plan.chunks import in_chunks
 from nnmcu.plan.lower import lower
 from nnmcu.plan.memory import place_buffers
 from nnmcu.plan.program import Call, Program
@@ -18,15 +21,14 @@ from nnmcu.plan.program import Call, Program
 # A program's score is cycles * RAM ** weight. For speed, 10% more RAM must save 1% of the cycles.
 _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
 _FIXED_RAM_BYTES = 256  # stack and such, beside which a few bytes of arena do not matter
-_SPARE_RAM_BYTES = 2560
 _PLANS_PACKED = 3
+_CHUNK_STEPS = (4, 8)
 _BANDS = (4, 8, 16, 32)
 
 
 def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Program:
     whole = Chooser(lower(graph, machine))
-    # Speed may spend what overlapping the tensors saves, and a little more.
-    allowance = int(whole.alive.max()) + _SPARE_RAM_BYTES
+    allowance = _interpreter_bytes(whole)
     room = machine.ram_bytes - whole.program.state_bytes
 
     def score(cycles: float, arena_bytes: int) -> float:
@@ -43,6 +45,10 @@ def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Progra
 
     choices, choosers = ranked(whole), [whole]
     programs = fitting(whole, choices)
+    for steps in _CHUNK_STEPS:
+        if optimize == "speed" and (chunked := in_chunks(graph, steps)):
+            chooser = Chooser(lower(chunked, machine))
+            programs += fitting(chooser, [c for c in ranked(chooser) if c.peak_bytes <= allowance])
     for bands in _BANDS:
         if (optimize == "ram" or not programs) and (banded := in_bands(graph, bands)):
             program = lower(banded, machine)
@@ -60,6 +66,23 @@ def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Progra
         )
         program = replace(program, notes=(note,))
     return check_plan(program)
+
+
+def _interpreter_bytes(chooser: Chooser) -> int:
+    """Speed is bought with RAM only while the model needs less than it would in an interpreter:
+    its tensors without overlap, two columns of a convolution, and each channel's multiplier."""
+    layers = list(_weighted(chooser.program.graph))
+    column = max((op.weights[0].nbytes for op in layers if isinstance(op, Conv)), default=0)
+    tables = 1536 + 8 * sum(op.channels for op in layers)
+    return int(0.9 * (chooser.alive.max() + 4 * column + tables))
+
+
+def _weighted(graph: Graph) -> Iterator[Weighted]:
+    for node in graph.nodes:
+        if isinstance(node.op, Scan):
+            yield from _weighted(node.op.body)
+        elif isinstance(node.op, Weighted):
+            yield node.op
 
 
 def pack(chooser: Chooser, choice: Choice) -> Program:

@@ -1,0 +1,133 @@
+"""Whole programs: loops, state, line buffers and the memory plan."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from nnmcu import ops
+from nnmcu.boards import load_board
+from nnmcu.emit.source import emit
+from nnmcu.errors import DoesNotFit
+from nnmcu.ir.graph import FLOAT32, State, Tensor
+from nnmcu.machine import Machine
+from nnmcu.plan import plan
+from nnmcu.plan.bands import in_bands
+from nnmcu.plan.check import check_plan
+from nnmcu.plan.chunks import in_chunks
+from support.layers import SEEDS, Layers, samples
+from support.running import assert_runs_exactly, plan_at_random
+
+BOARD = "nucleo_l4r5zi"
+MACHINE = load_board(BOARD).machine
+
+
+def image_network(seed, dtype="int8"):
+    """Wide in the middle, with a residual, so that running in bands saves RAM."""
+    layers = Layers(np.random.default_rng(seed), dtype, mixed=False)
+    height, width = layers.pick((41, 7), (48, 6), (1, 170))
+    x = layers.input(1, height, width, 3)
+
+    def window(x, *strides):
+        size = layers.pick((3, 3), (5, 3), (1, 1), (2, 2))
+        return ops.Window(size, layers.pick((1, 1), *strides)).same(*x.shape[1:3])
+
+    def conv(x, channels, *strides):
+        chosen = window(x, *strides)
+        return layers.weighted(ops.Conv, (channels, *chosen.size, x.shape[3]), x, window=chosen)
+
+    x = conv(x, 16)
+    chosen = window(x)
+    y = conv(layers.weighted(ops.Depthwise, (16, *chosen.size), x, window=chosen), 16)
+    x = layers.add(ops.Binary("add"), x, y, to=layers.storage())
+    x = layers.add(ops.Concat(3), x, layers.add(ops.Pool("max", window(x)), x))
+    chosen = window(x, (2, 2))
+    x = layers.add(ops.Pool("average", chosen, layers.pick(((0, 0), (0, 0)), chosen.padding)), x)
+    return layers.builder.finish(layers.inputs, [conv(x, 2, (2, 2))])
+
+
+def recurrent_network(seed, steps=8):
+    """Two carries that may trade places, a stacked output, and state between runs."""
+    rng = np.random.default_rng(seed)
+    cell, outer = Layers(rng, "float32"), Layers(rng, "float32")
+    h, c, x = cell.input(1, 6), cell.input(1, 6), cell.input(1, 5)
+    gates = cell.add(
+        ops.Binary("add"),
+        cell.weighted(ops.Dense, (12, 5), x),
+        cell.weighted(ops.Dense, (12, 6), h),
+    )
+    a, b = (
+        cell.add(ops.Unary("tanh"), cell.builder.slice(gates, 1, range(n, n + 6))) for n in (0, 6)
+    )
+    mixed = cell.add(ops.Binary("mul"), a, c)
+    carries = cell.pick((b, mixed), (c, b), (c, h), (b, b), (mixed, h))
+    body = cell.builder.finish(cell.inputs, [*carries, cell.pick(a, mixed, h)])
+    before = Tensor("state", (1, 6))
+    start = ops.constant(rng.normal(size=(1, 6)))
+    scan = ops.Scan(body, 2, reverse=cell.pick(True, False))
+    last_h, last_c, stacked = outer.builder.scan(scan, before, start, outer.input(steps, 1, 5))
+    after = outer.pick(last_h, outer.add(ops.Binary("sub"), before, last_c))
+    state = State(before, after, rng.normal(size=(1, 6)).astype(FLOAT32))
+    return outer.builder.finish(outer.inputs, [stacked, last_c, outer.pick(before, after)], [state])
+
+
+@pytest.mark.parametrize("seed", range(4 * len(SEEDS)))
+def test_bands_change_no_output(seed):
+    rng, graph = np.random.default_rng(seed), image_network(seed)
+    banded = in_bands(graph, (4, 8, 16, 32)[seed % 4])
+    inputs = [samples(rng, graph.inputs[0].tensor, 3)]
+    np.testing.assert_array_equal(
+        ops.evaluate(banded or graph, inputs)[0], ops.evaluate(graph, inputs)[0]
+    )
+    assert_runs_exactly(rng, plan_at_random(rng, banded or graph, MACHINE), BOARD)
+
+
+@pytest.mark.parametrize("seed", range(6 * len(SEEDS)))
+def test_loops_and_state(seed):
+    rng, graph = np.random.default_rng(seed), recurrent_network(seed)
+    chunked = in_chunks(graph, 4)
+    inputs = [samples(rng, graph.inputs[0].tensor, 3)]
+    for got, wanted in zip(ops.evaluate(chunked, inputs), ops.evaluate(graph, inputs), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)
+    assert_runs_exactly(
+        rng, plan_at_random(rng, (graph, chunked)[seed % 2], MACHINE), BOARD, tolerance=2e-3
+    )
+
+
+def test_code_does_not_grow_with_the_sequence():
+    short, long = (emit(plan(recurrent_network(0, steps), MACHINE)) for steps in (16, 1600))
+    assert long.files["model.c"].count("\n") < 1.2 * short.files["model.c"].count("\n")
+
+
+def test_optimizing_for_ram_needs_less_than_the_largest_tensor():
+    graph = image_network(1)
+    largest = max(node.output.nbytes for node in graph.nodes)
+    assert plan(graph, MACHINE, "ram").arena_bytes < largest < plan(graph, MACHINE).arena_bytes
+
+
+def test_a_model_is_made_to_fit_and_says_so():
+    graph = image_network(1)
+    small = replace(MACHINE, ram_bytes=plan(graph, MACHINE, "ram").arena_bytes + 300)
+    program = plan(graph, small)
+    assert program.arena_bytes <= small.ram_bytes
+    assert "a few rows at a time" in program.notes[0]
+    assert plan(graph, MACHINE).notes == ()
+
+
+def test_what_cannot_fit_says_by_how_much():
+    with pytest.raises(DoesNotFit, match=r"B of RAM, [\d,]+ B more than the 500 B"):
+        plan(image_network(1), replace(MACHINE, ram_bytes=500))
+    with pytest.raises(DoesNotFit, match=r"B of flash, [\d,]+ B more than the 100 B"):
+        emit(plan(image_network(1), replace(MACHINE, flash_bytes=100)))
+
+
+def test_the_checker_finds_buffers_that_collide():
+    program = plan(image_network(1), MACHINE)
+    with pytest.raises(AssertionError, match=r"overwritten|overlaps"):
+        check_plan(replace(program, starts=dict.fromkeys(program.starts, 0)))
+
+
+@pytest.mark.parametrize("machine", [MACHINE, Machine()])
+def test_the_same_graph_gives_the_same_code(machine):
+    first, second = (emit(plan(image_network(2), machine, "ram")).files for _ in range(2))
+    assert first == second

@@ -1,0 +1,139 @@
+"""The product of two tensors, as in attention. The second is packed at run time as weights would
+be, so that the matrix tile does the work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
+from nnmcu.isa.ctext import c_type, offset, plus, times
+from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.macs import Mac, Single, Wide
+from nnmcu.isa.portable import Portable, routine_for
+from nnmcu.isa.tile import Tile, Walk
+from nnmcu.kernels.finishing import INT64
+from nnmcu.kernels.kernel import Function, Kernel, aligned, dense_strides
+from nnmcu.kernels.values import Int, clamped, stored
+from nnmcu.machine import Machine
+from nnmcu.ops import MatMul
+
+_ROWS, _COLUMNS = 2, 4  # of the tile
+
+
+def matmul_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+    assert isinstance(node.op, MatMul)
+    product = _Product(node, node.op, machine)
+    tiles = math.prod(node.output.shape[:-2]) * -(-node.output.shape[-2] // _ROWS)
+    cycles = tiles * product.routine.cycles(product.groups) + 15 * node.output.size
+    yield Kernel(f"matrix product, {product.mac.name}", cycles, product.write, sum(product.scratch))
+
+
+@dataclass(frozen=True)
+class _Product:
+    node: Node
+    op: MatMul
+    machine: Machine
+
+    def _steps(self, text: str, side: int) -> Int:
+        return Int.raw(text, self.node.inputs[side]) - self.node.inputs[side].zero_point
+
+    @property
+    def _sum(self) -> Int:
+        return (self._steps("", 0) * self._steps("", 1) * self.node.inputs[0].shape[-1]).named(
+            "sum"
+        )
+
+    @property
+    def _types(self) -> tuple[DType, DType]:
+        """Of the packed operands, and of their sums."""
+        if self.op.rescale is None:
+            return FLOAT32, FLOAT32
+        short = all(
+            self._steps("", n).high < 1 << 15 and self._steps("", n).low >= -(1 << 15)
+            for n in (0, 1)
+        )
+        return INT16 if short else INT32, INT64 if self._sum.is_wide else INT32
+
+    @property
+    def mac(self) -> Mac:
+        operand, total = self._types
+        if (operand, total, self.machine.instruction_set) == (INT16, INT32, "v7em"):
+            return Wide()
+        if operand == FLOAT32 and self.machine.has_fpu:
+            return Single()
+        return Portable(x_type=operand, weight_type=operand, sum_type=total)
+
+    @property
+    def depth(self) -> int:
+        return aligned(self.node.inputs[0].shape[-1], self.mac.depth)
+
+    @property
+    def groups(self) -> int:
+        return -(-self.node.output.shape[-1] // _COLUMNS)
+
+    @property
+    def scratch(self) -> list[int]:
+        """The bytes of the packed second operand, of two rows of the first, and of their sums."""
+        operand, total = (dtype.itemsize for dtype in self._types)
+        columns = self.groups * _COLUMNS
+        sizes = (
+            columns * self.depth * operand,
+            _ROWS * self.depth * operand,
+            _ROWS * columns * total,
+        )
+        return [aligned(size) for size in sizes]
+
+    @property
+    def routine(self) -> Routine:
+        (operand, total), unit = (dtype.itemsize for dtype in self._types), self.mac.depth
+        walk = Walk(None, out=_COLUMNS * total, w=_COLUMNS * self.depth * operand)
+        partner = self.depth * operand, self.groups * _COLUMNS * total
+        tile = Tile(_ROWS, _COLUMNS, ((self.depth // unit, unit * operand),), partner, (walk,))
+        routine = routine_for(tile, self.mac, 8, CODE_CACHE_BYTES // 2)
+        assert routine
+        return routine
+
+    def write(self, f: Function) -> None:
+        (a, b), output, unit = self.node.inputs, self.node.output, self.mac.depth
+        (operand, total), (rows, depth), columns = self._types, a.shape[-2:], b.shape[-1]
+        starts = np.cumsum([0, *self.scratch]).tolist()
+        for name, dtype, start in zip(
+            ("w", "x", "sums"), (operand, operand, total), starts, strict=False
+        ):
+            f.carve(name, dtype, start)
+        f(f"nn_fill(scratch, 0, {starts[2] // 4});")
+
+        def packed(text: str, side: int) -> str:
+            return f"({c_type(operand)}){self._steps(text, side).text}" if self.op.rescale else text
+
+        with f.loops("i", output.shape[:-2]) as at:
+            a_at, b_at, out_at = (offset(at, dense_strides(t.shape)[:-2]) for t in (a, b, output))
+            with f.loop("c", columns) as c:
+                column = f"{c} / {_COLUMNS} * {_COLUMNS * self.depth} + {c} % {_COLUMNS} * {unit}"
+                with f.loops("k", [depth], unroll=True) as (k,):
+                    step = f"(unsigned){k} / {unit} * {_COLUMNS * unit} + (unsigned){k} % {unit}"
+                    f(
+                        f"(w + {column})[{step}] = {packed(f'in1[{plus(b_at, times(k, columns), c)}]', 1)};"
+                    )
+            with f.loop("row", rows, step=_ROWS) as row:
+                some = f"nn_min({rows} - {row}, {_ROWS})"
+                with f.loops("j", [some, depth], unroll=True) as (r, k):
+                    value = packed(f"in0[{plus(a_at, f'({row} + {r}) * {depth}', k)}]", 0)
+                    f(f"x[{offset((r, k), (self.depth, 1))}] = {value};")
+                f.call(self.routine, "x", "w", "sums", 0, self.groups)
+                with f.loops("j", [some, columns]) as (r, c):
+                    f(
+                        f"NN_VALUE {c_type(total)} sum = sums[{offset((r, c), (self.groups * _COLUMNS, 1))}];"
+                    )
+                    value = (
+                        stored(self._sum, self.op, output, self.op.rescale).text
+                        if self.op.rescale
+                        else clamped("sum", self.op)
+                    )
+                    f(
+                        f"out0[{plus(out_at, f'({row} + {r}) * {columns}', c)}] = ({c_type(output.dtype)}){value};"
+                    )
