@@ -4,14 +4,14 @@ from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
+from nnmcu.choices import LstmState, check_choice
 from nnmcu.errors import BadInput
 from nnmcu.importers.inputs import InputShapes
 from nnmcu.importers.limits import check_file_size, check_graph
-from nnmcu.importers.tflite import LSTM_STATES, LstmState
 from nnmcu.importers.tflite import read as read_tflite
 from nnmcu.ir.graph import Graph
 
-__all__ = ["LSTM_STATES", "InputShapes", "LstmState", "load_model"]
+__all__ = ["InputShapes", "load_model"]
 
 _FORMATS = "give a .tflite, .onnx, .keras or .h5 file"
 
@@ -25,8 +25,7 @@ def load_model(
     state between runs; "auto" keeps it only for a layer of one time step.
     """
     path = Path(path)
-    if lstm_state not in LSTM_STATES:
-        raise BadInput(f"lstm_state cannot be {lstm_state!r}", f"use {', '.join(LSTM_STATES)}")
+    check_choice("lstm_state", lstm_state, LstmState)
     try:
         kind = _format(path)
         if kind == "tflite":

@@ -10,6 +10,7 @@ from nnmcu.ops import Builder, Scan
 
 MAX_FILE_BYTES = 256 << 20  # also of an archive's unpacked contents, and of external data
 MAX_TENSOR_ELEMENTS = 1 << 24
+MAX_TOTAL_ELEMENTS = 1 << 26  # of all the tensors that the layers of one model compute
 MAX_RANK = 8
 MAX_LAYERS = 50_000
 MAX_NESTING = 16  # of loops, subgraphs and nested models

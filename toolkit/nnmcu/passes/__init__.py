@@ -2,9 +2,22 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from nnmcu.ir.graph import Graph, Node
 from nnmcu.ops import Scan, prune, verify
-from nnmcu.passes import affine, channels, clamps, duplicates, layout, loops, moves, tables, windows
+from nnmcu.passes import (
+    affine,
+    channels,
+    clamps,
+    duplicates,
+    idioms,
+    layout,
+    loops,
+    moves,
+    tables,
+    windows,
+)
 from nnmcu.passes.rewrite import Pass
 
 PASSES: tuple[Pass, ...] = (
@@ -20,11 +33,15 @@ PASSES: tuple[Pass, ...] = (
     windows.pad_into_window,
     windows.crop_into_window,
     windows.depthwise_as_convolution,
-    affine.affine_into_producer,
     clamps.bound_as_clip,
+    idioms.recognise_activation,
+    affine.merge_affine,
+    affine.affine_into_producer,
     tables.tabulate,
     tables.skip_relabelling,
     clamps.clip_into_producer,
+    idioms.recognise_normalization,
+    affine.scale_into_softmax,
     affine.pool_before_affine,
     affine.affine_into_reader,
     channels.fold_constant_channels,
@@ -33,6 +50,7 @@ PASSES: tuple[Pass, ...] = (
 _MOST_ROUNDS = 8  # real models settle in fewer; the bound keeps the time linear for any
 
 
+@np.errstate(all="ignore")  # weights may be infinite, and probes may overflow
 def optimize(graph: Graph) -> Graph:
     """Apply the passes in order, inside loops too, until none changes anything."""
     for _ in range(_MOST_ROUNDS):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Binary, Depthwise, Pool, Reduce, Weighted
+from nnmcu.ops import NO_CLAMP, Binary, Depthwise, Pool, Reduce, Softmax, Weighted
 from nnmcu.ops.window import NO_PADDING
 from nnmcu.passes.rewrite import Rewriter, respread, rule
 from nnmcu.passes.windows import is_padded
@@ -68,6 +68,27 @@ def _fold_back(at: Rewriter, then: _Affine, x: Tensor) -> tuple[Node, Weighted] 
 
 
 @rule(Binary)
+def merge_affine(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
+    """Two scales or two offsets in a row are one, and a scale of 1 or an offset of 0 is none."""
+    then = _as_affine(node, op, node.output)
+    if not then or op.clamp != NO_CLAMP:
+        return None
+    if np.allclose(then.scale, 1, rtol=3e-7, atol=0) and not then.offset.any():
+        return then.x
+    step = at.sole_source(then.x, Binary)
+    first = step and step.op.clamp == NO_CLAMP and _as_affine(step.node, step.op, then.x)
+    if not first:
+        return None
+    if not (first.offset.any() or then.offset.any()):
+        kind, values = "mul", first.scale * then.scale
+    elif (first.scale == 1).all() and (then.scale == 1).all():
+        kind, values = "add", first.offset + then.offset
+    else:
+        return None
+    return at.binary(kind, first.x, respread(values, values.shape, values.shape))
+
+
+@rule(Binary)
 def affine_into_producer(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
     """Into the layer before; an offset also through a sum of layers, as in a recurrent cell."""
     affine = _as_affine(node, op, node.output)
@@ -82,6 +103,15 @@ def affine_into_producer(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
                 term = at.instead(*folded, *folded[0].inputs)
                 return at.instead(total.node, replace(total.op, clamp=op.clamp), term, other)
     return None
+
+
+@rule(Softmax)
+def scale_into_softmax(at: Rewriter, node: Node, op: Softmax) -> Tensor | None:
+    step = at.sole_source(node.inputs[0], Binary)
+    affine = step and step.op.clamp == NO_CLAMP and _as_affine(step.node, step.op, node.output)
+    if not affine or affine.offset.any() or np.ptp(affine.scale) or affine.scale[0] <= 0:
+        return None
+    return at.add(replace(op, beta=op.beta * float(affine.scale[0])), affine.x)
 
 
 @rule(Pool, Reduce)

@@ -28,13 +28,12 @@ def intervals(graph: Graph) -> Intervals:
         y = node.output
         if not all(x.shape and (x.quant or x.dtype == FLOAT32) for x in (*node.inputs, y)):
             continue
-        with np.errstate(all="ignore"):
-            if isinstance(node.op, Weighted):
-                known[y] = _weighted(node, node.op, _ends(node.inputs[0], known))
-            elif (_never_falls(node.op) or isinstance(node.op, Elementwise)) and (
-                known.keys() & node.inputs
-            ):
-                known[y] = _evaluated(node, known)
+        if isinstance(node.op, Weighted):
+            known[y] = _weighted(node, node.op, _ends(node.inputs[0], known))
+        elif (_never_falls(node.op) or isinstance(node.op, Elementwise)) and (
+            known.keys() & node.inputs
+        ):
+            known[y] = _evaluated(node, known)
     return known
 
 

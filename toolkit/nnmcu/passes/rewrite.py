@@ -35,6 +35,7 @@ class Rewriter(Builder):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.producers: dict[Tensor, Node] = {}
+        self.positions: dict[Tensor, int] = {}
         self.uses = Counter([*graph.results, *(x for node in graph.nodes for x in node.inputs)])
         self.shared_weights = shared_weights(graph)
 
@@ -61,6 +62,7 @@ class Rewriter(Builder):
 
     def _append(self, node: Node) -> tuple[Tensor, ...]:
         self.producers.update(dict.fromkeys(node.outputs, node))
+        self.positions.update(dict.fromkeys(node.outputs, len(self.nodes)))
         return super()._append(node)
 
 

@@ -1,6 +1,5 @@
 """Any function of one 8-bit tensor is a table of 256 values, however many ops spell it."""
 
-import functools
 import math
 from dataclasses import replace
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from nnmcu.ir.fixed import Rescale, ints
 from nnmcu.ir.graph import Array, Node, Tensor
-from nnmcu.ops import Clip, Convert, Elementwise, Table, Unary, Weighted, evaluate_node
+from nnmcu.ops import Clip, Convert, Elementwise, Table, Unary, Weighted
 from nnmcu.passes.affine import response
+from nnmcu.passes.regions import Region, regions
 from nnmcu.passes.rewrite import Rewriter, rule
 from nnmcu.passes.windows import is_padded
 
-_LONGEST_CHAIN = 32
 _WORTH_A_TABLE = 64  # values, for which one op's arithmetic outweighs a table's 256 bytes
 
 
@@ -25,36 +24,21 @@ def _every_value(x: Tensor) -> Array:
     return np.arange(x.limits[0], x.limits[1] + 1, dtype=x.dtype)
 
 
-def _chain(at: Rewriter, last: Node) -> tuple[Tensor, dict[Tensor, Node]] | None:
-    """The one 8-bit tensor that the node is a function of, and the nodes on the way."""
-    nodes, roots, waiting = {last.output: last}, set(), list(last.inputs)
-    while waiting and len(nodes) <= _LONGEST_CHAIN:
-        x = waiting.pop()
-        step = (at.sole_source if _is_byte(x) else at.source)(x, Elementwise)
-        if step and _is_function(at, step.node):
-            waiting += () if x in nodes else step.node.inputs
-            nodes[x] = step.node
-        elif x.data is None or x.size > 1:
-            roots.add(x)
-    root = roots.pop() if len(roots) == 1 and not waiting else None
-    return (root, nodes) if root and _is_byte(root) and root.data is None else None
+def _is_function(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and all(
+        x.data is None or x.size == 1 for x in node.inputs
+    )
 
 
-def _is_function(at: Rewriter, node: Node) -> bool:
-    """Whether to look behind this node. A byte that several tensors make is itself a root."""
-    computed = {x for x in node.inputs if x.data is None or x.size > 1}
-    return not _is_byte(node.output) or (len(computed) == 1 and _is_byte(*computed))
-
-
-def _run(nodes: dict[Tensor, Node], root: Tensor, y: Tensor, real: bool) -> Array:
-    @functools.cache
-    def value(x: Tensor) -> Array:
-        if x in nodes:
-            return evaluate_node(nodes[x], list(map(value, nodes[x].inputs)), real=real)[0]
-        raw = _every_value(root) if x.data is None else x.data.ravel()
-        return x.to_real(raw) if real else raw
-
-    return value(y)
+def _chain(at: Rewriter, last: Node) -> Region | None:
+    """The largest region from an 8-bit tensor that passes none which is needed anyway."""
+    found = None
+    for region in regions(at, last, _is_function):
+        if _is_byte(region.root):
+            found = region
+            if at.uses[region.root] > sum(node.inputs.count(region.root) for node in region.nodes):
+                break
+    return found
 
 
 @rule(Elementwise)
@@ -63,8 +47,8 @@ def tabulate(at: Rewriter, node: Node, op: Elementwise) -> Tensor | None:
     chain = _chain(at, node) if _is_byte(y) else None
     if not chain:
         return None
-    x, nodes = chain
-    values, alone = _run(nodes, x, y, real=False), len(nodes) == 1
+    x, alone = chain.root, len(chain.nodes) == 1
+    values = chain(_every_value(x))
     unchanged = ints(_every_value(x)) - x.zero_point + y.zero_point
     if x.scale == y.scale and (values == unchanged.clip(values[0], values[-1])).all():
         low, high = map(float, y.to_real(values[[0, -1]]))
@@ -76,8 +60,9 @@ def tabulate(at: Rewriter, node: Node, op: Elementwise) -> Tensor | None:
         return None if done else at.instead(node, Clip(Rescale.exact(), clamp=clamp), x)
     if alone and (isinstance(op, Table | Unary) or y.size < _WORTH_A_TABLE):
         return None
-    points = x.to_real(_every_value(x)), _run(nodes, x, y, real=True)
-    return at.instead(node, Table(values, lambda real: np.interp(real, *points)), x)
+    inputs = x.to_real(_every_value(x))
+    outputs = chain(inputs, real=True)
+    return at.instead(node, Table(values, lambda real: np.interp(real, inputs, outputs)), x)
 
 
 @rule(Weighted)

@@ -1,10 +1,10 @@
 """TFLite files. Quantised operators get TFLite Micro's own constants, so results are equal."""
 
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
+from nnmcu.choices import LstmState
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.inputs import InputShapes
 from nnmcu.importers.tflite import (
@@ -20,12 +20,11 @@ from nnmcu.importers.tflite import (
 )
 from nnmcu.importers.tflite.call import OPERATORS
 from nnmcu.importers.tflite.file import parse
-from nnmcu.importers.tflite.reader import LstmState, Reader
+from nnmcu.importers.tflite.reader import Reader
 from nnmcu.ir.graph import Graph
 
-__all__ = ["LSTM_STATES", "LstmState", "read", "supported_operators"]
+__all__ = ["OPERATORS", "read", "supported_operators"]
 
-LSTM_STATES: tuple[str, ...] = get_args(LstmState)
 _FAMILIES = (
     weighted,
     arithmetic,

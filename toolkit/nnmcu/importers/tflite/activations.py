@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.importers.tflite import tables
-from nnmcu.importers.tflite.arithmetic import SAME, single
+from nnmcu.importers.tflite.arithmetic import SAME
 from nnmcu.importers.tflite.call import CLAMPS, Call, convert, operator
 from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Quant, Tensor
@@ -57,7 +57,7 @@ def clip(call: Call) -> Tensor:
         return call.compute(op, call.x)
     if call.kind == "RELU6":  # which TFLite Micro does not rescale
         return call.builder.add(replace(op, rescale=SAME), call.x)
-    rescale = Rescale.tflite(single(call.x.scale / call.output.scale))
+    rescale = Rescale.tflite(call.x.scale / call.output.scale)
     return call.add(replace(op, rescale=rescale), call.x)
 
 
@@ -74,25 +74,35 @@ def gelu(call: Call) -> Tensor:
 @operator(*_TABLES)
 def tabulated(call: Call) -> Tensor:
     op = Unary(call.kind.lower(), alpha=1.0 if call.kind == "ELU" else 0.0)
+    if call.kind == "RSQRT" and call.x.dtype == INT16:
+        call.note_inexact()
     return _tabulated(call, op, _TABLES[call.kind])
 
 
-@operator("LEAKY_RELU", "ABS")
-def two_slopes(call: Call) -> Tensor:
-    x, output = call.x, call.output
-    slope = -1.0 if call.kind == "ABS" else call.option("Alpha")
-    if not (x.quant and output.quant):
-        if call.kind == "ABS":
-            return call.compute(Unary("abs"), x)
-        return call.builder.binary("prelu", call.real(x), slope)
-    above = Rescale.tflite(single(x.scale / output.scale))
-    below = Rescale.tflite(single(single(x.scale * abs(slope)) / output.scale))
-    sign = int(np.sign(slope))
-    if x.dtype == output.dtype == INT8 and call.kind == "LEAKY_RELU":
-        op = Unary("threshold_relu", 0.0, slope)
-        return _tabulated(call, op, lambda n, *_: np.where(n >= 0, above(n), sign * below(n)))
-    slopes = constant(np.full([1] * len(x.shape), sign, x.dtype), Quant(abs(slope) or 1.0))
+def _two_slopes(call: Call, x: Tensor, above: Rescale, below: Rescale, slope: float) -> Tensor:
+    slopes = constant(np.full([1] * len(x.shape), np.sign(slope), x.dtype), Quant(abs(slope) or 1))
     return call.add(Binary("prelu", (above, SAME, below)), x, slopes)
+
+
+@operator("ABS")
+def absolute(call: Call) -> Tensor:
+    if not (call.x.quant and call.output.quant):
+        return call.compute(Unary("abs"), call.x)
+    rescale = Rescale.tflite(call.x.scale / call.output.scale)
+    return _two_slopes(call, call.x, rescale, rescale, -1)
+
+
+@operator("LEAKY_RELU")
+def leaky_relu(call: Call) -> Tensor:
+    x, output, slope = call.x, call.output, call.option("Alpha")
+    if not (x.quant and output.quant):
+        return call.builder.binary("prelu", call.real(x), slope)
+    above, below = (Rescale.tflite(x.scale * n / output.scale) for n in (1, abs(slope)))
+    if x.dtype == output.dtype == INT8:
+        op, sign = Unary("threshold_relu", 0.0, slope), -1 if slope < 0 else 1
+        return _tabulated(call, op, lambda n, *_: np.where(n >= 0, above(n), sign * below(n)))
+    y = _two_slopes(call, x, above, below, abs(slope))
+    return _two_slopes(call, y, SAME, SAME, -1) if slope < 0 else y  # rounded, then negated
 
 
 @operator("LOGISTIC", "TANH")

@@ -1,10 +1,10 @@
 """Arithmetic and logic on tensors, which broadcast."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
+from nnmcu.importers.functions import power
 from nnmcu.importers.tflite.call import Call, operator
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, Tensor
@@ -15,35 +15,21 @@ SAME = Rescale.exact()
 _KINDS = {"MAXIMUM": "max", "MINIMUM": "min", "LOGICAL_AND": "min", "LOGICAL_OR": "max"}
 
 
-def _aligned(a: Tensor, b: Tensor, bits: int, precision: Callable[[float], float]) -> list[Rescale]:
-    """Both inputs in steps of twice the coarser scale, with `bits` more fractional bits."""
-    common = 2 * max(a.scale, b.scale)
-    return [Rescale.tflite(precision(x.scale / common)).after_left_shift(bits) for x in (a, b)]
-
-
 def _rescales(kind: str, a: Tensor, b: Tensor, output: Tensor) -> Rescales | None:
     """TFLite Micro's constants, where it has a right kernel."""
     if not all(x.quant and x.dtype in (INT8, INT16) for x in (a, b, output)):
         return None
-    common, narrow = 2 * max(a.scale, b.scale), a.dtype == b.dtype == INT8
-    if kind in ("add", "sub"):
-        precision: Callable[[float], float] = float if kind == "add" else single
-        bits = 20 if narrow else 15
-        first, second = _aligned(a, b, bits, precision)
-        return first, second, Rescale.tflite(precision(common / (2**bits * output.scale)))
-    if kind == "squared_difference":
-        bits = 7 if narrow else 0
-        first, second = _aligned(a, b, bits, float)
-        return first, second, Rescale.tflite(common**2 / (4**bits * output.scale))
+    if kind in ("add", "sub", "squared_difference"):
+        # Both inputs go to steps of twice the coarser scale, with more fractional bits.
+        degree, narrow = 1 + (kind == "squared_difference"), a.dtype == b.dtype == INT8
+        bits = (20 if narrow else 15) if degree == 1 else (7 if narrow else 0)
+        common = 2 * max(a.scale, b.scale)
+        first, second = (Rescale.tflite(x.scale / common).after_left_shift(bits) for x in (a, b))
+        return first, second, Rescale.tflite((common / 2**bits) ** degree / output.scale)
     if kind in ("mul", "prelu"):
         first = SAME if kind == "mul" else Rescale.tflite(a.scale / output.scale)
         return first, SAME, Rescale.tflite(a.scale * b.scale / output.scale)
     return (SAME, SAME, SAME) if kind in ("max", "min") else None
-
-
-def single(value: float) -> float:
-    """Rounded to float32, in which TFLite Micro derives the constants of some operators."""
-    return float(np.float32(value))
 
 
 @operator("ADD", "SUB", "MUL", "DIV", "POW", "PRELU", "SQUARED_DIFFERENCE", *_KINDS)
@@ -52,6 +38,8 @@ def binary(call: Call) -> Tensor:
     kind, (a, b) = _KINDS.get(call.kind, call.kind.lower()), call.builder.align(*call.given)
     if kind in ("max", "min") and a.quant and b.quant and call.output.quant:
         a, b = call.copied(a, call.to), call.copied(b, call.to)
+    if kind == "pow":
+        return power(call.builder, call.real(a), call.real(b))
     op = Binary(kind, _rescales(kind, a, b, call.output), clamp=call.clamp())
     if kind == "div":
         call.note_inexact()
@@ -60,6 +48,7 @@ def binary(call: Call) -> Tensor:
 
 @operator("ADD_N")
 def add_many(call: Call) -> Tensor:
+    call.note_inexact()
     return functools.reduce(
         functools.partial(call.builder.binary, "add"), map(call.real, call.given)
     )

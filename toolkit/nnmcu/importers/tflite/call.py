@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nnmcu.importers.tflite.reader import Reader
 
 Translation = Callable[["Call"], Tensor | Sequence[Tensor]]
+Values = dict[FileTensor, Tensor]
 OPERATORS: dict[str, Translation] = {}
 FLOAT: Storage = (FLOAT32, None)
 CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: (0.0, 6.0)}
@@ -209,11 +210,4 @@ class Call:
     def note_inexact(self) -> None:
         """For an operator whose integer kernel in TFLite Micro we do not follow bit for bit."""
         if self.output.quant:
-            self.note(f"{self.kind} is rounded once, and may be one step from TFLite Micro's.")
-
-
-def axis_of(axis: int, rank: int) -> int:
-    """An axis that may count from the end."""
-    if not -rank <= axis < rank:
-        raise ValueError(f"there is no axis {axis} at rank {rank}")
-    return axis % rank
+            self.note(f"{self.kind} runs in float, so its last bit may differ from TFLite Micro's.")

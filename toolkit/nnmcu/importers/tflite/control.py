@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.importers.tflite.call import Call, operator, stored_as
-from nnmcu.importers.tflite.loops import Loop
+from nnmcu.importers.tflite.loops import loop
 from nnmcu.ir.graph import INT32, State, Tensor
 from nnmcu.ops import constant
 
@@ -67,5 +67,4 @@ def repeat(call: Call) -> list[Tensor]:
     condition, body = (
         call.reader.subgraph(call.option(f"{part}SubgraphIndex")) for part in ("Cond", "Body")
     )
-    loop = Loop(call, condition, body)
-    return loop.as_scan() or loop.unrolled()
+    return loop(call, condition, body)

@@ -44,7 +44,7 @@ class FileTensor:
         return np.asarray(steps * self.scales.reshape(along), np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     kind: str
     inputs: tuple[FileTensor | None, ...]

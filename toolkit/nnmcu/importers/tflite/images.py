@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from nnmcu.importers.arrays import along, pad, take
 from nnmcu.importers.limits import check_shape
+from nnmcu.importers.spatial import resample
 from nnmcu.importers.tflite.arithmetic import SAME
 from nnmcu.importers.tflite.call import Call, operator, stored_as
-from nnmcu.importers.tflite.movement import take
 from nnmcu.ir.fixed import Rescale, ints, round_away
 from nnmcu.ir.graph import INT8, INT16, INT32, Array, Quant, Tensor
-from nnmcu.ops import Binary, Pad, Slice, constant
+from nnmcu.ops import Binary, constant
 
 _FRACTION_BITS = 10  # of a position, in TFLite Micro's integer interpolation
 
@@ -39,7 +40,8 @@ def resize_nearest(call: Call) -> Tensor:
     x = call.x
     for axis, (before, after) in enumerate(_sizes(call), 1):
         nearest = round_away if call.option("AlignCorners") else np.floor
-        x = take(call, x, axis, ints(nearest(_positions(call, before, after))).clip(0, before - 1))
+        indices = ints(nearest(_positions(call, before, after))).clip(0, before - 1)
+        x = take(call.builder, x, axis, indices)
     return x
 
 
@@ -50,19 +52,8 @@ def resize_bilinear(call: Call) -> Tensor:
     builder, x = call.builder, call.real(call.x)
     for axis, (before, after) in enumerate(_sizes(call), 1):
         places = _positions(call, before, after) - call.option("HalfPixelCenters") / 2
-        index, fraction = np.divmod(places.clip(0, before - 1), 1)
-        low, high = _neighbours(call, x, axis, ints(index))
-        rise = builder.binary("mul", builder.binary("sub", high, low), _along(axis, fraction))
-        x = builder.binary("add", low, rise)
+        x = resample(builder, x, axis, places)
     return x
-
-
-def _neighbours(call: Call, x: Tensor, axis: int, index: Array) -> list[Tensor]:
-    return [take(call, x, axis, np.minimum(index + n, x.shape[axis] - 1)) for n in (0, 1)]
-
-
-def _along(axis: int, values: Array) -> Array:
-    return values.reshape([-1 if each == axis else 1 for each in range(4)])
 
 
 def _resize_int8(call: Call) -> Tensor:
@@ -77,14 +68,11 @@ def _resize_int8(call: Call) -> Tensor:
         one, fraction = one // unit, fraction // unit
         bits += one.bit_length() - 1
         to = (INT16 if bits < 8 else INT32), Quant(x.scale / one)
-        weights = (
-            constant(_along(axis, each.astype(INT16)), Quant(1 / one))
-            for each in (one - fraction, fraction)
-        )
-        parts = [
-            builder.add(Binary("mul", (SAME, SAME, SAME)), *pair, to=to)
-            for pair in zip(_neighbours(call, x, axis, index), weights, strict=True)
-        ]
+        parts = []
+        for rows, share in (index, one - fraction), (index + (fraction > 0), fraction):
+            source = take(builder, x, axis, rows)
+            weight = constant(along(source, axis, share.astype(INT16)), Quant(1 / one))
+            parts.append(builder.add(Binary("mul", (SAME, SAME, SAME)), source, weight, to=to))
         x = builder.add(Binary("add", (SAME, SAME, SAME)), *parts)
     zero = constant(np.full((1, 1, 1, 1), call.x.zero_point, INT16), Quant(call.x.scale))
     x = builder.add(Binary("add", (SAME, Rescale.exact(1 << bits), SAME)), x, zero)
@@ -107,8 +95,8 @@ def exchange_depth(call: Call) -> Tensor:
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch(call: Call) -> Tensor:
     builder, blocks = call.builder, call.ints(1)
-    sides = [(0, 0), *map(tuple, call.array(2).tolist()), *[(0, 0)] * len(call.x.shape)]
-    x = builder.add(Pad(tuple(sides[: len(call.x.shape)])), call.x)
+    unblocked = [(0, 0)] * (len(call.x.shape) - 1 - len(blocks))
+    x = pad(builder, call.x, [(0, 0), *call.array(2), *unblocked])
     counts = [n // block for n, block in zip(x.shape[1:], blocks, strict=False)]
     rest, last = x.shape[1 + len(blocks) :], 2 * len(blocks) + 1
     pairs = [n for pair in zip(counts, blocks, strict=True) for n in pair]
@@ -126,7 +114,4 @@ def batch_to_space(call: Call) -> Tensor:
     pairs = [axis for n in range(rank) for axis in (rank + 1 + n, n)]
     x = builder.transpose(x, (rank, *pairs, 2 * rank + 1))
     x = builder.reshape(x, (-1, *np.multiply(counts, blocks), *rest))
-    ranges = list(map(range, x.shape))
-    for axis, (before, after) in enumerate(call.array(2).tolist(), 1):
-        ranges[axis] = range(before, x.shape[axis] - after)
-    return builder.add(Slice(tuple(ranges)), x)
+    return pad(builder, x, [(0, 0), *-call.array(2), *[(0, 0)] * len(rest)])

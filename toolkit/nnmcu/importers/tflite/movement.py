@@ -2,139 +2,100 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from nnmcu.importers.limits import check_shape
-from nnmcu.importers.tflite.call import Call, axis_of, convert, operator, unsupported
-from nnmcu.ir.graph import INT32, Tensor
-from nnmcu.ops import Concat, Lookup, Pad, Slice, Take, constant
+from nnmcu.importers import arrays
+from nnmcu.importers.arrays import axes_of, axis_of
+from nnmcu.importers.tflite.call import Call, convert, operator, unsupported
+from nnmcu.ir.graph import Tensor
+from nnmcu.ops import Slice, constant
 from nnmcu.ops.compose import split
 
 
-def take(call: Call, x: Tensor, axis: int, indices: ArrayLike) -> Tensor:
-    return call.builder.add(Take(axis, tuple(np.ravel(indices).tolist())), x)
-
-
-def _slice(call: Call, x: Tensor, ranges: Sequence[range]) -> Tensor:
-    op = Slice(tuple(ranges))
-    (shape,) = op.shapes(x.shape)
-    if 0 in shape:  # only a constant can be empty
-        return constant(np.zeros(shape, x.dtype), x.quant)
-    return call.builder.add(op, x)
-
-
 def _concatenate(call: Call, parts: Sequence[Tensor], axis: int) -> Tensor:
-    parts = [convert(call.builder, x, call.to) for x in parts if x.size] or parts
-    return call.builder.add(Concat(axis), *parts)
-
-
-def _broadcast(call: Call, x: Tensor, shape: Sequence[int]) -> Tensor:
-    if np.broadcast_shapes(x.shape, shape) != tuple(shape):
-        raise ValueError(f"cannot broadcast {x.shape} to {shape}")
-    if x.data is not None:
-        return constant(np.broadcast_to(x.data, shape).copy(), x.quant)
-    x = call.builder.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-    return _tile(call, x, [wanted // n for wanted, n in zip(shape, x.shape, strict=True)])
-
-
-def _tile(call: Call, x: Tensor, repeats: Sequence[int]) -> Tensor:
-    check_shape("the output", [n * times for n, times in zip(x.shape, repeats, strict=True)])
-    for axis, times in enumerate(repeats):
-        if times != 1:
-            x = take(call, x, axis, np.tile(np.arange(x.shape[axis]), times))
-    return x
+    parts = [convert(call.builder, x, call.to) for x in parts]
+    return arrays.concatenate(call.builder, parts, axis)
 
 
 @operator("TRANSPOSE")
 def transpose(call: Call) -> Tensor:
-    return call.builder.transpose(call.x, [axis_of(n, len(call.x.shape)) for n in call.ints(1)])
+    return call.builder.transpose(call.x, [axis_of(call.x, axis) for axis in call.ints(1)])
 
 
 @operator("CONCATENATION")
 def concatenate(call: Call) -> Tensor:
-    return _concatenate(call, call.given, axis_of(call.option("Axis"), len(call.x.shape)))
+    return _concatenate(call, call.given, call.option("Axis"))
 
 
 @operator("PACK")
 def pack(call: Call) -> Tensor:
     call.ignore("ValuesCount")
-    axis = axis_of(call.option("Axis"), len(call.x.shape) + 1)
-    parts = [call.builder.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in call.given]
-    return _concatenate(call, parts, axis)
-
-
-@operator("UNPACK")
-def unpack(call: Call) -> list[Tensor]:
-    call.ignore("Num")
-    x, axis = call.x, axis_of(call.option("Axis"), len(call.x.shape))
-    parts = _split(call, x, axis, [1] * len(call.operator.outputs))
-    return [call.builder.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    axis = call.option("Axis")
+    return _concatenate(call, [arrays.expand_dims(call.builder, x, axis) for x in call.given], axis)
 
 
 def _split(call: Call, x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
-    call.ignore("NumSplits")
+    call.ignore("Num", "NumSplits")
     if sum(lengths) != x.shape[axis] or len(lengths) != len(call.operator.outputs):
         raise ValueError(f"cannot split axis {axis} of {x.shape} as asked")
     return split(call.builder, x, axis, lengths)
 
 
+@operator("UNPACK")
+def unpack(call: Call) -> list[Tensor]:
+    axis = call.option("Axis")
+    parts = _split(call, call.x, axis, [1] * len(call.operator.outputs))
+    return [arrays.squeeze(call.builder, part, axis) for part in parts]
+
+
 @operator("SPLIT")
 def split_evenly(call: Call) -> list[Tensor]:
-    x, count = call.input(1), len(call.operator.outputs)
-    axis = axis_of(call.ints(0)[0], len(x.shape))
+    (axis,), x, count = call.ints(0), call.input(1), len(call.operator.outputs)
     return _split(call, x, axis, [x.shape[axis] // count] * count)
 
 
 @operator("SPLIT_V")
 def split_by_lengths(call: Call) -> list[Tensor]:
-    lengths, axis = call.ints(1), axis_of(call.ints(2)[0], len(call.x.shape))
+    lengths, (axis,) = call.ints(1), call.ints(2)
     rest = call.x.shape[axis] - sum(lengths) - 1
     return _split(call, call.x, axis, [rest if n == -1 else n for n in lengths])
 
 
 @operator("SLICE")
 def slice_by_size(call: Call) -> Tensor:
-    bounds = zip(call.ints(1), call.ints(2), call.x.shape, strict=True)
-    ranges = [range(start, n if size == -1 else start + size) for start, size, n in bounds]
-    return _slice(call, call.x, ranges)
+    x, bounds = call.x, zip(call.ints(1), call.ints(2), call.x.shape, strict=True)
+    op = Slice(tuple(range(start, n if size == -1 else start + size) for start, size, n in bounds))
+    (shape,) = op.shapes(x.shape)
+    if 0 in shape:  # only a constant can be empty
+        return constant(np.zeros(shape, x.dtype), x.quant)
+    return call.builder.add(op, x)
 
 
 @operator("STRIDED_SLICE")
 def strided_slice(call: Call) -> Tensor:
-    x, relative = call.x, call.option("Offset")
-    entries = list(zip(call.ints(1), call.ints(2), call.ints(3), strict=True))
-    open_start, open_stop, ellipsis, new, shrunk = (
-        [call.option(f"{mask}Mask") >> index & 1 for index in range(len(entries))]
-        for mask in ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
-    )
-    skipped = len(x.shape) - sum(not (a or b) for a, b in zip(ellipsis, new, strict=True))
-    ranges: list[range] = []
-    shape: list[int] = []
-    for index, (start, stop, step) in enumerate(entries):
-        if ellipsis[index]:
-            whole = x.shape[len(ranges) :][:skipped]
-            ranges, shape = [*ranges, *map(range, whole)], [*shape, *whole]
-        elif new[index]:
-            shape.append(1)
-        elif shrunk[index]:
-            only = 0 if open_start[index] else range(x.shape[len(ranges)])[start]
-            ranges.append(range(only, only + 1))
+    masks = {
+        name: call.option(f"{name}Mask")
+        for name in ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
+    }
+    relative, key = call.option("Offset"), list[Any]()
+    for bit, (start, stop, step) in enumerate(zip(*map(call.ints, (1, 2, 3)), strict=True)):
+        flags = {name for name, mask in masks.items() if mask >> bit & 1}
+        first = None if "Begin" in flags else start
+        end = None if "End" in flags else stop + relative * start
+        if flags & {"Ellipsis", "NewAxis"}:
+            key.append(... if "Ellipsis" in flags else None)
         else:
-            first = None if open_start[index] else start
-            end = None if open_stop[index] else stop + relative * start
-            ranges.append(range(x.shape[len(ranges)])[first:end:step])
-            shape.append(len(ranges[-1]))
-    rest = x.shape[len(ranges) :]
-    return call.builder.reshape(_slice(call, x, [*ranges, *map(range, rest)]), [*shape, *rest])
+            key.append((first or 0) if "ShrinkAxis" in flags else slice(first, end, step))
+    return arrays.index(call.builder, call.x, key)
 
 
 @operator("REVERSE_V2")
 def reverse(call: Call) -> Tensor:
     x = call.x
-    for axis in {axis_of(axis, len(x.shape)) for axis in call.ints(1)}:
-        x = call.builder.slice(x, axis, range(x.shape[axis])[::-1])
+    for axis in axes_of(x, call.ints(1)):
+        x = arrays.cut(call.builder, x, axis, slice(None, None, -1))
     return x
 
 
@@ -154,47 +115,37 @@ def update_slice(call: Call) -> Tensor:
 @operator("PAD", "PADV2")
 def pad(call: Call) -> Tensor:
     value = call.input(2).to_real(call.array(2)).item() if call.optional(2) else 0.0
-    amounts = tuple((before, after) for before, after in call.array(1).tolist())
     x = call.x if call.x.quant else call.real(call.x)
-    return call.builder.add(Pad(amounts, float(value)), x)
+    return arrays.pad(call.builder, x, call.array(1), value=value)
 
 
 @operator("MIRROR_PAD")
 def mirror_pad(call: Call) -> Tensor:
-    x, mode = call.x, ("reflect", "symmetric")[call.option("Mode")]
-    for axis, sides in enumerate(call.array(1).tolist()):
-        if max(sides) > x.shape[axis]:
-            raise ValueError(f"the padding {sides} is longer than the input")
-        if any(sides):
-            x = take(call, x, axis, np.pad(np.arange(x.shape[axis]), sides, mode))  # type: ignore[call-overload]
-    return x
+    mode = ("reflect", "symmetric")[call.option("Mode")]
+    return arrays.pad(call.builder, call.x, call.array(1), mode)
 
 
 @operator("TILE")
 def tile(call: Call) -> Tensor:
-    return _tile(call, call.x, call.ints(1))
+    return arrays.tile(call.builder, call.x, call.ints(1))
 
 
 @operator("BROADCAST_TO")
 def broadcast_to(call: Call) -> Tensor:
-    return _broadcast(call, call.x, call.shape(1))
+    return arrays.broadcast(call.builder, call.x, call.shape(1))
 
 
 @operator("FILL")
 def fill(call: Call) -> Tensor:
-    return _broadcast(call, call.input(1), call.shape(0))
+    return arrays.broadcast(call.builder, call.input(1), call.shape(0))
 
 
 @operator("GATHER", "EMBEDDING_LOOKUP")
 def gather(call: Call) -> Tensor:
     x, indices = call.given if call.kind == "GATHER" else call.given[::-1]
-    axis = axis_of(call.option("Axis"), len(x.shape))
-    if indices.data is not None:
-        y = take(call, x, axis, indices.data)
-        return call.builder.reshape(y, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-    if x.data is None or axis:
-        raise unsupported("an index that depends on the data, except into a constant table's rows,")
-    return call.builder.add(Lookup(), x, convert(call.builder, indices, (INT32, None)))
+    if x.data is None and indices.data is None:
+        raise unsupported("a computed index into a computed tensor")
+    return arrays.take(call.builder, x, call.option("Axis"), indices)
 
 
 @operator("GATHER_ND")
@@ -202,5 +153,4 @@ def gather_nd(call: Call) -> Tensor:
     x, indices = call.x, call.array(1)
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     rows = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), indexed)
-    y = take(call, call.builder.reshape(x, (math.prod(indexed), *rest)), 0, rows)
-    return call.builder.reshape(y, indices.shape[:-1] + rest)
+    return arrays.take(call.builder, call.builder.reshape(x, (math.prod(indexed), *rest)), 0, rows)

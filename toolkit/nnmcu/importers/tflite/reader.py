@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
 
+from nnmcu.choices import LstmState
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.inputs import InputShapes, fix_shapes
 from nnmcu.importers.limits import MAX_LAYERS, MAX_NESTING, BoundedBuilder, check_limit
 from nnmcu.importers.refusals import Refusals
-from nnmcu.importers.tflite.call import OPERATORS, Call, convert, storage, unsupported
+from nnmcu.importers.tflite.call import OPERATORS, Call, Values, convert, storage, unsupported
 from nnmcu.importers.tflite.file import File, FileTensor, Operator, Subgraph
 from nnmcu.ir.graph import INT8, INT32, UINT8, Array, Graph, Node, Port, State, Tensor
 from nnmcu.ops import Builder, constant, verify
 from nnmcu.ops.compose import Storage
-
-LstmState = Literal["auto", "keep", "reset"]
-Values = dict[FileTensor, Tensor]
 
 
 @dataclass

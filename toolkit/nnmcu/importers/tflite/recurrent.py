@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.importers.cells import Activation, Cell, Lstm, recur
+from nnmcu.importers.cells import Cell, Lstm, recur
 from nnmcu.importers.tflite.activations import Q15
-from nnmcu.importers.tflite.arithmetic import SAME, single
+from nnmcu.importers.tflite.arithmetic import SAME
 from nnmcu.importers.tflite.call import Call, operator, stored_as, unsupported
 from nnmcu.importers.tflite.weighted import parameters, real_weights, stored
 from nnmcu.ir.fixed import Rescale
@@ -35,10 +35,6 @@ _FROM_INPUT, _FROM_STATE, _BIASES = range(1, 5), range(5, 9), range(12, 16)
 _PEEPHOLES, _PROJECTION, _HIDDEN, _CELL, _LAYER_NORMS = range(9, 12), 16, 18, 19, range(20, 24)
 _TANH = 4  # as a fused activation
 _GATE = Tensor("gate", (), INT16, Quant(2.0**-12))
-
-
-def _unary(function: str) -> Activation:
-    return lambda builder, x: builder.add(Unary(function), x)
 
 
 @dataclass(frozen=True)
@@ -81,7 +77,7 @@ def _gates(call: Call, x: Tensor, weights: range, biases: range | None) -> Dense
     """One layer for the products of all four gates."""
     output = _GATE if x.quant else x
     parts = [
-        Dense(**parameters(call, x, output, at, biases[gate] if biases else None, singles=1))
+        Dense(**parameters(call, x, output, at, biases[gate] if biases else None))
         for gate, at in enumerate(weights)
     ]
     scalings = [part.scaling for part in parts if part.scaling]
@@ -114,9 +110,10 @@ def _integer_cell(call: Call, from_input: Dense, from_state: Dense) -> Cell:
 
 
 def _float_cell(call: Call, from_input: Dense, from_state: Dense) -> Cell:
-    activation = _unary("tanh")
-    if call.option("FusedActivationFunction") != _TANH:
-        activation = lambda builder, x: builder.add(Clip(clamp=call.clamp()), x)  # noqa: E731
+    def activation(builder: Builder, x: Tensor) -> Tensor:
+        tanh = call.option("FusedActivationFunction") == _TANH
+        return builder.add(Unary("tanh") if tanh else Clip(clamp=call.clamp()), x)
+
     peepholes = projection = None
     if any(map(call.optional, _PEEPHOLES)):
         peepholes = np.stack([real_weights(call, at) for at in _PEEPHOLES])
@@ -127,7 +124,7 @@ def _float_cell(call: Call, from_input: Dense, from_state: Dense) -> Cell:
     return Lstm(
         from_input,
         from_state,
-        gate=_unary("sigmoid"),
+        gate=lambda builder, x: builder.add(Unary("sigmoid"), x),
         candidate=activation,
         output=activation,
         peepholes=peepholes,
@@ -183,7 +180,7 @@ def svdf(call: Call) -> Tensor:
     builder, x, like, rank = call.builder, call.x, call.input(4), call.option("Rank")
     (filters, memory), batch = call.input(2).shape, x.shape[0]
     units = filters // rank
-    features = Dense(**parameters(call, x, like, 1, None, singles=2))
+    features = Dense(**parameters(call, x, like, 1, None))
     features = features.select(np.arange(filters).reshape(units, rank).T.ravel())
     newest = builder.reshape(builder.add(features, x, to=stored_as(like)), (batch, 1, rank, units))
     past = [Tensor(like.name, (batch, memory - 1, rank, units), *stored_as(like))] * (memory > 1)
@@ -193,7 +190,7 @@ def svdf(call: Call) -> Tensor:
 
     if call.input(2).dtype == INT16:
         return builder.reshape(_wide_filter(call, window), (batch, units))
-    time = parameters(call, window, call.output, 2, 3, channels=units, singles=2)
+    time = parameters(call, window, call.output, 2, 3, channels=units)
     op = Depthwise(**time, window=Window((memory, rank)), clamp=call.clamp())
     op = replace(op, weights=op.weights.reshape(units, rank, memory).transpose(0, 2, 1))
     return builder.reshape(call.add(op, window), (batch, units))
@@ -208,6 +205,6 @@ def _wide_filter(call: Call, window: Tensor) -> Tensor:
     products = builder.add(Binary("mul", (SAME, SAME, SAME)), window, weights, to=(INT32, quant))
     sums = builder.add(Reduce("sum", (1, 2), SAME), products)
     bias = stored(call, 3)[0] if call.optional(3) else np.zeros(units)
-    rescale = Rescale.tflite(single(single(quant.scale) / call.output.scale))
+    rescale = Rescale.tflite(quant.scale / call.output.scale)
     op = Binary("add", (SAME, SAME, rescale), clamp=call.clamp())
     return call.add(op, sums, constant(bias.astype(INT32).reshape(1, 1, 1, units), quant))

@@ -3,10 +3,15 @@
 import math
 from dataclasses import replace
 
-from nnmcu.importers.tflite.call import Call, axis_of, operator
+import numpy as np
+
+from nnmcu.importers.arrays import arg_extreme, axis_of, over_rows, squeeze
+from nnmcu.importers.limits import check_shape
+from nnmcu.importers.products import dense
+from nnmcu.importers.tflite.call import Call, operator
 from nnmcu.ir.fixed import Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Tensor
-from nnmcu.ops import ArgMax, Clip, Pool, Reduce, Unary, Window
+from nnmcu.ops import Clip, Pool, Reduce, Unary, Window
 
 _REDUCTIONS = {
     "MEAN": Reduce("mean", ()),
@@ -48,7 +53,7 @@ def _mean(rescale: Rescale, count: int) -> Rescale:
 @operator(*_REDUCTIONS)
 def reduce(call: Call) -> Tensor:
     x, output = call.x, call.output
-    axes = tuple(sorted({axis_of(axis, len(x.shape)) for axis in call.ints(1)}))
+    axes = tuple(sorted({axis_of(x, axis) for axis in call.ints(1)}))
     op, keep = replace(_REDUCTIONS[call.kind], axes=axes), call.option("KeepDims")
     count = math.prod(x.shape[axis] for axis in axes)
     integers = all(each.quant and each.dtype in (INT8, INT16) for each in (x, output))
@@ -63,14 +68,20 @@ def reduce(call: Call) -> Tensor:
         )
     else:
         y = call.compute(op, x)
-    kept = [n for axis, n in enumerate(y.shape) if keep or axis not in axes]
-    return call.builder.reshape(y, kept)
+    return y if keep else squeeze(call.builder, y, axes)
 
 
 @operator("ARG_MAX", "ARG_MIN")
 def arg_max(call: Call) -> Tensor:
     call.ignore("OutputType")
-    x, (axis,) = call.x, call.ints(1)
-    axis = axis_of(axis, len(x.shape))
-    y = call.builder.add(ArgMax(axis, smallest=call.kind == "ARG_MIN"), x)
-    return call.builder.reshape(y, x.shape[:axis] + x.shape[axis + 1 :])
+    (axis,) = call.ints(1)
+    return arg_extreme(call.builder, call.x, axis, keep=False, smallest=call.kind == "ARG_MIN")
+
+
+@operator("CUMSUM")
+def running_sum(call: Call) -> Tensor:
+    call.note_inexact()
+    (axis,), x = call.ints(1), call.real(call.x)
+    check_shape("the sums", [x.shape[axis]] * 2)
+    ones = np.tri(x.shape[axis], k=-int(call.option("Exclusive")))
+    return over_rows(call.builder, dense(ones.T if call.option("Reverse") else ones), x, axis)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from nnmcu.importers import arrays
 from nnmcu.importers.limits import check_shape
-from nnmcu.importers.tflite.call import Call, axis_of, operator
+from nnmcu.importers.tflite.call import Call, operator
 from nnmcu.ir.graph import INT32, Tensor
 from nnmcu.ops import constant
 
@@ -20,17 +21,12 @@ def reshape(call: Call) -> Tensor:
 
 @operator("EXPAND_DIMS")
 def expand_dims(call: Call) -> Tensor:
-    shape, (axis,) = list(call.x.shape), call.ints(1)
-    shape.insert(axis_of(axis, len(shape) + 1), 1)
-    return call.builder.reshape(call.x, shape)
+    return arrays.expand_dims(call.builder, call.x, call.ints(1))
 
 
 @operator("SQUEEZE")
 def squeeze(call: Call) -> Tensor:
-    shape = call.x.shape
-    axes = [axis_of(axis, len(shape)) for axis in call.option("SqueezeDims", [])]
-    axes = axes or [axis for axis, n in enumerate(shape) if n == 1]
-    return call.builder.reshape(call.x, [n for axis, n in enumerate(shape) if axis not in axes])
+    return arrays.squeeze(call.builder, call.x, call.option("SqueezeDims") or None)
 
 
 @operator("SHAPE")

@@ -3,6 +3,8 @@
 Each takes the inputs' steps away from zero and both scales, and gives the output's steps.
 """
 
+import math
+
 import numpy as np
 
 from nnmcu.ir.fixed import (
@@ -49,7 +51,7 @@ def hard_swish(steps: Ints, scale: float, output_scale: float) -> Ints:
     """In 16-bit fixed point: x times a ramp from 0 at -3 to 1 at 3."""
 
     def factor(divisor: float) -> tuple[Ints, Ints, Ints]:
-        full = Rescale.tflite(np.float32(scale / 128) / np.float32(divisor))
+        full = Rescale.tflite(scale / 128 / divisor)
         return np.minimum(shift_half_up(full.multiplier, 16), 0x7FFF), full.left, full.right
 
     def doubled(values: Ints, bits: Ints) -> Ints:
@@ -76,5 +78,5 @@ def rsqrt(steps: Ints, scale: float, output_scale: float) -> Ints:
     x = high_product(x, gemmlowp.fixed(0.5**0.5)) << (pairs - 11).clip(0)
     root = high_product(1 << 20 - (11 - pairs).clip(0), x)
     root = np.where(steps == 1, 1 << 20, root)
-    factor = 1 / float(np.sqrt(np.float32(scale)) * np.float32(output_scale))
+    factor = 1 / (math.sqrt(scale) * output_scale)
     return ints(np.where(steps > 0, Rescale.tflite(factor / 2**20)(root), 256))

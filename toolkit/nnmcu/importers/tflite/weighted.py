@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
+from nnmcu.importers.products import swap_last
 from nnmcu.importers.tflite.call import Call, operator, unsupported
 from nnmcu.ir.fixed import Rescale, ints, round_away
-from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, DType, Tensor
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, Tensor
 from nnmcu.ops import NO_CLAMP, Binary, Clamp, Conv, Dense, Depthwise, MatMul, Scaling
 from nnmcu.ops.compose import grouped_convolution, transposed_convolution
 
-_DOUBLE: DType = np.dtype(np.float64)
 _INT32_CODE = 2  # among the types of the schema
 
 
@@ -42,13 +42,10 @@ def parameters(
     *,
     axis: int = 0,
     channels: int = 0,
-    singles: int = 0,
 ) -> dict[str, Any]:
     """The weights, bias and scaling of a layer whose output channels lie along `axis`.
 
-    With `channels`, the weights become a matrix of that many rows. For weights of a single scale,
-    `singles` counts the steps of (input scale * weight scale) / output scale that TFLite Micro
-    takes in float32.
+    With `channels`, the weights become a matrix of that many rows.
     """
 
     def arranged(weights: Array) -> Array:
@@ -79,8 +76,7 @@ def parameters(
     if weights.dtype != INT8 or zero_points.any():
         weights, widening = _symmetric(call, weights, zero_points)
         weight_scale, bias = weight_scale * widening, ints(round_away(bias / widening))
-    first, second = (FLOAT32 if scales.size == 1 and singles > n else _DOUBLE for n in (0, 1))
-    factor = (weight_scale * x.scale).astype(first).astype(second) / output.scale
+    factor = weight_scale * x.scale / output.scale
     narrow = call.option("QuantizedBiasType") == _INT32_CODE or raw_bias.dtype == np.int32
     rescale = (Rescale.tflite if narrow or x.dtype == INT8 else Rescale.tflite_wide)(factor)
     return {"weights": weights, "bias": bias, "scaling": Scaling(x.scale, weight_scale, rescale)}
@@ -128,9 +124,9 @@ def fully_connected(call: Call) -> Tensor:
     rows = call.x.shape[:-1] if call.option("KeepNumDims") else (-1,)
     x = builder.reshape(call.x, (*rows, weights.shape[-1]))
     if weights.data is not None:
-        fields = parameters(call, x, call.output, 1, 2, singles=1)
+        fields = parameters(call, x, call.output, 1, 2)
         return call.add(Dense(**fields, clamp=call.clamp()), x)
-    weights = _swapped(call, weights)
+    weights = swap_last(call.builder, weights)
     if bias is None or (bias.data is not None and not bias.data.any()):
         return _product(call, x, weights, call.clamp())
     call.note_inexact()
@@ -141,24 +137,19 @@ def fully_connected(call: Call) -> Tensor:
 @operator("BATCH_MATMUL")
 def batch_matmul(call: Call) -> Tensor:
     call.ignore("AsymmetricQuantizeInputs")
-    a, b = _swapped(call, call.x) if call.option("AdjX") else call.x, call.input(1)
+    a, b = swap_last(call.builder, call.x) if call.option("AdjX") else call.x, call.input(1)
     one_matrix = b.data is not None and b.size == b.shape[-2] * b.shape[-1]
     if not one_matrix or b.zero_point or b.dtype == INT16:
-        return _product(call, a, _swapped(call, b) if call.option("AdjY") else b, NO_CLAMP)
+        return _product(call, a, swap_last(call.builder, b) if call.option("AdjY") else b, NO_CLAMP)
     axis = len(b.shape) - (2 if call.option("AdjY") else 1)
-    fields = parameters(call, a, call.output, 1, None, axis=axis, channels=b.shape[axis], singles=1)
+    fields = parameters(call, a, call.output, 1, None, axis=axis, channels=b.shape[axis])
     return call.add(Dense(**fields), call.builder.align(a, b)[0])
-
-
-def _swapped(call: Call, x: Tensor) -> Tensor:
-    rank = len(x.shape)
-    return call.builder.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
 def _product(call: Call, a: Tensor, b: Tensor, clamp: Clamp) -> Tensor:
     a, b = call.builder.align(a, b)
     if not (a.quant and b.quant and call.output.quant):
         return call.compute(MatMul(clamp=clamp), a, b)
-    factor = float(np.float32(a.scale * b.scale)) / call.output.scale
+    factor = a.scale * b.scale / call.output.scale
     rescale = (Rescale.tflite_wide if a.dtype == INT16 else Rescale.tflite)(factor)
     return call.add(MatMul(rescale, clamp=clamp), a, b)

@@ -1,0 +1,81 @@
+"""Float functions that exporters spell out, put together again: faster, and quantised better.
+
+Each has many spellings, so we recognise it by its results.
+"""
+
+import itertools
+
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
+from nnmcu.ops import NO_CLAMP, RELU, Binary, Elementwise, Normalize, Reduce, Unary
+from nnmcu.passes.regions import Region, regions
+from nnmcu.passes.rewrite import Rewriter, rule
+
+_GATED = ("swish", "hard_swish", "gelu", "gelu_tanh", "mish")  # x times a gate that tends to 1
+_MAGNITUDES = np.append(np.linspace(0.01, 12, 400), np.geomspace(12, 1e9, 40))
+_POINTS = np.append(-_MAGNITUDES, _MAGNITUDES).astype(np.float32)
+_ALGEBRAIC = {"add", "sub", "mul", "div", "squared_difference", "mean", "sum"}
+_ALGEBRAIC |= {"square", "sqrt", "rsqrt", "reciprocal", "neg"}
+
+
+def _is_scalar_function(node: Node) -> bool:
+    plain = all(x.dtype == FLOAT32 and (x.data is None or x.size == 1) for x in node.inputs)
+    return plain and isinstance(node.op, Elementwise)
+
+
+@rule(Binary)
+def recognise_activation(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
+    if op.kind != "mul" or any(x.data is not None for x in node.inputs):
+        return None
+    for region in regions(at, node, _is_scalar_function):
+        found = region(_POINTS)
+        gain = float(found[-1] / _POINTS[-1])
+        for function in map(Unary, _GATED):
+            if (
+                np.abs(found - gain * function.real(_POINTS)) < 1e-6 * np.abs(gain * _POINTS)
+            ).all():
+                return at.binary("mul", at.add(function, region.root), gain)
+    return None
+
+
+def _is_row_algebra(node: Node) -> bool:
+    op, x = node.op, node.inputs[0]
+    if not x.shape or any(each.dtype != FLOAT32 for each in node.inputs):
+        return False
+    if isinstance(op, Reduce):
+        return op.kind in _ALGEBRAIC and op.axes == (len(x.shape) - 1,) and op.clamp == NO_CLAMP
+    if isinstance(op, Binary):
+        by_channel = all(each.data is None or each.size == each.shape[-1] for each in node.inputs)
+        clamps = (NO_CLAMP, RELU) if node.output.shape[-1] == 1 else (NO_CLAMP,)  # of a variance
+        return op.kind in _ALGEBRAIC and op.clamp in clamps and by_channel
+    return isinstance(op, Unary) and op.function in _ALGEBRAIC
+
+
+@rule(Binary)
+def recognise_normalization(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
+    """Layer or RMS normalisation over the last axis, with any gain and offset."""
+    if any(x.data is not None for x in node.inputs) or node.output.shape[-1:] < (3,):
+        return None
+    for region in reversed(list(regions(at, node, _is_row_algebra))):
+        reduces = any(isinstance(each.op, Reduce) for each in region.nodes)
+        if not reduces or region.root.shape != node.output.shape:
+            continue
+        epsilons = {each.item() for each in region.constants if each.size == 1 and 0 < each < 1}
+        for epsilon, centre in itertools.product(sorted(epsilons), (True, False)):
+            if fit := _gain_and_offset(region, Normalize(epsilon, centre)):
+                y = at.add(Normalize(epsilon, centre), region.root)
+                return at.binary("add", at.binary("mul", y, fit[0]), fit[1])
+    return None
+
+
+def _gain_and_offset(region: Region, normalize: Normalize) -> tuple[Array, Array] | None:
+    """With which the region equals `normalize` on rows of all sizes, if it does."""
+    shape = (*[1] * (len(region.root.shape) - 1), region.root.shape[-1])
+    sizes = np.geomspace(normalize.epsilon**0.5 / 10, 1e3, 16).reshape(-1, *[1] * len(shape))
+    rows = (np.random.default_rng(0).normal(0.3, 1, (16, *shape)) * sizes).astype(np.float32)
+    offset = region(np.zeros_like(rows[:1]))[0]
+    found, normal = region(rows) - offset, normalize.real(rows)
+    gain = (found * normal).sum(0) / np.square(normal).sum(0)
+    fits = np.abs(found - gain * normal) <= 2e-5 * (np.abs(gain) + np.abs(offset))
+    return (gain, offset) if fits.all() else None
