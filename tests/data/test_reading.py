@@ -81,6 +81,7 @@ def test_labels_are_numbers_or_one_hot(read, labels):
         ({"x": VALUES, "labels": [1, 2, 3]}, [(1, 3)], "2 samples, but labels"),
         ({"x": VALUES, "labels": [1, 0.5]}, [(1, 3)], "label of sample 1"),
         ({"x": VALUES, "labels": [[1, 1], [0, 1]]}, [(1, 3)], "label of sample 0"),
+        ("1.5,2\n3.5,4\n5.5,6\n", [(1, 3)], "transposed"),
         ("", [(1, 3)], "no rows of numbers"),
         ("1,2,3\n4,5\n6,7,8\n", [(1, 3)], "line 2 has 2 values"),
         ("1,2,3\n4,,6\n", [(1, 3)], "line 2, column 2: '' is not a number"),
@@ -89,8 +90,8 @@ def test_labels_are_numbers_or_one_hot(read, labels):
         ("1;2;1,234\n", [(1, 3)], "decimals or thousands"),
         ("1.5;2;12,5\n", [(1, 3)], "decimals or thousands"),
         ("1,5,6,0\n0,7,8,1\n", [(1, 3)], "not clear which one holds the labels"),
-        ("a,b,label\n1.5,2.5,0\n3.5,4.5,1\n", [(1, 3)], r"shape \(2, 2\)"),
-        (",a,b\n0,1.5,2.5\n1,3.5,4.5\n", [(1, 3)], r"shape \(2, 2\)"),
+        ("a,b,label\n1.5,2.5,0\n3.5,4.5,1\n", [(1, 3)], "2 columns of values, but a sample has 3"),
+        (",a,b\n0,1.5,2.5\n1,3.5,4.5\n", [(1, 3)], "2 columns of values, but a sample has 3"),
     ],
 )
 def test_bad_data_is_refused_with_its_cause(read, content, shapes, message):

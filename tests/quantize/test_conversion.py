@@ -229,6 +229,17 @@ def test_recurrent_layers_run_in_integers_with_a_wide_state(kind):
     assert closeness(graph, quantized, net.samples(32)) > 33
 
 
+@pytest.mark.parametrize(("precision", "dtype"), [("int8", INT8), ("int16", INT16)])
+def test_a_large_cell_multiplies_a_copy_of_its_state(precision, dtype):
+    net = Net()
+    graph = net.graph(net.recurrent("gru", net.input(1, 1, 8), 48, stateful=True))
+    quantized = quantize(graph, net.samples(64), precision)
+    products = [node for node in quantized.graph.nodes if isinstance(node.op, ops.Dense)]
+    assert [node.inputs[0].dtype for node in products] == [dtype, dtype]
+    assert quantized.graph.states[0].before.dtype == INT16
+    assert closeness(graph, quantized, net.samples(200)) > 33
+
+
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_a_stream_does_not_drift_over_ten_thousand_steps(kind):
     net = Net()

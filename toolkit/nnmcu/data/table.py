@@ -46,16 +46,19 @@ class Table:
             notes.append(f"Column {label + 1} of {self.path.name} {use}.")
         elif named := [n for n in self._named_labels(columns) if self.header[n] != "y"]:
             columns.remove(named[0])  # a label must not stand in for a missing value
-        values = self._numbers(columns)
-        arrays = np.split(values, np.cumsum(sizes)[:-1], axis=1)
-        if len(columns) != sum(sizes):
-            if len(sizes) > 1:
-                raise BadInput(
-                    f"{self.path} has {len(columns)} columns, but the inputs have {sizes} values",
-                    hint="each row holds one sample: every input in turn, flattened",
-                )
-            arrays = [values]  # it may be one sample, with a row for each step
+        arrays = self._inputs(columns, sizes)
         return replace(checked_samples(self.path, graph, arrays, labels), notes=tuple(notes))
+
+    def _inputs(self, columns: list[int], sizes: list[int]) -> list[Array]:
+        if len(columns) == sum(sizes):
+            return np.split(self._numbers(columns), np.cumsum(sizes)[:-1], axis=1)
+        if sizes == [len(columns) * len(self.rows)]:  # one sample, with a row for each step
+            return [self._numbers(columns)]
+        hint = "give each sample one row: every input in turn, flattened, and perhaps a label"
+        raise BadInput(
+            f"{self.path} has {len(columns)} columns of values, but a sample has {sum(sizes)}",
+            f"the table looks transposed: {hint}" if len(self.rows) == sum(sizes) else hint,
+        )
 
     def _named_labels(self, columns: list[int]) -> list[int]:
         return [n for n in columns if self.header and self.header[n] in _LABEL_NAMES]
@@ -153,10 +156,10 @@ def _is_comment(row: list[str]) -> bool:
 
 def _check_commas(path: Path, rows: Rows) -> None:
     """A comma within a number is a decimal mark, unless it might be there to group thousands."""
-    cells = [(line, cell) for line, row in rows.items() for cell in row if _NUMBER.fullmatch(cell)]
-    commas = [(line, cell) for line, cell in cells if "," in cell]
-    points = any("." in cell for _, cell in cells)
-    if commas and (points or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)):
+    commas = [(n, c) for n, row in rows.items() for c in row if "," in c and _NUMBER.fullmatch(c)]
+    points = (cell for row in rows.values() for cell in row if "." in cell)
+    grouped = all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)
+    if commas and (grouped or any(map(_NUMBER.fullmatch, points))):
         line, cell = commas[0]
         raise BadInput(
             f"{path}, line {line}: the comma in {cell!r} may mark decimals or thousands",

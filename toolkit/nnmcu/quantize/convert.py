@@ -22,7 +22,7 @@ from nnmcu.ops import (
 from nnmcu.ops.compose import Storage
 from nnmcu.quantize import bounds
 from nnmcu.quantize.calibrate import Calibration
-from nnmcu.quantize.groups import Group
+from nnmcu.quantize.groups import Group, is_copy
 from nnmcu.quantize.ranges import SMALLEST_RANGE, power_above
 
 
@@ -96,6 +96,8 @@ class _Scope:
         if isinstance(node.op, Scan):
             op = replace(node.op, body=_Scope(self.conversion).convert(node.op.body))
             return self.builder.scan(op, *map(self.get, node.inputs))
+        if is_copy(node):
+            return (self.get(node.inputs[0]),)
         inputs = [self.get(tensor, self.operand_storage(node, tensor)) for tensor in node.inputs]
         output = Tensor(node.name, node.output.shape, *self.output_storage(node, inputs))
         if integer := self.integer_op(node, inputs, output):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nnmcu.ir.graph import FLOAT32, Graph, Node, Tensor
-from nnmcu.ops import Convert, Lookup, Pool, Reduce, Scan, Selecting, Weighted
+from nnmcu.ops import NO_CLAMP, Convert, Lookup, Pool, Reduce, Scan, Selecting, Weighted
 from nnmcu.quantize.walk import across_loop, all_nodes, all_tensors, connected, weighted_layers
 
 
@@ -50,11 +50,16 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
         if isinstance(node.op, Lookup):  # any row may be wanted, whichever the samples name
             groups[node.output].readers.append((node, node.inputs[0]))
     for node in _recurrent_nodes(graph, _fed_back(graph)):
-        if not _keeps_scale(node):
+        if not (_keeps_scale(node) or is_copy(node)):
             for tensor in node.outputs if isinstance(node.op, Weighted) else node.inputs:
                 groups[tensor].recurrent = True
             groups[node.output].recurrent = True
     return groups
+
+
+def is_copy(node: Node) -> bool:
+    floats = node.inputs[0].dtype == node.output.dtype == FLOAT32
+    return isinstance(node.op, Convert) and node.op.clamp == NO_CLAMP and floats
 
 
 def _keeps_scale(node: Node) -> bool:

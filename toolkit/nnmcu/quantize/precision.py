@@ -79,8 +79,10 @@ def quantize(
     nodes = {node for group in wide for node in group.writers}
     names = [port.name for port in graph.inputs if port.tensor in tensors]
     names += [node.name for node in all_nodes(graph) if node in nodes]
+    mixed = _converted(calibrated, wide, "mixed")
     return replace(
-        _converted(calibrated, wide, "mixed"),
+        mixed,
+        float_ops=narrow.float_ops | mixed.float_ops,
         widened=tuple(dict.fromkeys(names)),
         narrow=narrow.graph,
         held_out_db=narrow.held_out_db,

@@ -3,20 +3,43 @@
 from dataclasses import replace
 
 from nnmcu.ir.graph import Graph, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Binary, Builder, Pool, Reduce, Scan, Softmax, Unary, constant, prune
+from nnmcu.ops import (
+    NO_CLAMP,
+    Binary,
+    Builder,
+    Convert,
+    Pool,
+    Reduce,
+    Scan,
+    Softmax,
+    Unary,
+    Weighted,
+    constant,
+    prune,
+)
 from nnmcu.ops.window import NO_PADDING
+from nnmcu.quantize.groups import Group, find_groups
+
+_WORTH_A_COPY = 4096  # weights, for which 8-bit inputs save a tenth of a recurrent step
 
 
 def prepare(graph: Graph) -> Graph:
+    return _prepare(graph, find_groups(graph))
+
+
+def _prepare(graph: Graph, groups: dict[Tensor, Group]) -> Graph:
     builder = Builder()
     for node in graph.nodes:
-        builder.layer = node.name
-        if _rewrite(builder, node):
-            builder.nodes[-1] = replace(builder.nodes[-1], outputs=node.outputs)
-        elif isinstance(node.op, Scan):
-            builder.nodes.append(replace(node, op=replace(node.op, body=prepare(node.op.body))))
-        else:
-            builder.nodes.append(node)
+        builder.layer, op = node.name, node.op
+        if isinstance(op, Scan):
+            node = replace(node, op=replace(op, body=_prepare(op.body, groups)))
+        elif isinstance(op, Weighted):
+            if groups[node.inputs[0]].recurrent and op.weights.size >= _WORTH_A_COPY:
+                # The state stays wide, but products can read a copy with a width of its own.
+                node = replace(node, inputs=(builder.add(Convert(), *node.inputs),))
+        elif _rewrite(builder, node):
+            node = replace(builder.nodes.pop(), outputs=node.outputs)
+        builder.nodes.append(node)
     return prune(replace(graph, nodes=tuple(builder.nodes)))
 
 

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Sequence
 
-from nnmcu.ops import Conv, Depthwise, MatMul
+from nnmcu.ops import MatMul, Weighted
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.trials import Trials
 
@@ -38,13 +38,13 @@ def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> froz
 
 
 def _extra_cycles(group: Group) -> int:
-    """Roughly what 16 bits add: to each value stored, and to each product in a convolution."""
+    """Roughly what 16 bits add: to each value stored or read, and to each product."""
     cycles = 3 * sum(node.output.size for node in group.writers) + group.tensors[0].size
     for node, _ in group.readers:
-        if isinstance(node.op, Conv | Depthwise):
-            cycles += node.output.size * node.op.matrix.shape[1] // 5
+        if isinstance(node.op, Weighted):
+            cycles += node.output.size * node.op.matrix.shape[1] // 4
         elif isinstance(node.op, MatMul):
-            cycles += node.output.size * node.inputs[0].shape[-1] // 5
+            cycles += node.output.size * node.inputs[0].shape[-1] // 4
         else:
             cycles += 3 * node.output.size
     return cycles
