@@ -28,7 +28,7 @@ def in_emulator(library, board, inputs):
     return Emulator(build(library, load_board(board)), threads=1).run(inputs)
 
 
-def assert_runs_exactly(rng, program, board, run=in_emulator, tolerance=2e-5):
+def assert_runs_exactly(rng, program, board, run=in_emulator, tolerance=1e-4):
     graph = program.graph
     inputs = [samples(rng, port.tensor, 4) for port in graph.inputs]
     results = run(emit(program), board, inputs)

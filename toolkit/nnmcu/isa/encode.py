@@ -9,7 +9,7 @@ from nnmcu.isa.instructions import BARRIER, NARROW_REACH, STACK, Instruction, Re
 
 CODE_CACHE_BYTES = 1024  # the smallest that is common; a longer loop waits on flash throughout
 _HAS_TWO_WIDTHS = {*NARROW_REACH, "ldrsb", "ldrsh", "add", "sub", "adds", "subs", "mov", "movs"}
-_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb", "cmp"}
+_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb", "cmp", "bic"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,11 @@ class Routine:
     code_bytes: int = 0
     language: str = "assembly"
     without_fpu: Routine | None = None  # the same in C, for a build that leaves the FPU out
+
+    @property
+    def cache_penalty(self) -> float:
+        """Roughly, how many times slower it runs if all of it is one loop."""
+        return min(max(self.code_bytes / CODE_CACHE_BYTES, 1) ** 3, 2.5)
 
     def cycles(self, count: int) -> float:
         return self.call_cycles + count * self.pass_cycles

@@ -84,7 +84,7 @@ def cycles(instruction: Instruction, previous: Instruction, thumb2: bool) -> int
     if instruction.is_branch:
         return 3
     if instruction.address is None:
-        return 2 if instruction.name == "mla" else 1
+        return {"mla": 2, "smull": 4}.get(instruction.name, 1)
     if not thumb2:
         return 2
     pipelined = previous.is_load and instruction.address.base not in previous.sets

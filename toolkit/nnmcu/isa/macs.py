@@ -244,7 +244,7 @@ class Single(Mac):
     """The FPU. A multiply and an add take a cycle each when kept apart; fused they take three."""
 
     name = "FPU"
-    shapes = ((2, 4), (1, 8))
+    shapes = ((2, 8), (2, 4), (1, 8))
     depth = 1
     weight_bytes = 4
 
@@ -252,12 +252,14 @@ class Single(Mac):
         self, asm: Assembler, sums: Sums, xs: Sequence[Register], w: Pointer, at: int, channels: int
     ) -> None:
         weights = self.weights(asm, w, at, channels)
-        for pixel, x in enumerate(xs):
-            for channel, product in enumerate([asm.new("vmul.f32", x, each) for each in weights]):
-                if (pixel, channel) in sums:
-                    asm.update("vadd.f32", sums[pixel, channel], product)
-                else:
-                    sums[pixel, channel] = product
+        places = [(pixel, channel) for channel in range(channels) for pixel in range(len(xs))]
+        for start in range(0, len(places), 4):
+            batch = places[start : start + 4]
+            products = [asm.new("vmul.f32", xs[pixel], weights[n]) for pixel, n in batch]
+            for place, product in zip(batch, products, strict=True):
+                sums[place] = (
+                    asm.update("vadd.f32", sums[place], product) if place in sums else product
+                )
 
     def weights(self, asm: Assembler, w: Pointer, at: int, channels: int) -> list[Register]:
         return [asm.load(w, at + 4 * channel, "vldr") for channel in range(channels)]

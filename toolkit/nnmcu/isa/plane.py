@@ -1,7 +1,7 @@
-"""Depthwise convolution on ARMv7E-M, one channel at a time.
+"""Depthwise convolution on Thumb-2, one channel at a time.
 
-A channel is copied to a padded plane of int16, where a word holds two neighbours and one SMLAD
-does two taps. Borders then need no code of their own, and the output may replace the input.
+A channel is copied to a padded plane. Borders then need no code of their own, and the output may
+replace the input. On ARMv7E-M a word of the plane holds two neighbours, and SMLAD does two taps.
 """
 
 from __future__ import annotations
@@ -9,67 +9,88 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from nnmcu.isa import requantize
+import numpy as np
+
+from nnmcu.ir.graph import FLOAT32, INT32, Array
 from nnmcu.isa.assembler import Assembler, assemble
 from nnmcu.isa.copies import Move, write_copy
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord
 from nnmcu.isa.instructions import Register
-from nnmcu.isa.requantize import Form
 from nnmcu.ops.window import Pair, Window
+
+Taps = list[int | None]  # of the low and the high half of a word; or of a value on its own
+_MOVES: dict[int, Move] = {1: "widen", 2: "half", 4: "word"}
 
 
 @dataclass(frozen=True)
 class Plane:
-    """`void plane(input, plane, out, constants, channels)`. The plane's padding is already set.
-
-    Each output channel's constants are its `weight_words` for each row of the window, and then
-    its columns. Bias and weights are already shifted left as the form asks.
-    """
+    """`void plane(input, plane, out, constants, channels)`. The plane's padding is already set."""
 
     window: Window
     source: tuple[int, int, int]  # height, width and channels
     output: tuple[int, int, int]
     input_bytes: int
-    output_bytes: int
     form: Form
     columns: tuple[str, ...]
     turned: bool  # the plane's rows are the tensors' columns; window and shapes are the plane's
+
+    @property
+    def value_bytes(self) -> int:
+        return max(self.input_bytes, 2)
+
+    @property
+    def lanes(self) -> int:
+        """The values that one load takes from the plane."""
+        return 2 if isinstance(self.form, HighWord) and self.form.dsp else 1
+
+    @property
+    def pitch_bytes(self) -> int:
+        width = self.source[1] + sum(self.window.padding[1])
+        return (width + width % self.lanes) * self.value_bytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.pitch_bytes * (self.source[0] + sum(self.window.padding[0]))
 
     def steps(self, shape: tuple[int, int, int], item_bytes: int) -> Pair:
         """The bytes in a tensor from one row of the plane to the next, and from one column."""
         pixel = shape[2] * item_bytes
         return (pixel, shape[0] * pixel) if self.turned else (shape[1] * pixel, pixel)
 
-    @property
-    def pitch(self) -> int:
-        """The values in a row of the plane."""
-        width = self.source[1] + sum(self.window.padding[1])
-        return width + width % 2
-
-    @property
-    def plane_values(self) -> int:
-        return self.pitch * (self.source[0] + sum(self.window.padding[0]))
-
-    def taps(self, column: int) -> dict[int, list[int | None]]:
-        """For each word of a row that this output column reads, the taps of its two halves."""
-        words: dict[int, list[int | None]] = {}
+    def taps(self, column: int) -> dict[int, Taps]:
+        """For each load along a row that this output column needs, the taps that it holds."""
+        loads: dict[int, Taps] = {}
         for tap in range(self.window.size[1]):
-            word, half = divmod(column * self.window.stride[1] + tap * self.window.dilation[1], 2)
-            words.setdefault(word, [None, None])[half] = tap
-        return words
+            position = column * self.window.stride[1] + tap * self.window.dilation[1]
+            loads.setdefault(position // self.lanes, [None, None])[position % self.lanes] = tap
+        return loads
 
     @functools.cached_property
-    def weight_words(self) -> list[tuple[int, int]]:
-        """The pairs of taps that are stored: all that SMLAD needs, and each tap at least once."""
+    def weight_words(self) -> list[tuple[int, ...]]:
+        """The taps in each stored word: all the pairs that SMLAD needs, and each tap at least once."""
+        if self.lanes == 1:
+            return [(tap,) for tap in range(self.window.size[1])]
         columns = range(min(self.output[1], 2))
         halves = [pair for column in columns for pair in self.taps(column).values()]
         pairs = sorted({(a, b) for a, b in halves if a is not None and b is not None})
         rest = [tap for tap in range(self.window.size[1]) if all(tap not in p for p in pairs)]
-        return pairs + list(zip(rest[::2], rest[1::2] + rest[:1], strict=False))
+        return [*pairs, *zip(rest[::2], rest[1::2] + rest[:1], strict=False)]
 
     @property
     def constant_bytes(self) -> int:
         return 4 * (len(self.columns) + self.window.size[0] * len(self.weight_words))
+
+    def pack(self, weights: Array, columns: Columns) -> Array:
+        """For each channel: its weights, already shifted left as the form asks, then its columns."""
+        if isinstance(self.form, FloatBias):
+            stored = weights.astype(FLOAT32)
+        else:
+            stored = weights.astype(f"<i{4 // self.lanes}") << (self.form.left or 0)
+        words = np.ascontiguousarray(stored[:, :, np.ravel(self.weight_words)])
+        return np.column_stack(
+            [words.reshape(len(words), -1).view(INT32), *columns.values()]
+        ).astype(INT32)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -77,24 +98,24 @@ def plane_routine(plane: Plane) -> Routine | None:
     """With the fastest block of outputs that the registers hold."""
     height, width, _ = plane.output
     columns = [n for n in (8, 6, 4, 2) if n < width] + [width] * (width <= 8)
-    blocks = {(min(max(most // n, 1), height), n) for n in columns for most in (9, 6)}
+    blocks = {(min(max(most // n, 1), height), n) for n in columns for most in (9, 6, 4)}
 
     def overhead(block: Pair) -> float:
         """Each block has some fixed work, and each of its rows a few more loads."""
-        blocks_across = -(-width // block[1])
-        return blocks_across * (-(-height // block[0]) * 6 + height)
+        return -(-width // block[1]) * (-(-height // block[0]) * 6 + height)
+
+    def write(block: Pair, asm: Assembler) -> None:
+        _PlaneWriter(asm, plane).write(block)
 
     routines: list[Routine] = []
     for block in [*sorted(blocks, key=lambda block: (overhead(block), block)), (1, min(width, 2))]:
-        write = functools.partial(lambda block, asm: _PlaneWriter(asm, plane).write(block), block)
-        if routine := assemble(write, thumb2=True, most_comfort=int(block[0] * block[1] < 7)):
+        comfort = int(block[0] * block[1] < 7 or plane.input_bytes == 4)
+        if routine := assemble(functools.partial(write, block), True, comfort):
             routines.append(routine)
         if sum(each.code_bytes <= CODE_CACHE_BYTES for each in routines) == 2:
             break
     return min(
-        routines,
-        key=lambda each: each.pass_cycles * max(each.code_bytes / CODE_CACHE_BYTES, 1) ** 3,
-        default=None,
+        routines, key=lambda routine: routine.pass_cycles * routine.cache_penalty, default=None
     )
 
 
@@ -102,11 +123,13 @@ class _PlaneWriter:
     def __init__(self, asm: Assembler, plane: Plane) -> None:
         self.asm, self.plane = asm, plane
         self.source, self.x, self.out, self.constants = asm.arguments(True, False, True, False)
+        self.sums: dict[Pair, Register] = {}
+        self.products: list[tuple[Pair, Register]] = []  # floats that wait to be added
 
     def write(self, block: Pair) -> None:
         asm, plane = self.asm, self.plane
         multiplier = plane.output[2] // plane.source[2]
-        one = {self.out: plane.output_bytes, self.constants: plane.constant_bytes}
+        one = {self.out: plane.form.store[1], self.constants: plane.constant_bytes}
         steps = {pointer: multiplier * step for pointer, step in one.items()}
         with asm.loop(None, steps | {self.source: plane.input_bytes}):
             self._stage()
@@ -117,19 +140,18 @@ class _PlaneWriter:
         plane = self.plane
         (height, width, _), ((top, _), (left, _)) = plane.source, plane.window.padding
         down, across = plane.steps(plane.source, plane.input_bytes)
-        levels = [(height, down, 2 * plane.pitch), (width, across, 2)]
+        levels = [(height, down, plane.pitch_bytes), (width, across, plane.value_bytes)]
         levels.sort(key=lambda level: -level[1])  # read in order, so that offsets stay in reach
-        target = self.x, 2 * (top * plane.pitch + left)
-        move: Move = "widen" if plane.input_bytes == 1 else "half"
-        write_copy(self.asm, move, levels, (self.source, 0), target, 16)
+        target = self.x, top * plane.pitch_bytes + left * plane.value_bytes
+        write_copy(self.asm, _MOVES[plane.input_bytes], levels, (self.source, 0), target, 16)
         self.x.move_to(0)
         self.asm.barrier()
 
     def _offsets(self, row: int, column: int) -> Pair:
         """The bytes to an output's window in the plane, and to its place in the output."""
-        plane = self.plane
-        x = 2 * (row * plane.window.stride[0] * plane.pitch + column * plane.window.stride[1])
-        down, across = plane.steps(plane.output, plane.output_bytes)
+        plane, stride = self.plane, self.plane.window.stride
+        x = row * stride[0] * plane.pitch_bytes + column * stride[1] * plane.value_bytes
+        down, across = plane.steps(plane.output, plane.form.store[1])
         return x, row * down + column * across
 
     def _cover(self, axis: int, corner: Pair, block: Pair) -> None:
@@ -149,45 +171,69 @@ class _PlaneWriter:
             self._cover(axis + 1, changed(corner, whole * block[axis]), changed(block, rest))
 
     def _block(self, corner: Pair, block: Pair) -> None:
-        asm, plane = self.asm, self.plane
-        start_with = [self._column("bias")] if plane.form.biased else []
-        sums: dict[Pair, Register] = {}
-        columns = range(corner[1], corner[1] + block[1])
+        asm, plane, form = self.asm, self.plane, self.plane.form
+        rows, columns = (range(start, start + n) for start, n in zip(corner, block, strict=True))
+        self.sums = {}
+        if form.biased:
+            self.sums = dict.fromkeys([(r, c) for r in rows for c in columns], self._column("bias"))
         uses = sorted(
-            (word, column, taps) for column in columns for word, taps in plane.taps(column).items()
+            (at, column, taps) for column in columns for at, taps in plane.taps(column).items()
         )
+        load = "ldrsh" if form.load == "ldr" and plane.lanes == 1 else form.load
         for window_row in range(plane.window.size[0]):
             weight = functools.cache(functools.partial(self._weight, window_row))
-            for row in range(corner[0], corner[0] + block[0]):
-                below = 2 * window_row * plane.window.dilation[0] * plane.pitch
-                start = self._offsets(row, 0)[0] + below
+            for row in rows:
+                start = (
+                    self._offsets(row, 0)[0]
+                    + window_row * plane.window.dilation[0] * plane.pitch_bytes
+                )
                 loaded: dict[int, Register] = {}
-                for word, column, taps in uses:
-                    if word not in loaded:
-                        loaded[word] = asm.load(self.x, start + 4 * word)
-                    name, index = self._product(taps)
-                    total = [sums[row, column]] if (row, column) in sums else start_with
-                    name = name if total else name.replace("smlad", "smuad").replace("smla", "smul")
-                    sums[row, column] = asm.new(name, loaded[word], weight(index), *total)
+                for at, column, taps in uses:
+                    if at not in loaded:
+                        loaded[at] = asm.load(
+                            self.x, start + at * plane.lanes * plane.value_bytes, load
+                        )
+                    word = next(n for n, w in enumerate(plane.weight_words) if _holds(w, taps))
+                    self._multiply(
+                        (row, column), loaded[at], weight(word), taps, plane.weight_words[word]
+                    )
+        self._add_products(0)
         column_of = functools.cache(self._column)
-        for place, total in sums.items():
-            (value,) = requantize.finish(asm, plane.form, column_of, [total])
-            asm.store(value, self.out, self._offsets(*place)[1], plane.form.store)
+        for place, total in self.sums.items():
+            (value,) = form.finish(asm, column_of, [total])
+            asm.store(value, self.out, self._offsets(*place)[1], form.store[0])
 
-    def _product(self, taps: list[int | None]) -> tuple[str, int]:
-        """The instruction for a word with these taps, and the word of weights that it takes."""
-        words = self.plane.weight_words
-        low, high = taps
-        if low is not None and high is not None:
-            return "smlad", words.index((low, high))
-        tap = high if low is None else low
-        index = next(n for n, pair in enumerate(words) if tap in pair)
-        return f"smla{'bt'[low is None]}{'bt'[words[index][0] != tap]}", index
+    def _multiply(
+        self, place: Pair, x: Register, w: Register, taps: Taps, held: tuple[int, ...]
+    ) -> None:
+        if isinstance(self.plane.form, FloatBias):
+            self.products.append((place, self.asm.new("vmul.f32", x, w)))
+            self._add_products(2)  # an addition straight after its multiplication would stall
+            return
+        names = "mul", "mla"
+        if None not in taps:
+            names = "smuad", "smlad"
+        elif self.plane.lanes == 2:
+            halves = "bt"[taps[0] is None] + "bt"[held[0] not in taps]
+            names = f"smul{halves}", f"smla{halves}"
+        total = [self.sums[place]] if place in self.sums else []
+        self.sums[place] = self.asm.new(names[len(total)], x, w, *total)
+
+    def _add_products(self, left: int) -> None:
+        while len(self.products) > left:
+            place, product = self.products.pop(0)
+            self.sums[place] = self.asm.new("vadd.f32", self.sums[place], product)
 
     def _weight(self, window_row: int, index: int) -> Register:
         words = window_row * len(self.plane.weight_words) + index
-        return self.asm.load(self.constants, 4 * words)
+        return self.asm.load(self.constants, 4 * words, self.plane.form.load)
 
     def _column(self, name: str) -> Register:
         later = len(self.plane.columns) - self.plane.columns.index(name)
-        return self.asm.load(self.constants, self.plane.constant_bytes - 4 * later)
+        return self.asm.load(
+            self.constants, self.plane.constant_bytes - 4 * later, self.plane.form.load
+        )
+
+
+def _holds(word: tuple[int, ...], taps: Taps) -> bool:
+    return any(tap in word for tap in taps) if None in taps else list(word) == taps

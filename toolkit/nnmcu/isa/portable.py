@@ -1,4 +1,4 @@
-"""The matrix tile in plain C: the instruction set that every core has."""
+"""Routines in plain C: the instruction set that every core has."""
 
 import functools
 import itertools
@@ -10,7 +10,9 @@ import numpy as np
 from nnmcu.ir.graph import FLOAT32, DType
 from nnmcu.isa.ctext import CText, c_type, offset, plus
 from nnmcu.isa.encode import Routine
+from nnmcu.isa.forms import FloatBias
 from nnmcu.isa.macs import Mac, Single
+from nnmcu.isa.plane import Plane
 from nnmcu.isa.tile import Tile, tile_routine
 
 
@@ -48,7 +50,7 @@ def routine_for(tile: Tile, mac: Mac, most_units: int, code_bytes: int) -> Routi
 
 @functools.lru_cache(maxsize=1024)
 def _in_c(tile: Tile, mac: Portable) -> Routine:
-    """It always stores raw sums."""
+    """Of the forms, it knows only that of floats."""
     x_type, w_type, sum_type = map(c_type, (mac.x_type, mac.weight_type, mac.sum_type))
     x_size, w_size, sum_size = (t.itemsize for t in (mac.x_type, mac.weight_type, mac.sum_type))
     pixels, channels = range(tile.pixels), range(tile.channels)
@@ -72,7 +74,36 @@ def _in_c(tile: Tile, mac: Portable) -> Routine:
                 c(f"const {sum_type} w{n} = {weight};")
                 c(*(f"s{p}{n} += x{p} * w{n};" for p in pixels))
             c(f"w += {mac.step_bytes(tile.channels) // w_size};")
-        c(*(f"out[{p * tile.partner[1] // sum_size + n}] = s{p}{n};" for p, n in grid))
+        group = offset(walked, [walk.constants // 4 for walk in tile.walks])
+        for p, n in grid:
+            value = f"s{p}{n}"
+            if isinstance(tile.form, FloatBias):
+                bias = plus(group, tile.layout.offset("bias", n) // 4)
+                value = tile.form.in_c(f"{value} + ((const float *)p3)[{bias}]")
+            c(f"out[{p * tile.partner[1] // sum_size + n}] = {value};")
     tiles = math.prod(walk.count or 1 for walk in tile.walks)
     per_step = (3 * len(grid) + 2 * (tile.pixels + tile.channels) + 6) * sum_size // 4
     return Routine(tuple(c.lines), 4, 45, tiles * (tile.units * per_step + 30), language="C")
+
+
+def float_plane_in_c(plane: Plane) -> Routine:
+    """The twin of a depthwise routine that uses the FPU."""
+    assert isinstance(plane.form, FloatBias)
+    window, pitch, c = plane.window, plane.pitch_bytes // 4, CText()
+    multiplier, taps = plane.output[2] // plane.source[2], math.prod(window.size)
+    c("float *const x = (float *)p1;")
+    with c.loop("channel", "count"):
+        with c.loops("i", plane.source[:2]) as at:
+            to = plus(offset(at, (pitch, 1)), window.padding[0][0] * pitch + window.padding[1][0])
+            c(
+                f"x[{to}] = ((const float *)p0)[{plus(offset(at, plane.steps(plane.source, 1)), 'channel')}];"
+            )
+        with c.loop("m", multiplier) as m, c.loops("i", plane.output[:2]) as at:
+            c(f"const int n = channel * {multiplier} + {m};")
+            c(f"const float *w = (const float *)p3 + n * {taps + 1};", f"float sum = w[{taps}];")
+            with c.loops("k", window.size) as tap:
+                steps = [*window.stride, *window.dilation] * np.array([pitch, 1, pitch, 1])
+                c(f"sum += x[{offset(at + tap, steps.tolist())}] * *w++;")
+            to = plus(offset(at, plane.steps(plane.output, 1)), "n")
+            c(f"((float *)p2)[{to}] = {plane.form.in_c('sum')};")
+    return Routine(tuple(c.lines), 4, 0, 0, language="C")

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.ir.graph import Array
-from nnmcu.isa import requantize
 from nnmcu.isa.assembler import Assembler, assemble
 from nnmcu.isa.encode import Routine
+from nnmcu.isa.forms import Columns, Form
 from nnmcu.isa.instructions import Address, Register
 from nnmcu.isa.macs import Crossed, Mac, Sums
-from nnmcu.isa.requantize import Columns, Form
 
 Level = tuple[int, int]  # a count, and the bytes from each to the next
 
@@ -234,26 +233,25 @@ class _TileWriter:
         for channel in range(tile.channels):
             values = [self.sums[pixel, channel] for pixel in range(tile.pixels)]
             if form:
-                column = functools.partial(self._constant, channel)
-                values = requantize.add_bias(asm, form, column, values, raised.get(channel, 0))
-                values = requantize.finish(asm, form, column, values)
+                column = functools.partial(self._constant, form.load, channel)
+                values = form.bias(asm, column, values, raised.get(channel, 0))
+                values = form.finish(asm, column, values)
             elif channel in raised:
                 values = [asm.new("asr", value, raised[channel]) for value in values]
             for pixel, value in enumerate(values):
-                name = form.store if form else "vstr" if value.bank == "float" else "str"
-                size = {"strb": 1, "strh": 2}.get(name, 4)
+                name, size = form.store if form else ("vstr" if value.bank == "float" else "str", 4)
                 if value.bank == "high":
                     value = asm.new("mov", value)
                 asm.store(value, self.out, pixel * tile.partner[1] + channel * size, name)
 
-    def _constant(self, channel: int, name: str) -> Register:
+    def _constant(self, load: str, channel: int, name: str) -> Register:
         offset = self.tile.layout.offset(name, channel)
         # Each channel that is stored frees registers, which can then keep what channels share.
         crowded = (self.tile.channels - channel) * self.tile.pixels + len(
             self.tile.layout.shared
         ) > 8
         if offset not in self.loaded or crowded:
-            self.loaded[offset] = self.asm.load(self.constants, offset)
+            self.loaded[offset] = self.asm.load(self.constants, offset, load)
         return self.loaded[offset]
 
 

@@ -6,11 +6,10 @@ multiplication by its inverse modulo 2**32. So every value is an integer, and th
 
 import functools
 
-from nnmcu.isa import requantize
 from nnmcu.isa.assembler import Assembler, assemble
 from nnmcu.isa.encode import Routine
+from nnmcu.isa.forms import Form
 from nnmcu.isa.instructions import Register
-from nnmcu.isa.requantize import Form
 
 OUTPUTS, POINTS = 4, 6
 GROUP = 4  # output channels at a time
@@ -114,9 +113,9 @@ def output_routine(
             scaled.insert(1, (asm.new("sub", far_gap, near_gap, "lsl #1"), 2))
             column = kept.__getitem__ if kept else functools.cache(load)
             for n, (value, low) in enumerate([*scaled, (last, 1)][:count]):
-                biased = requantize.add_bias(asm, form, column, [value], low)
-                (value,) = requantize.finish(asm, form, column, biased)
-                asm.store(value, out, (index * OUTPUTS + n) * pixel_bytes, form.store)
+                biased = form.bias(asm, column, [value], low)
+                (value,) = form.finish(asm, column, biased)
+                asm.store(value, out, (index * OUTPUTS + n) * pixel_bytes, form.store[0])
 
         with asm.loop(None, {sums: (whole + bool(rest)) * tile_bytes, out: width * pixel_bytes}):
             with asm.loop(whole, {sums: tile_bytes, out: OUTPUTS * pixel_bytes}):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, INT16, INT32, Array, DType, Node, Tensor
+from nnmcu.ir.graph import FLOAT32, INT16, Array, DType, Node, Tensor
 from nnmcu.isa.ctext import c_type, offset, plus, times
+from nnmcu.isa.forms import FloatBias, HighWord
 from nnmcu.isa.plane import Plane, plane_routine
-from nnmcu.isa.requantize import Columns
+from nnmcu.isa.portable import float_plane_in_c
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, aligned
 from nnmcu.machine import Machine
@@ -21,21 +23,18 @@ _MOST_UNROLLED_TAPS = 32
 
 
 def depthwise_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
-    op = node.op
-    assert isinstance(op, Depthwise)
-    layer = _Layer(Finishing(node, op, most_left=7), turned=False)  # weights are shifted, as int16
-    tuned = (
-        [layer.tuned(), replace(layer, turned=True).tuned()]
-        if machine.instruction_set == "v7em"
-        else []
-    )
+    assert isinstance(node.op, Depthwise)
+    # SMLAD takes int16 weights, which leaves them room for a shift of 7.
+    most_left = 7 if machine.instruction_set == "v7em" else 23
+    layer = _Layer(Finishing(node, node.op, machine, most_left), turned=False)
+    tuned = [layer.tuned(), replace(layer, turned=True).tuned()]
     yield from [kernel for kernel in tuned if kernel] or [layer.portable()]
 
 
 @dataclass(frozen=True, eq=False)
 class _Layer:
     finishing: Finishing
-    turned: bool  # with height and width exchanged, since taps pair up along rows
+    turned: bool  # with height and width exchanged, since blocks of outputs lie along rows
 
     @property
     def node(self) -> Node:
@@ -51,116 +50,97 @@ class _Layer:
         return self.finishing.op.weights.transpose(0, 1 + self.turned, 2 - self.turned)
 
     @property
-    def source(self) -> tuple[int, int, int]:
-        return self._extent(self.node.inputs[0])
-
-    @property
-    def output(self) -> tuple[int, int, int]:
-        return self._extent(self.node.output)
+    def dtype(self) -> DType:
+        """Of the plane."""
+        return INT16 if self.node.output.quant else FLOAT32
 
     def _extent(self, tensor: Tensor) -> tuple[int, int, int]:
         return tensor.shape[1 + self.turned], tensor.shape[2 - self.turned], tensor.shape[3]
 
-    @property
-    def _overlaps(self) -> list[Overlap | None]:
-        """A channel's outputs take only the places of its own inputs, which are already copied."""
+    def _padded(self, axis: int) -> int:
+        return self._extent(self.node.inputs[0])[axis] + sum(self.window.padding[axis])
+
+    def _kernel(
+        self, title: str, cycles: float, nbytes: int, body: Callable[[Function], None]
+    ) -> Kernel:
         source, output = self.node.inputs[0], self.node.output
-        alike = (source.dtype, source.shape[0], self.source[2]) == (output.dtype, 1, self.output[2])
-        return [Overlap(exact=True) if alike else None]
 
-    def _begin(self, f: Function, dtype: DType, values: int) -> None:
-        f.carve("plane", dtype, 0)
-        if np.any(self.window.padding):
-            pattern = (self.node.inputs[0].zero_point & 0xFFFF) * 0x10001
-            f(f"nn_fill(plane, {pattern:#x}u, {aligned(values * dtype.itemsize) // 4});")
+        def write(f: Function) -> None:
+            f.carve("plane", self.dtype, 0)
+            if np.any(self.window.padding):
+                f.fill("plane", source.zero_point, aligned(nbytes))
+            with f.loop("image", source.shape[0]) as image:
+                starts = (times(image, math.prod(tensor.shape[1:])) for tensor in (source, output))
+                f(f"const {c_type(source.dtype)} *in = {plus('in0', next(starts))};")
+                f(f"{c_type(output.dtype)} *out = {plus('out0', next(starts))};")
+                body(f)
 
-    def _image(self, index: str) -> tuple[str, str]:
-        source, output = (times(index, int(np.prod(shape))) for shape in (self.source, self.output))
-        return plus("in0", source), plus("out0", output)
+        # A channel's outputs take only the places of its own inputs, which are already copied.
+        alike = (source.dtype, source.shape[::3]) == (output.dtype, (1, output.shape[3]))
+        return Kernel(title, cycles, write, aligned(nbytes), [Overlap(exact=True)] * alike)
 
     def tuned(self) -> Kernel | None:
-        source, output = self.node.inputs[0], self.node.output
-        solved = self.finishing.solved
-        if (
-            not solved
-            or solved[0].left is None
-            or source.dtype.kind != "i"
-            or self.weights[0].size > _MOST_TUNED_TAPS
-        ):
+        source, output, solved = self.node.inputs[0], self.node.output, self.finishing.in_assembly
+        if not solved or source.dtype.kind == "u" or self.weights[0].size > _MOST_TUNED_TAPS:
             return None
         form, columns = solved
-        sizes = source.dtype.itemsize, output.dtype.itemsize
+        if isinstance(form, HighWord) and form.left is None:
+            return None
+        extents = self._extent(source), self._extent(output)
         plane = Plane(
-            self.window, self.source, self.output, *sizes, form, tuple(columns), self.turned
+            self.window, *extents, source.dtype.itemsize, form, tuple(columns), self.turned
         )
         routine = plane_routine(plane)
         if routine is None:
             return None
+        if floats := isinstance(form, FloatBias):
+            routine = replace(routine, without_fpu=float_plane_in_c(plane))
 
-        def write(f: Function) -> None:
-            self._begin(f, INT16, plane.plane_values)
-            constants = f.constant("constants", self._constants(plane, columns))
-            with f.loops("image", source.shape[:1]) as (image,):
-                start, out = self._image(image)
-                f.call(routine, start, "plane", out, constants, self.source[2])
+        def in_assembly(f: Function) -> None:
+            constants = f.constant(
+                "constants", plane.pack(self.weights, columns).view(self.finishing.sum_type)
+            )
+            f.call(routine, "in", "plane", "out", constants, source.shape[3])
 
-        cycles = source.shape[0] * routine.cycles(self.source[2])
-        return Kernel(
-            "depthwise SMLAD", cycles, write, aligned(2 * plane.plane_values), self._overlaps
-        )
-
-    def _constants(self, plane: Plane, columns: Columns) -> Array:
-        shifted = self.weights.astype(np.int16) << (plane.form.left or 0)
-        pairs = np.ascontiguousarray(shifted[:, :, np.ravel(plane.weight_words)], "<i2")
-        words = pairs.reshape(len(pairs), -1).view("<i4")
-        return np.column_stack([words, *columns.values()]).astype(INT32)
+        title = "depthwise, " + ("FPU" if floats else "SMLAD" if plane.lanes == 2 else "MLA")
+        cycles = source.shape[0] * routine.cycles(source.shape[3]) * routine.cache_penalty
+        return self._kernel(title, cycles, plane.nbytes, in_assembly)
 
     def portable(self) -> Kernel:
-        dtype = FLOAT32 if self.finishing.op.scaling is None else INT16
-        height, pitch = (self.source[axis] + sum(self.window.padding[axis]) for axis in (0, 1))
+        cycles = self.node.output.size * (6 * self.weights[0].size + 30)
+        nbytes = self._padded(0) * self._padded(1) * self.dtype.itemsize
+        return self._kernel("depthwise, portable C", cycles, nbytes, self._write_portable)
 
-        def write(f: Function) -> None:
-            self._begin(f, dtype, height * pitch)
-            self._write_portable(f, dtype, pitch)
-
-        cycles = self.node.output.size * (5 * self.weights[0].size + 25)
-        scratch = aligned(height * pitch * dtype.itemsize)
-        return Kernel("depthwise, portable C", cycles, write, scratch, self._overlaps)
-
-    def _write_portable(self, f: Function, dtype: DType, pitch: int) -> None:
-        finishing, window = replace(self.finishing, most_left=31), self.window
-        (height, width, depth), (rows, columns, channels) = self.source, self.output
-        weights, load_finish = f.constant("weights", self.weights), finishing.in_c(f)
-        sum_type, taps = c_type(finishing.sum_type), self.weights[0].size
+    def _write_portable(self, f: Function) -> None:
+        window, pitch, weights = self.window, self._padded(1), self.weights
+        (_, height, width, depth), (_, rows, columns, channels) = (
+            self.node.inputs[0].shape,
+            self.node.output.shape,
+        )
+        stored, load_finish = f.constant("weights", weights), self.finishing.in_c(f)
+        sum_type, taps = c_type(self.finishing.sum_type), weights[0].size
         steps = window.dilation[0] * pitch, window.dilation[1]
-
-        def weight(index: str | int) -> str:
-            return (
-                f"nn_from_half(w[{index}])" if self.weights.dtype == np.float16 else f"w[{index}]"
-            )
-
-        with f.loops("i", [self.node.output.shape[0], depth]) as (image, channel):
-            source, out = self._image(image)
+        weight = "nn_from_half(w[{}])" if weights.dtype == np.float16 else "w[{}]"
+        with f.loop("channel", depth) as channel:
             with f.loops("j", [height, width], unroll=True) as at:
                 corner = window.padding[0][0] * pitch + window.padding[1][0]
                 to, start = offset(at, (pitch, 1)), offset(at, (width * depth, depth))
-                f(f"plane[{plus(to, corner)}] = ({source})[{plus(start, channel)}];")
+                f(f"plane[{plus(to, corner)}] = in[{plus(start, channel)}];")
             with f.loop("m", channels // depth) as m:
                 f(f"const int c = {plus(times(channel, channels // depth), m)};")
-                f(f"const {c_type(self.weights.dtype)} *w = {weights} + c * {taps};")
+                f(f"const {c_type(weights.dtype)} *w = {stored} + c * {taps};")
                 value = load_finish("c")
                 if taps <= _MOST_UNROLLED_TAPS:
-                    f(*(f"const {sum_type} w{n} = {weight(n)};" for n in range(taps)))
+                    f(*(f"const {sum_type} w{n} = {weight.format(n)};" for n in range(taps)))
                 with f.loops("j", [rows, columns]) as at:
                     start = offset(at, (window.stride[0] * pitch, window.stride[1]))
-                    f(f"const {c_type(dtype)} *x = {plus('plane', start)};", f"{sum_type} sum = 0;")
+                    f(f"const {c_type(self.dtype)} *x = {plus('plane', start)};")
+                    f(f"{sum_type} sum = 0;")
                     if taps <= _MOST_UNROLLED_TAPS:
                         for n, tap in enumerate(np.ndindex(window.size)):
                             f(f"sum += x[{np.dot(tap, steps)}] * w{n};")
                     else:
                         with f.loops("k", window.size) as tap_at:
-                            index = offset(tap_at, (window.size[1], 1))
-                            f(f"sum += ({sum_type})x[{offset(tap_at, steps)}] * {weight(index)};")
-                    f(
-                        f"({out})[{plus(offset(at, (columns * channels, channels)), 'c')}] = {value};"
-                    )
+                            w = weight.format(offset(tap_at, (window.size[1], 1)))
+                            f(f"sum += ({sum_type})x[{offset(tap_at, steps)}] * {w};")
+                    f(f"out[{plus(offset(at, (columns * channels, channels)), 'c')}] = {value};")

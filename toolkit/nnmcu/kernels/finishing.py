@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnmcu.ir.fixed import INT32_MAX
-from nnmcu.ir.graph import FLOAT32, INT32, DType, Node
-from nnmcu.isa.ctext import c_type
-from nnmcu.isa.requantize import Columns, Form, Requantization, solve
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType, Node
+from nnmcu.isa.ctext import c_float, c_type
+from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord
+from nnmcu.isa.requantize import SPLIT_SHIFT, Requantization, high_word_form, split_form
 from nnmcu.kernels.kernel import Function
 from nnmcu.kernels.values import Int, clamped
-from nnmcu.ops import Weighted
+from nnmcu.machine import Machine
+from nnmcu.ops import NO_CLAMP, RELU, Weighted
 
 INT64: DType = np.dtype(np.int64)
+_ANY, _WIDE = (-INT32_MAX, INT32_MAX), (-(1 << 62), 1 << 62)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class Finishing:
 
     node: Node
     op: Weighted
+    machine: Machine
     most_left: int = 31  # the largest left shift that the kernel can apply
 
     @functools.cached_property
@@ -52,26 +56,38 @@ class Finishing:
         return INT32 if np.abs([*ends, wanted.bias]).max() <= INT32_MAX else INT64
 
     @functools.cached_property
-    def solved(self) -> tuple[Form, Columns] | None:
-        output = self.node.output
-        if self.sum_type != INT32 or output.dtype.kind != "i" or output.dtype == INT32:
+    def _high_word(self) -> tuple[HighWord, Columns] | None:
+        dtype = self.node.output.dtype
+        if self.sum_type != INT32 or dtype not in (INT8, INT16):
             return None
-        return solve(self.wanted, 8 * output.dtype.itemsize, self.most_left)
+        return high_word_form(self.wanted, 8 * dtype.itemsize, self.most_left)
+
+    @functools.cached_property
+    def in_assembly(self) -> tuple[Form, Columns] | None:
+        """A form that a routine can end with. Its columns hold the bits of each constant."""
+        if self.op.scaling is None:
+            suits = self.machine.has_fpu and self.op.clamp in (NO_CLAMP, RELU)
+            bias = self.op.bias.astype(FLOAT32).view(INT32)
+            return (FloatBias(self.op.clamp == RELU), {"bias": bias}) if suits else None
+        if not self.machine.has_thumb2 or self._high_word is None:
+            return None
+        form, columns = self._high_word
+        return replace(form, dsp=self.machine.instruction_set == "v7em"), columns
 
     def in_c(self, f: Function) -> Callable[[str], str]:
         """Declares the layer's constants. The result takes a channel's index, loads its constants,
         and gives the output as an expression of `sum`."""
         columns, expression = self._expression()
-        wide = {name: column for name, column in columns.items() if np.ptp(column) != 0}
-        kind = FLOAT32 if self.op.scaling is None else self.sum_type
-        table = f.constant("finish", np.array(list(wide.values()), kind).T) if wide else ""
+        varying = [name for name, column in columns.items() if np.ptp(column) != 0]
+        rows = np.array([columns[name] for name in varying]).T.astype(self.sum_type)
+        table = f.constant("finish", rows) if varying else ""
 
         def load(channel: str) -> str:
             for name, column in columns.items():
-                value = f"{table}[({channel}) * {len(wide)} + {[*wide, name].index(name)}]"
-                if name not in wide:
-                    value = f"{column[0]!s}f" if kind == FLOAT32 else str(column[0])
-                f(f"const {c_type(kind if name == 'bias' else INT32)} {name} = {value};")
+                value = c_float(column[0]) if self.sum_type == FLOAT32 else str(column[0])
+                if name in varying:
+                    value = f"{table}[({channel}) * {len(varying)} + {varying.index(name)}]"
+                f(f"const {c_type(self.sum_type if name == 'bias' else INT32)} {name} = {value};")
             return f"({c_type(self.node.output.dtype)}){expression}"
 
         return load
@@ -79,16 +95,20 @@ class Finishing:
     def _expression(self) -> tuple[Columns, str]:
         if self.op.scaling is None:
             return {"bias": self.op.bias}, f"({clamped('sum + bias', self.op)})"
-        wanted = self.wanted
-        if self.solved and not self.solved[0].rounds:
-            form, columns = self.solved
+        wanted, lacks_long_multiply = self.wanted, self.machine.instruction_set == "v6m"
+        if lacks_long_multiply and wanted.headroom > 0 and (split := split_form(wanted)):
+            bits, columns = split[0], {name: each.astype(INT32) for name, each in split[1].items()}
+            return (
+                columns,
+                f"nn_split_rescale(sum + bias, span, upper, lower, addend, {bits}, {SPLIT_SHIFT})",
+            )
+        if self._high_word and not self._high_word[0].rounds:
+            form, columns = self._high_word
             biased = f"nn_shift_left(sum, {form.left})"
             biased = f"nn_wrapping_add({biased}, bias)" if form.biased else biased
             total = f"nn_wrapping_add(nn_high({biased}, multiplier), addend)"
-            steps = Int(f"({total} >> {form.right})", *_ANY)
-            return {n: c.astype(np.int32) for n, c in columns.items()}, steps.clamp(
-                *wanted.clamp
-            ).text
+            words = {name: column.astype(INT32) for name, column in columns.items()}
+            return words, Int(f"({total} >> {form.right})", *_ANY).clamp(*wanted.clamp).text
         rescale = wanted.rescale
         columns = {"bias": wanted.bias, "multiplier": rescale.multiplier, "right": rescale.right}
         if not rescale.twice:
@@ -101,6 +121,3 @@ class Finishing:
             columns["left"] = rescale.left
             steps = Int("nn_rescale_twice(sum + bias, multiplier, left, right)", *_ANY)
         return columns, (steps + wanted.zero_point).clamp(*wanted.clamp).text
-
-
-_ANY, _WIDE = (-INT32_MAX, INT32_MAX), (-(1 << 62), 1 << 62)

@@ -23,7 +23,7 @@ FLOAT_UNARY = {
     "abs": "fabsf({x})",
     "ceil": "ceilf({x})",
     "cos": "cosf({x})",
-    "elu": "({x} > 0.0f ? {x} : {a} * nn_expm1({x}))",
+    "elu": "({x} > 0.0f ? {x} : {a} * nn_exp_minus({x}, 1.0f))",
     "erf": "erff({x})",
     "exp": "expf({x})",
     "floor": "floorf({x})",

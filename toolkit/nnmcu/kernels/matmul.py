@@ -105,7 +105,7 @@ class _Product:
             ("w", "x", "sums"), (operand, operand, total), starts, strict=False
         ):
             f.carve(name, dtype, start)
-        f(f"nn_fill(scratch, 0, {starts[2] // 4});")
+        f.fill("scratch", 0, starts[2])
 
         def packed(text: str, side: int) -> str:
             return f"({c_type(operand)}){self._steps(text, side).text}" if self.op.rescale else text

@@ -37,7 +37,7 @@ _SUMS_AT_ONCE = 32
 def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
     op, source = node.op, node.inputs[0]
     assert isinstance(op, Weighted)
-    geometry, finishing = Geometry.of(node), Finishing(node, op)
+    geometry, finishing = Geometry.of(node), Finishing(node, op, machine)
     macs: list[Mac] = []
     if finishing.sum_type.itemsize == 4 and source.dtype.kind != "u":
         macs = macs_for(machine, op.matrix, source.dtype.itemsize)
@@ -172,8 +172,10 @@ class _Schedule:
         if tiling.solved:
             layout, columns = tiling.parts[0].tile.layout, tiling.solved[1]
             values = [n for group in tiling.groups() for n in layout.pack(columns, group)]
-            table = f.constant("table", np.array(values).astype(INT32))
-            f(f"const int32_t *const constants = {table};")
+            table = f.constant(
+                "table", np.array(values).astype(INT32).view(tiling.finishing.sum_type)
+            )
+            f(f"const {c_type(tiling.finishing.sum_type)} *const constants = {table};")
         else:
             f.carve("sums", tiling.finishing.sum_type, band_bytes + weight_bytes)
             load_finish = tiling.finishing.in_c(f)

@@ -174,9 +174,8 @@ class Staging:
         if window.padding != NO_PADDING:
             start, stop = "nn_max(top, 0)", f"nn_min(bottom, {g.height})"
             # The sides stay as the first band leaves them, unless the pairs are rewritten.
-            when = "1" if isinstance(self.mac, Paired) else f"top <= 0 || bottom > {g.height}"
-            pattern = (self.source.zero_point & 0xFFFF) * 0x10001
-            f(f"if ({when}) nn_fill(band, {pattern:#x}u, {self.nbytes(most_rows) // 4});")
+            when = "" if isinstance(self.mac, Paired) else f"top <= 0 || bottom > {g.height}"
+            f.fill("band", self.source.zero_point, self.nbytes(most_rows), when)
         if isinstance(
             self.mac, Crossed
         ):  # it adds to what lies past the inputs, so that must be small

@@ -126,6 +126,14 @@ NN_SHARED int32_t nn_rescale_twice(int64_t x, int32_t multiplier, int left, int 
     return nn_shift_half_away(product, right);
 }
 
+/* The same to an 8-bit output, with no product wider than 32 bits. */
+NN_INLINE int32_t nn_split_rescale(int32_t x, int32_t span, int32_t upper, int32_t lower,
+                                   int32_t addend, int bits, int shift) {
+    x = span - (x & ~(x >> 31));
+    const uint32_t t = (uint32_t)(span - (x & ~(x >> 31)));
+    return (int32_t)(t * (uint32_t)upper + (t * (uint32_t)lower >> bits) + (uint32_t)addend) >> shift;
+}
+
 NN_INLINE int32_t nn_divide_half_away(int32_t x, int32_t divisor) {
     return (x + (x > 0 ? divisor / 2 : -(divisor / 2))) / divisor;
 }
@@ -207,7 +215,7 @@ NN_INLINE int32_t nn_quantize(float x, float scale, int32_t zero_point, int32_t 
 }
 
 /* exp(x) - minus, to float32 precision even where the two nearly cancel. */
-NN_INLINE float nn_exp_minus(float x, float minus) {
+NN_SHARED float nn_exp_minus(float x, float minus) {
     if (__builtin_expect(__builtin_fabsf(x) > 87.0f, 0)) x = x < 0.0f ? -87.0f : 87.0f;
     const int32_t exponent = (int32_t)(x * 1.442695f + 127.5f);
     const float n = (float)(exponent - 127), power = nn_from_bits((uint32_t)exponent << 23);
@@ -216,18 +224,29 @@ NN_INLINE float nn_exp_minus(float x, float minus) {
     return power * (r + r2 * series) + (power - minus);
 }
 
+NN_INLINE float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
+
+/* A minimax fit for |x| <= 4.5, good to float32 precision. */
 #ifdef __ARM_FP /* inlined, a loop keeps the constants in registers; without an FPU it would bloat */
-#define NN_FLOAT NN_INLINE
+NN_INLINE
 #else
-#define NN_FLOAT NN_SHARED
+NN_SHARED
 #endif
-NN_FLOAT float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
-NN_FLOAT float nn_expm1(float x) { return nn_exp_minus(x, 1.0f); }
-NN_INLINE float nn_sigmoid(float x) { return 1.0f / (1.0f + nn_exp(-x)); }
+float nn_tanh_near_zero(float x) {
+    const float s = x * x;
+    const float above = ((5.5160576e-06f * s + 0.0025607818f) * s + 0.12599425f) * s + 1.0f;
+    const float below = ((0.0001754555f * s + 0.022336952f) * s + 0.4593274f) * s + 1.0f;
+    return x * above / below;
+}
+
+NN_INLINE float nn_sigmoid(float x) {
+    if (__builtin_expect(__builtin_fabsf(x) > 9.0f, 0)) return 1.0f / (1.0f + nn_exp(-x));
+    return 0.5f + 0.5f * nn_tanh_near_zero(0.5f * x);
+}
 
 NN_INLINE float nn_tanh(float x) {
-    const float e = nn_expm1(x + x);
-    return e / (e + 2.0f);
+    if (__builtin_expect(__builtin_fabsf(x) > 4.5f, 0)) return 1.0f - 2.0f / (1.0f + nn_exp(x + x));
+    return nn_tanh_near_zero(x);
 }
 
 NN_INLINE float nn_minf(float a, float b) { return a > b ? b : a; }

@@ -12,9 +12,9 @@ import numpy as np
 
 from nnmcu.ir.graph import Array
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
+from nnmcu.isa.forms import Columns, Form
 from nnmcu.isa.macs import Crossed, Mac, Paired
 from nnmcu.isa.portable import Portable, routine_for
-from nnmcu.isa.requantize import Columns, Form
 from nnmcu.isa.tile import ConstantLayout, Tile, UnitCost, Walk, unit_cost
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.staging import Staging
@@ -25,13 +25,13 @@ _LOOP_CYCLES = 8
 
 
 def best_tilings(stagings: list[Staging], finishing: Finishing, repeats: int) -> list[Tiling]:
-    """The fastest that can read its weights from flash, and the fastest that cannot."""
+    """The fastest; and the next, if it can do without RAM or with less, for copies of weights."""
     every = [Tiling(s, finishing, *shape, repeats) for s in stagings for shape in s.mac.shapes]
-    best: dict[bool, Tiling] = {}
+    best: dict[tuple[bool, bool], Tiling] = {}
     for tiling in sorted((each for each in every if each.suits), key=Tiling.rough_cycles):
-        from_flash = "flash" in tiling.homes()
-        if from_flash not in best and tiling.parts:
-            best[from_flash] = tiling
+        kind = "flash" in tiling.homes(), tiling.pixels * tiling.channels > 8
+        if kind not in best and tiling.parts:
+            best[kind] = tiling
     return list(best.values())
 
 
@@ -69,8 +69,7 @@ class Tiling:
 
     @property
     def solved(self) -> tuple[Form, Columns] | None:
-        dsp = self.staging.machine.instruction_set == "v7em" and not isinstance(self.mac, Portable)
-        return self.finishing.solved if dsp else None
+        return None if isinstance(self.mac, Portable) else self.finishing.in_assembly
 
     @property
     def suits(self) -> bool:

@@ -44,8 +44,8 @@ def winograd_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Ker
         or columns < OUTPUTS
     ):
         return
-    finishing = Finishing(node, op)
-    if not finishing.solved or finishing.wanted.headroom < winograd.HEADROOM:
+    finishing = Finishing(node, op, machine)
+    if not finishing.in_assembly or finishing.wanted.headroom < winograd.HEADROOM:
         return
     # Rows are staged one by one, and padded on the right to whole tiles.
     vertical, (left, right) = op.window.padding
@@ -71,8 +71,8 @@ class _Schedule:
 
     @staticmethod
     def of(op: Conv, finishing: Finishing, staging: Staging, rows: int) -> _Schedule | None:
-        assert finishing.solved
-        (form, columns), output = finishing.solved, finishing.node.output
+        assert finishing.in_assembly
+        (form, columns), output = finishing.in_assembly, finishing.node.output
         depth, width = staging.depth, output.shape[2]
         tiles, steps = -(-width // OUTPUTS), op.window.size[0] * depth // 2
         plane, point = 2 * depth * (rows + op.window.size[0] - 1), 4 * GROUP
@@ -147,9 +147,9 @@ class _Schedule:
         return words.transpose(0, 2, 1)
 
     def _write(self, f: Function) -> None:
-        assert self.finishing.solved
+        assert self.finishing.in_assembly
         _, height, width, channels = self.finishing.node.output.shape
-        columns, starts = self.finishing.solved[1], np.cumsum([0, *self._scratch]).tolist()
+        columns, starts = self.finishing.in_assembly[1], np.cumsum([0, *self._scratch]).tolist()
         for name, dtype, start in zip(
             ("band", "x", "w", "sums"), (INT16, INT16, INT16, INT32), starts, strict=False
         ):
