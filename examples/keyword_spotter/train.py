@@ -1,6 +1,6 @@
 """Train a keyword spotter on words spoken by espeak-ng, and convert it to int8 TFLite.
 
-Needs tensorflow, scipy and the espeak-ng program. Writes model.tflite and test.npz here.
+Needs tensorflow, scipy and espeak-ng. Writes model.keras, model.tflite and test.npz.
 """
 
 import subprocess
@@ -52,6 +52,7 @@ model = keras.Sequential(
 )
 model.compile(keras.optimizers.Adam(5e-3), "sparse_categorical_crossentropy")
 model.fit(x[64:], labels[64:], epochs=20, verbose=0)
+keras.Sequential([keras.Input((32, 16, 1)), *model.layers]).save(HERE / "model.keras")
 
 converter = tf.lite.TFLiteConverter.from_keras_model(model)
 converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -115,6 +115,7 @@ def test_hostile_names_stay_text():
         ((*DEPLOY, "--precision", "int8"), "--calib"),
         ((*DEPLOY, "--min-sqnr", "nan"), "decibels"),
         ((*DEPLOY, "--input-shape", "0x3"), "not a shape"),
+        ((*DEPLOY, "--input-shape", "9"), "not (9,)"),
         ((*DEPLOY, "--flash-with", "swd"), "--port"),
         ((*DEPLOY, "--report", "."), "is a folder"),
         ((*WITH_DATA, "--save-outputs", "./data.npz"), "would be overwritten"),
@@ -146,6 +147,15 @@ def test_a_model_that_does_not_fit_says_where_it_would():
     cause, hint = done.err.splitlines()
     assert done.status == 2 and "more than" in cause and "dense1" in cause
     assert "pico" in hint and "nucleo_g071rb" not in hint
+
+
+def test_widening_gives_way_where_only_int8_fits():
+    save_mlp("model.onnx", (8, 8), shape=[1, 1200, 8])
+    save_samples("data.npz", (16, 1200, 8))
+    options = ("--data", "data.npz", "--goal", "70", "--board", "microbit", "--json")
+    report = nnmcu("deploy", "model.onnx", *options).json
+    assert report["passed"] and report["precision"] == "int8"
+    assert any("does not fit" in note for note in report["notes"])
 
 
 def test_outputs_before_a_failure_are_kept(monkeypatch):

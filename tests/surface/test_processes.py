@@ -60,7 +60,7 @@ def test_ctrl_c_leaves_nothing_behind(folder, tmp_path, command):
     before, cache, scratch = set(folder.iterdir()), tmp_path / "cache", tmp_path / "scratch"
     scratch.mkdir()
     process = start("nnmcu", *command.split(), XDG_CACHE_HOME=str(cache), TMPDIR=str(scratch))
-    wait_until(lambda: len(list(cache.glob("*/*"))) >= 2)
+    wait_until(lambda: sum(path.is_file() for path in cache.rglob("*")) >= 2)
     os.killpg(process.pid, signal.SIGINT)
     assert process.communicate(timeout=60) == ("", "interrupted\n")
     wait_until(lambda: is_gone(process))
@@ -83,6 +83,7 @@ def test_a_virtual_board_serves_until_ctrl_c(folder):
             assert "PASSED" in deploy.communicate()[0]
         finally:
             board.send_signal(signal.SIGINT)
+            board.communicate(timeout=60)
     assert board.returncode == 130
 
 

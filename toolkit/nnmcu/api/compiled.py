@@ -3,19 +3,20 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnmcu.api.model import FilePath, Model
 from nnmcu.boards import Board, load_board
-from nnmcu.choices import Ecosystem, Optimize, check_choice
+from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, Optimize, check_choice
 from nnmcu.emit.library import Library
 from nnmcu.emit.source import emit
-from nnmcu.errors import BadInput
+from nnmcu.errors import BadInput, DoesNotFit
 from nnmcu.machine import Machine
 from nnmcu.ops import evaluate
 from nnmcu.plan import plan
 from nnmcu.projects import KnownAnswer, project_files, write_folder
+from nnmcu.quantize.measure import run_float, run_integer, worst_db
 from nnmcu.report.comparison import Rule
 from nnmcu.toolchain import Image, build
 
@@ -61,9 +62,19 @@ def compile(
         if section is not None and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", section):
             raise BadInput(f"{section!r} is no section name", "use letters, digits, _ and .")
     board = None if board is None else as_board(board)
-    program = plan(model.graph, board.machine if board else Machine(), optimize)
-    library = emit(program, name, weights_section=weights_section, code_section=code_section)
-    return Compiled(model, board, optimize, library)
+    machine = board.machine if board else Machine()
+
+    def attempt(model: Model) -> Compiled:
+        program = plan(model.graph, machine, optimize)
+        library = emit(program, name, weights_section=weights_section, code_section=code_section)
+        return Compiled(model, board, optimize, library)
+
+    try:
+        return attempt(model)
+    except DoesNotFit:
+        if (smaller := _good_int8(model)) is None:
+            raise
+    return attempt(smaller)
 
 
 def generate(
@@ -84,6 +95,20 @@ def generate(
 
 def as_board(board: FilePath | Board) -> Board:
     return board if isinstance(board, Board) else load_board(os.fspath(board))
+
+
+def _good_int8(model: Model) -> Model | None:
+    """The model without its widened layers, if it would still pass the default verdict."""
+    narrow = model.narrowed()
+    if narrow is None or model.calibration is None:
+        return None
+    samples = model.calibration.inputs
+    decibels = worst_db(run_float(model.reference, samples), run_integer(narrow.graph, samples))
+    note = (
+        "With the 16-bit layers that the accuracy goal asks for, the model does not fit. It is int8"
+        f" throughout instead, at {decibels:.1f} dB on the calibration samples."
+    )
+    return replace(narrow, notes=(*narrow.notes, note)) if decibels >= DEFAULT_MIN_SQNR_DB else None
 
 
 def _known_answer(model: Model) -> KnownAnswer:

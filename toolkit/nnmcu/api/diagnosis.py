@@ -10,7 +10,6 @@ from nnmcu.data import Samples
 from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import evaluate
-from nnmcu.passes import optimize
 from nnmcu.quantize import diagnose, find_culprit, out_of_range
 from nnmcu.report.comparison import Rule, Score
 from nnmcu.report.results import LayerRow, Widening
@@ -82,9 +81,8 @@ def remarks_on_data(model: Model, samples: Samples, scores: Sequence[Score]) -> 
 def price_widening(device: Device) -> Widening | None:
     """What the widened layers cost, found by building the all-int8 model too."""
     compiled, model = device.compiled, device.compiled.model
-    if model.quantized.narrow is None:
+    if (narrow_model := model.narrowed()) is None:
         return None
-    narrow_model = replace(model, graph=optimize(model.quantized.narrow))
     try:
         narrow = connect(compile(narrow_model, compiled.board, optimize=compiled.optimize))
     except DoesNotFit:

@@ -44,6 +44,14 @@ class Model:
         done = self.quantized.precision
         return {"file": "already quantised", "mixed": "int8 and int16"}.get(done, done)
 
+    def narrowed(self) -> "Model | None":
+        """The model in int8 throughout, if `auto` widened some of it."""
+        narrow = self.quantized.narrow
+        if narrow is None:
+            return None
+        int8 = Quantized(narrow, "int8", float_ops=self.quantized.float_ops)
+        return replace(self, graph=optimize(narrow), quantized=int8)
+
     def samples(self, data: Data) -> Samples:
         """The data, checked against the model's inputs."""
         return _open(data).samples(self.source)
@@ -96,6 +104,7 @@ def load(
     files = [None if each is None else _open(each) for each in (data, calib)]
     shapes = input_shapes or next((file.sample_shapes for file in files if file), None)
     source = load_model(path, input_shapes=shapes, lstm_state=lstm_state)
+    _check_shapes(source, input_shapes or ())
     test, calibration = (file.samples(source) if file else None for file in files)
     notes = [note for samples in (test, calibration) if samples for note in samples.notes]
 
@@ -127,6 +136,22 @@ def load(
     return Model(
         Path(path).name, source, graph, original, quantized, test, scored, calibration, all_notes
     )
+
+
+def _check_shapes(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> None:
+    """Shapes only fill open dimensions, so one that the model contradicts must not pass unseen."""
+    if len(shapes) > len(graph.inputs):
+        raise BadInput(f"there are {len(shapes)} input shapes, for {len(graph.inputs)} inputs")
+    for port, shape in zip(graph.inputs, shapes, strict=False):
+        if shape is not None and _axes(shape) != _axes(port.tensor.shape):
+            raise BadInput(
+                f"the input {port.name} has the shape {port.tensor.shape}, not {tuple(shape)}",
+                "leave the shape out, or export the model with open dimensions",
+            )
+
+
+def _axes(shape: Sequence[int]) -> list[int]:
+    return [length for length in shape if length != 1]
 
 
 def _remarks(
@@ -180,7 +205,7 @@ def _matched(side: str, found: Sequence[Port], wanted: Sequence[Port]) -> tuple[
     """Each wanted port's twin: one of the same shape, and if possible of the same name."""
 
     def axes(port: Port) -> list[int]:
-        return [length for length in port.tensor.shape if length != 1]
+        return _axes(port.tensor.shape)
 
     if sorted(map(axes, found)) != sorted(map(axes, wanted)):
         raise BadInput(

@@ -56,7 +56,7 @@ def generate(args: Namespace) -> int:
             code_section=args.code_section,
         )
         paths = api.generate(compiled, args.out, projects=args.project)
-    library, precision = compiled.library, model.precision
+    library, precision = compiled.library, compiled.model.precision
     result = {
         "files": list(map(str, paths)),
         "precision": precision,

@@ -59,13 +59,9 @@ class Change:
 
 
 def record(model: Model, report: Report) -> Baseline:
-    live = [0] * len(report.layers)
-    for region in report.regions:
-        for n in range(max(region.first_layer, 0), min(region.last_layer + 1, len(live))):
-            live[n] += region.nbytes
     layers = tuple(
         LayerRecord(printable(row.name), row.kernel, row.cycles, row.constant_bytes, ram_bytes)
-        for row, ram_bytes in zip(report.layers, live, strict=True)
+        for row, ram_bytes in zip(report.layers, _arena_in_use(report), strict=True)
     )
     accuracies = [round(each.accuracy, 6) for each in report.scores if each.accuracy is not None]
     ratios = [round(each.sqnr_db, 1) for each in report.scores if each.sqnr_db is not None]
@@ -116,6 +112,17 @@ def changes(old: Baseline, new: Baseline, tolerance_percent: float) -> Iterator[
             text = f"{key}: {before:,} -> {after:,} ({after / max(before, 1) - 1:+.1%})"
             worse = after > before * (1 + tolerance_percent / 100)
             yield Change(text + _layers_behind(key, old, new), fails=worse)
+
+
+def _arena_in_use(report: Report) -> list[int]:
+    """For each layer, the bytes that its regions cover. They may overlap."""
+    used, ends = [0] * len(report.layers), [0] * len(report.layers)
+    for region in sorted(report.regions, key=lambda region: region.offset):
+        end = region.offset + region.nbytes
+        for n in range(len(used))[region.first_layer : region.last_layer + 1]:
+            used[n] += max(end - max(ends[n], region.offset), 0)
+            ends[n] = max(ends[n], end)
+    return used
 
 
 def _layers_behind(key: str, old: Baseline, new: Baseline) -> str:

@@ -1,18 +1,11 @@
 """Runs one case in the emulator, and judges it."""
 
-import contextlib
-import functools
-import multiprocessing
-import os
-import signal
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnmcu import api
-from nnmcu.api.progress import Progress, counter, silent
 from nnmcu.errors import DoesNotFit
 from nnmcu.regression.baseline import (
     COSTS,
@@ -57,30 +50,6 @@ def check(case: Case, *, update: bool = False) -> Outcome:
     return Outcome(case.name, tuple(failures), tuple(remarks), seconds, status)
 
 
-def check_all(
-    cases: Sequence[Case], *, update: bool = False, progress: Progress = silent
-) -> list[Outcome]:
-    """Check the cases, with a process on each of the host's cores."""
-    advance = counter(progress, "testing", len(cases))
-    job, workers = functools.partial(check, update=update), min(len(cases), os.cpu_count() or 1)
-    outcomes = []
-    with contextlib.ExitStack() as stack:
-        results: Iterator[Outcome] = map(job, cases)
-        if workers > 1:
-            pool = multiprocessing.get_context("spawn").Pool(workers, _leave_ctrl_c_to_parent)
-            results = stack.enter_context(pool).imap(job, cases)
-        for outcome in results:
-            outcomes.append(outcome)
-            advance(1)
-    return outcomes
-
-
-def _leave_ctrl_c_to_parent() -> None:
-    """The parent then terminates its workers, which must clean up as they go."""
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-
-
 def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
     entry, model = case.entry, _load(case)
     with api.connect(api.compile(model, case.board, optimize=entry.optimize)) as device:
@@ -89,7 +58,9 @@ def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
     failures = [f"{each.name}: {each.detail}" for each in report.checks if not each.passed]
     failures += _over_budget(now, entry.budget)
 
-    if update and not failures:
+    if update and failures:
+        return failures, ["no baseline was recorded"]
+    if update:
         write_baseline(case.baseline, now)
         return [], [f"recorded {case.baseline}"]
     if not case.baseline.exists():

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,7 +69,7 @@ class Case:
     def name(self) -> str:
         """Unique in its suite, and safe as a file's name."""
         model = self.entry.name or Path(self.entry.file).stem
-        return re.sub(r"[^\w.-]", "_", f"{model}-{self.board.name}")
+        return re.sub(r"[^\w.-]", "_", unicodedata.normalize("NFC", f"{model}-{self.board.name}"))
 
     @property
     def baseline(self) -> Path:
