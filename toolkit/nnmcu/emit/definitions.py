@@ -1,5 +1,8 @@
 """The constants, routines and functions of a model. Equal ones are defined once."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from nnmcu.ir.graph import Array
@@ -7,7 +10,8 @@ from nnmcu.isa.ctext import c_float, c_type
 from nnmcu.isa.encode import Routine
 from nnmcu.machine import Machine
 
-_PER_LINE = 12
+_PER_LINE = 8
+_LITERALS: dict[str, Callable[[Any], str]] = {"float32": c_float, "uint32": hex}
 # For each instruction set: what the compiler must be targeting, and its name for users.
 _GUARDS = {
     "v7em": ("defined(__ARM_FEATURE_DSP) && defined(__thumb2__)", "Cortex-M4, M7 or M33"),
@@ -23,6 +27,10 @@ def core_guard(name: str, machine: Machine) -> list[str]:
     condition, cores = _GUARDS[machine.instruction_set]
     message = f"{name} was generated for a {cores}: generate it for this board, or with --portable"
     return [f"#if !({condition})", f'#error "{message}"', "#endif", ""]
+
+
+def _in_section(section: str | None) -> str:
+    return f', section("{section}")' if section else ""
 
 
 class Definitions:
@@ -41,22 +49,17 @@ class Definitions:
         if key not in self.constants:
             self.constants[key] = symbol = f"{self.name}_data{len(self.constants)}"
             self.constant_bytes += values.nbytes
-            # Kernels may read a whole word where only its first bytes count.
-            items = np.append(
-                values.ravel(), np.zeros(-values.nbytes % 4 // values.itemsize, values.dtype)
-            )
-            form = {"float32": c_float, "uint32": hex}.get(values.dtype.name, str)
-            texts = [form(each) for each in items.tolist()]
-            section = f', section("{self.weights_section}")' if self.weights_section else ""
-            self._constant_lines += [
-                f"static const {c_type(values.dtype)} {symbol}[] __attribute__((aligned(8){section})) = {{",
-                *(
-                    f"    {', '.join(texts[n : n + _PER_LINE])},"
-                    for n in range(0, len(texts), _PER_LINE)
-                ),
-                "};",
-            ]
+            self._constant_lines += self._array(symbol, values.ravel())
         return self.constants[key]
+
+    def _array(self, symbol: str, values: Array) -> list[str]:
+        """Padded to whole words, since kernels may read one where only its first bytes count."""
+        items = values.tolist() + [0] * (-values.nbytes % 4 // values.itemsize)
+        texts = list(map(_LITERALS.get(values.dtype.name, str), items))
+        attributes = f"__attribute__((aligned(8){_in_section(self.weights_section)}))"
+        rows = (", ".join(texts[n : n + _PER_LINE]) for n in range(0, len(texts), _PER_LINE))
+        head = f"static const {c_type(values.dtype)} {symbol}[] {attributes} = {{"
+        return [head, *(f"    {row}," for row in rows), "};"]
 
     def routine(self, routine: Routine) -> str:
         entry = f"{self.name}_routine{len(self.routines)}", routine
@@ -71,8 +74,7 @@ class Definitions:
 
     @property
     def _static(self) -> str:
-        section = f', section("{self.code_section}")' if self.code_section else ""
-        return f"static __attribute__((noinline{section})) void"
+        return f"static __attribute__((noinline{_in_section(self.code_section)})) void"
 
     def c_lines(self) -> list[str]:
         lines = [*self._constant_lines, ""]

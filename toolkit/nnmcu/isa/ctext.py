@@ -1,5 +1,6 @@
 """Lines of C, with blocks and loops that indent themselves."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -14,8 +15,8 @@ def c_type(dtype: DType) -> str:
 
 def c_float(value: float) -> str:
     """The shortest literal that reads back as the same float32."""
-    if not np.isfinite(value):
-        return "NAN" if np.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
+    if not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
     return f"{np.float32(value)!s}f"
 
 

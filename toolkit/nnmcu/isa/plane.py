@@ -68,7 +68,7 @@ class Plane:
 
     @functools.cached_property
     def weight_words(self) -> list[tuple[int, ...]]:
-        """The taps in each stored word: all the pairs that SMLAD needs, and each tap at least once."""
+        """The taps in each stored word: every pair that SMLAD needs, and each tap at least once."""
         if self.lanes == 1:
             return [(tap,) for tap in range(self.window.size[1])]
         columns = range(min(self.output[1], 2))
@@ -82,7 +82,7 @@ class Plane:
         return 4 * (len(self.columns) + self.window.size[0] * len(self.weight_words))
 
     def pack(self, weights: Array, columns: Columns) -> Array:
-        """For each channel: its weights, already shifted left as the form asks, then its columns."""
+        """For each channel: its weights, shifted left as the form asks, then its columns."""
         if isinstance(self.form, FloatBias):
             stored = weights.astype(FLOAT32)
         else:

@@ -95,9 +95,8 @@ def float_plane_in_c(plane: Plane) -> Routine:
     with c.loop("channel", "count"):
         with c.loops("i", plane.source[:2]) as at:
             to = plus(offset(at, (pitch, 1)), window.padding[0][0] * pitch + window.padding[1][0])
-            c(
-                f"x[{to}] = ((const float *)p0)[{plus(offset(at, plane.steps(plane.source, 1)), 'channel')}];"
-            )
+            start = plus(offset(at, plane.steps(plane.source, 1)), "channel")
+            c(f"x[{to}] = ((const float *)p0)[{start}];")
         with c.loop("m", multiplier) as m, c.loops("i", plane.output[:2]) as at:
             c(f"const int n = channel * {multiplier} + {m};")
             c(f"const float *w = (const float *)p3 + n * {taps + 1};", f"float sum = w[{taps}];")

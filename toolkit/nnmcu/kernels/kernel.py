@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,11 @@ class Function(CText):
     def carve(self, name: str, dtype: DType, offset_bytes: int) -> None:
         """Declares a pointer into the scratch."""
         self(f"{c_type(dtype)} *const {name} = (void *)(scratch + {offset_bytes});")
+
+    def carve_all(self, parts: Mapping[str, DType], sizes: Sequence[int]) -> None:
+        """Declares pointers to parts of the scratch that follow one another."""
+        for number, (name, dtype) in enumerate(parts.items()):
+            self.carve(name, dtype, sum(sizes[:number]))
 
 
 def refill_cycles_per_byte(machine: Machine) -> float:

@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
 from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
@@ -98,42 +96,41 @@ class _Product:
         return routine
 
     def write(self, f: Function) -> None:
-        (a, b), output, unit = self.node.inputs, self.node.output, self.mac.depth
-        (operand, total), (rows, depth), columns = self._types, a.shape[-2:], b.shape[-1]
-        starts = np.cumsum([0, *self.scratch]).tolist()
-        for name, dtype, start in zip(
-            ("w", "x", "sums"), (operand, operand, total), starts, strict=False
-        ):
-            f.carve(name, dtype, start)
-        f.fill("scratch", 0, starts[2])
+        operand, total = self._types
+        f.carve_all({"w": operand, "x": operand, "sums": total}, self.scratch)
+        f.fill("scratch", 0, sum(self.scratch[:2]))
+        tensors = (*self.node.inputs, self.node.output)
+        with f.loops("i", self.node.output.shape[:-2]) as at:
+            a, b, out = (offset(at, dense_strides(tensor.shape)[:-2]) for tensor in tensors)
+            self._pack_columns(f, b)
+            with f.loop("row", self.node.output.shape[-2], step=_ROWS) as row:
+                self._multiply_rows(f, a, out, row)
 
-        def packed(text: str, side: int) -> str:
-            return f"({c_type(operand)}){self._steps(text, side).text}" if self.op.rescale else text
+    def _packed(self, side: int, index: str) -> str:
+        text = f"in{side}[{index}]"
+        return (
+            f"({c_type(self._types[0])}){self._steps(text, side).text}" if self.op.rescale else text
+        )
 
-        with f.loops("i", output.shape[:-2]) as at:
-            a_at, b_at, out_at = (offset(at, dense_strides(t.shape)[:-2]) for t in (a, b, output))
-            with f.loop("c", columns) as c:
-                column = f"{c} / {_COLUMNS} * {_COLUMNS * self.depth} + {c} % {_COLUMNS} * {unit}"
-                with f.loops("k", [depth], unroll=True) as (k,):
-                    step = f"(unsigned){k} / {unit} * {_COLUMNS * unit} + (unsigned){k} % {unit}"
-                    f(
-                        f"(w + {column})[{step}] = {packed(f'in1[{plus(b_at, times(k, columns), c)}]', 1)};"
-                    )
-            with f.loop("row", rows, step=_ROWS) as row:
-                some = f"nn_min({rows} - {row}, {_ROWS})"
-                with f.loops("j", [some, depth], unroll=True) as (r, k):
-                    value = packed(f"in0[{plus(a_at, f'({row} + {r}) * {depth}', k)}]", 0)
-                    f(f"x[{offset((r, k), (self.depth, 1))}] = {value};")
-                f.call(self.routine, "x", "w", "sums", 0, self.groups)
-                with f.loops("j", [some, columns]) as (r, c):
-                    f(
-                        f"NN_VALUE {c_type(total)} sum = sums[{offset((r, c), (self.groups * _COLUMNS, 1))}];"
-                    )
-                    value = (
-                        stored(self._sum, self.op, output, self.op.rescale).text
-                        if self.op.rescale
-                        else clamped("sum", self.op)
-                    )
-                    f(
-                        f"out0[{plus(out_at, f'({row} + {r}) * {columns}', c)}] = ({c_type(output.dtype)}){value};"
-                    )
+    def _pack_columns(self, f: Function, start: str) -> None:
+        (depth, columns), unit = self.node.inputs[1].shape[-2:], self.mac.depth
+        with f.loop("c", columns) as c, f.loops("k", [depth], unroll=True) as (k,):
+            column = f"{c} / {_COLUMNS} * {_COLUMNS * self.depth} + {c} % {_COLUMNS} * {unit}"
+            step = f"(unsigned){k} / {unit} * {_COLUMNS * unit} + (unsigned){k} % {unit}"
+            f(f"(w + {column})[{step}] = {self._packed(1, plus(start, times(k, columns), c))};")
+
+    def _multiply_rows(self, f: Function, start: str, target: str, row: str) -> None:
+        (rows, depth), output = self.node.inputs[0].shape[-2:], self.node.output
+        some, columns = f"nn_min({rows} - {row}, {_ROWS})", output.shape[-1]
+        with f.loops("j", [some, depth], unroll=True) as (r, k):
+            value = self._packed(0, plus(start, f"({row} + {r}) * {depth}", k))
+            f(f"x[{offset((r, k), (self.depth, 1))}] = {value};")
+        f.call(self.routine, "x", "w", "sums", 0, self.groups)
+        value = clamped("sum", self.op)
+        if self.op.rescale:
+            value = stored(self._sum, self.op, output, self.op.rescale).text
+        with f.loops("j", [some, columns]) as (r, c):
+            at = offset((r, c), (self.groups * _COLUMNS, 1))
+            f(f"NN_VALUE {c_type(self._types[1])} sum = sums[{at}];")
+            at = plus(target, f"({row} + {r}) * {columns}", c)
+            f(f"out0[{at}] = ({c_type(output.dtype)}){value};")

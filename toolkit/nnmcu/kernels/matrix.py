@@ -17,9 +17,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from nnmcu.ir.graph import INT32, Node
+from nnmcu.ir.graph import Node
 from nnmcu.isa.copies import copy_routine
 from nnmcu.isa.ctext import c_type, plus, times
 from nnmcu.isa.macs import Mac, Paired, macs_for
@@ -32,6 +30,7 @@ from nnmcu.machine import Machine
 from nnmcu.ops import Weighted
 
 _SUMS_AT_ONCE = 32
+_CYCLES_TO_FINISH_IN_C = 20
 
 
 def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
@@ -43,29 +42,48 @@ def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
         macs = macs_for(machine, op.matrix, source.dtype.itemsize)
     for copied in (True, False)[: 1 + geometry.is_flat]:
         x_type = Staging(geometry, source, Mac(), machine, copied).dtype
-        portable = Portable(
-            x_type=x_type, weight_type=op.weights.dtype, sum_type=finishing.sum_type
-        )
+        plain = Portable(x_type=x_type, weight_type=op.weights.dtype, sum_type=finishing.sum_type)
         tuned = macs if copied or machine.instruction_set == "v7em" else []
-        for usable in (tuned, [portable]):
+        for usable in (tuned, [plain]):
             stagings = [Staging(geometry, source, mac, machine, copied) for mac in usable]
             if tilings := best_tilings(stagings, finishing, repeats):
                 break
         for tiling in tilings:
             for rows, home in itertools.product(tiling.band_heights(), tiling.homes()):
-                yield _Schedule(tiling, rows, home).kernel()
+                yield _Schedule(tiling, tiling.staging, finishing, rows, home).kernel()
 
 
 @dataclass(frozen=True, eq=False)
 class _Schedule:
     tiling: Tiling
+    staging: Staging
+    finishing: Finishing
     rows: int  # of output in a band
     home: Home
 
+    def kernel(self) -> Kernel:
+        tiling, staging, geometry = self.tiling, self.staging, self.staging.geometry
+        overlap = geometry.overlap(staging.source, self.finishing.node.output, self.rows)
+        return Kernel(
+            f"{tiling.mac.name}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles",
+            geometry.batch * sum(n * self._band_cycles(rows) for rows, n in self._bands.items()),
+            self._write,
+            sum(self._scratch),
+            [overlap] * staging.copied,
+            self._setup() if self.home == "layer" else None,
+            overread_bytes=4 * (not staging.copied and geometry.depth % staging.unit != 0),
+            code_bytes=self._code_bytes,
+        )
+
     @property
-    def bands(self) -> list[range]:
-        height = self.tiling.staging.geometry.output[0]
-        return [range(row, min(row + self.rows, height)) for row in range(0, height, self.rows)]
+    def _bands(self) -> dict[int, int]:
+        """How many there are of each height."""
+        whole, rest = divmod(self.staging.geometry.output[0], self.rows)
+        return {self.rows: whole, rest: 1} if rest else {self.rows: whole}
+
+    @property
+    def _code_bytes(self) -> int:
+        return sum(part.routine.code_bytes for part in self.tiling.parts)
 
     def _groups_at_once(self, part: Part) -> int:
         if not self.tiling.single_pixel:
@@ -73,167 +91,136 @@ class _Schedule:
         most = len(part.channels) if self.tiling.solved else _SUMS_AT_ONCE // part.channels.step
         return max(n for n in range(1, most + 1) if len(part.channels) % n == 0)
 
-    @property
+    @functools.cached_property
     def _scratch(self) -> tuple[int, int, int]:
         """The bytes of the band, of a group's weights, and of raw sums."""
-        tiling, first = self.tiling, self.tiling.parts[0]
-        pixels = self.rows * tiling.staging.geometry.output[1]
-        sums = (
-            max(self._groups_at_once(part) * part.channels.step for part in tiling.parts) * pixels
-        )
+        tiling, pixels = self.tiling, self.rows * self.staging.geometry.output[1]
+        channels = max(self._groups_at_once(part) * part.channels.step for part in tiling.parts)
         return (
-            tiling.staging.nbytes(self.rows),
-            aligned(tiling.group_bytes(first.tile), 16) * (self.home == "group"),
-            0 if tiling.solved else sums * tiling.finishing.sum_type.itemsize,
+            self.staging.nbytes(self.rows),
+            aligned(tiling.group_bytes(tiling.parts[0].tile), 16) * (self.home == "group"),
+            0 if tiling.solved else pixels * channels * self.finishing.sum_type.itemsize,
         )
 
-    def kernel(self) -> Kernel:
-        tiling, staging = self.tiling, self.tiling.staging
-        output, setup = tiling.finishing.node.output, None
-        if self.home == "layer":
-            nbytes = sum(len(p.channels) * tiling.group_bytes(p.tile) for p in tiling.parts)
-            fill = functools.partial(self._write_setup, nbytes)
-            setup = Setup(
-                Kernel("weights to RAM", self._fetch_cycles(nbytes), fill), aligned(nbytes, 16)
-            )
-        return Kernel(
-            f"{tiling.mac.name}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles",
-            self._cycles(),
-            self._write,
-            sum(self._scratch),
-            [staging.geometry.overlap(staging.source, output, self.rows)] * staging.copied,
-            setup,
-            overread_bytes=4 * (not staging.copied and staging.geometry.depth % staging.unit != 0),
-            code_bytes=sum(part.routine.code_bytes for part in tiling.parts),
-        )
+    def _setup(self) -> Setup:
+        tiling = self.tiling
+        nbytes = sum(len(part.channels) * tiling.group_bytes(part.tile) for part in tiling.parts)
+
+        def write(f: Function) -> None:
+            self._write_fetch(f, "out0", f.constant("weights", tiling.packed_weights()), nbytes)
+
+        return Setup(Kernel("weights to RAM", self._fetch_cycles(nbytes), write), nbytes)
 
     def _fetch_cycles(self, nbytes: int) -> float:
-        wait = self.tiling.staging.machine.flash_wait_cycles_per_byte
-        return 40 + nbytes * (2.5 if isinstance(self.tiling.mac, Paired) else 0.65 + wait)
+        wait = self.staging.machine.flash_wait_cycles_per_byte
+        return 40 + nbytes * (
+            2.5 + wait / 2 if isinstance(self.tiling.mac, Paired) else 0.65 + wait
+        )
 
-    def _cycles(self) -> float:
-        tiling, staging = self.tiling, self.tiling.staging
-        machine, width = staging.machine, staging.geometry.output[1]
-        wait = machine.flash_wait_cycles_per_byte
+    def _band_cycles(self, rows: int) -> float:
+        refill = (DRIVER_BYTES + self._code_bytes) * refill_cycles_per_byte(self.staging.machine)
+        groups = (len(part.channels) * self._group_cycles(part, rows) for part in self.tiling.parts)
+        return self.staging.cycles(rows) + refill + sum(groups)
 
-        @functools.cache
-        def band_cycles(rows: int) -> float:
-            code_bytes = DRIVER_BYTES + sum(part.routine.code_bytes for part in tiling.parts)
-            total = staging.cycles(rows) + code_bytes * refill_cycles_per_byte(machine)
-            lines = -(-rows // 2) if tiling.pairs_rows else rows
-            tiles = lines * (width if tiling.pairs_rows else width // tiling.pixels)
-            for part in tiling.parts:
-                nbytes, groups = tiling.group_bytes(part.tile), len(part.channels)
-                each = part.routine.pass_cycles * lines + wait * part.tile.layout.nbytes(
-                    part.tile.channels
-                )
-                each += (
-                    part.routine.call_cycles
-                    * (1 + (tiling.pairs_rows and rows % 2))
-                    / self._groups_at_once(part)
-                )
-                if self.home == "group":
-                    each += self._fetch_cycles(nbytes)
-                elif self.home == "flash":
-                    cached = (
-                        nbytes + part.tile.layout.nbytes(part.tile.channels) + 16
-                        <= machine.data_cache_bytes
-                    )
-                    each += wait * nbytes * (1 if cached else tiles)
-                total += groups * (
-                    each + (not tiling.solved) * 18 * rows * width * part.tile.channels
-                )
-            return total
-
-        return staging.geometry.batch * sum(band_cycles(len(band)) for band in self.bands)
-
-    def _write_setup(self, nbytes: int, f: Function) -> None:
-        self._write_fetch(f, "out0", f.constant("weights", self.tiling.packed_weights()), nbytes)
+    def _group_cycles(self, part: Part, rows: int) -> float:
+        tiling, machine, width = self.tiling, self.staging.machine, self.staging.geometry.output[1]
+        passes, calls = (-(-rows // 2), 1 + rows % 2) if tiling.pairs_rows else (rows, 1)
+        cycles = part.routine.pass_cycles * passes
+        cycles += part.routine.call_cycles * calls / self._groups_at_once(part)
+        if not tiling.solved:
+            cycles += _CYCLES_TO_FINISH_IN_C * rows * width * part.tile.channels
+        weights, from_flash = (
+            tiling.group_bytes(part.tile),
+            part.tile.layout.nbytes(part.tile.channels),
+        )
+        if self.home == "group":
+            cycles += self._fetch_cycles(weights)
+        elif self.home == "flash":
+            cached = weights + from_flash + 16 <= machine.data_cache_bytes
+            from_flash += weights * (1 if cached else -(-rows * width // tiling.pixels))
+        return cycles + from_flash * machine.flash_wait_cycles_per_byte
 
     def _write_fetch(self, f: Function, target: str, source: str, nbytes: int) -> None:
         if isinstance(self.tiling.mac, Paired):
             f(f"nn_pair_weights({target}, {source}, {nbytes // 4});")
-        elif self.tiling.staging.machine.has_thumb2 and nbytes % 32 == 0 and self.home == "group":
+        elif self.staging.machine.has_thumb2 and nbytes % 32 == 0 and self.home == "group":
             f.call(copy_routine("word", ((0, 32, 32), (8, 4, 4))), source, target, nbytes // 32)
         else:
             f(f"nn_copy({target}, {source}, {nbytes});")
 
     def _write(self, f: Function) -> None:
-        tiling, staging = self.tiling, self.tiling.staging
-        g, output = staging.geometry, tiling.finishing.node.output
-        (height, _), (band_bytes, weight_bytes, _) = g.output, self._scratch
-        if staging.copied:
-            f.carve("band", staging.dtype, 0)
+        tiling, staging, output = self.tiling, self.staging, self.finishing.node.output
+        geometry, height = staging.geometry, staging.geometry.output[0]
         if self.home != "layer":
-            f(
-                f"const uint8_t *const stored = (const void *){f.constant('weights', tiling.packed_weights())};"
-            )
+            weights = f.constant("weights", tiling.packed_weights())
+            f(f"const uint8_t *const stored = (const void *){weights};")
         load_finish = None
         if tiling.solved:
-            layout, columns = tiling.parts[0].tile.layout, tiling.solved[1]
-            values = [n for group in tiling.groups() for n in layout.pack(columns, group)]
-            table = f.constant(
-                "table", np.array(values).astype(INT32).view(tiling.finishing.sum_type)
-            )
-            f(f"const {c_type(tiling.finishing.sum_type)} *const constants = {table};")
+            table = f.constant("table", tiling.packed_constants())
+            f(f"const {c_type(self.finishing.sum_type)} *const constants = {table};")
         else:
-            f.carve("sums", tiling.finishing.sum_type, band_bytes + weight_bytes)
-            load_finish = tiling.finishing.in_c(f)
-        with f.loops("image", [g.batch]) as (image,), f.loop("row", height, step=self.rows) as row:
+            f.carve("sums", self.finishing.sum_type, sum(self._scratch[:2]))
+            load_finish = self.finishing.in_c(f)
+        with (
+            f.loops("image", [geometry.batch]) as (image,),
+            f.loop("row", height, step=self.rows) as row,
+        ):
             last = f"nn_min({height} - row, {self.rows})"
             f(f"NN_VALUE int rows = {last if height % self.rows else self.rows};")
-            source = plus("in0", times(image, staging.source.size // g.batch))
+            source = plus("in0", times(image, staging.source.size // geometry.batch))
             if staging.copied:
+                f.carve("band", staging.dtype, 0)
                 staging.write(f, source, row, "rows", self.rows)
             else:
-                f(f"const {c_type(staging.dtype)} *band = {plus(source, times(row, g.depth))};")
-            per_image = output.size // g.batch
+                f(
+                    f"const {c_type(staging.dtype)} *band = {plus(source, times(row, geometry.depth))};"
+                )
+            per_image = output.size // geometry.batch
             at = plus("out0", times(image, per_image), times(row, per_image // height))
             f(f"{c_type(output.dtype)} *const out = {at};")
             for part in tiling.parts:
-                self._write_part(f, part, load_finish)
+                with f.loop("group", len(part.channels), step=self._groups_at_once(part)) as group:
+                    self._write_groups(f, part, group, load_finish)
 
-    def _write_part(
-        self, f: Function, part: Part, load_finish: Callable[[str], str] | None
+    def _write_weights(self, f: Function, part: Part, group: str) -> str:
+        """Where the tile finds a group's weights."""
+        ready, stored = self.tiling.group_bytes(part.tile), self.tiling.stored_bytes(part.tile)
+        if self.home == "layer":
+            return plus("prepared", times(group, ready), part.weights_at * ready // stored)
+        source, copy = (
+            plus("stored", times(group, stored), part.weights_at),
+            plus("scratch", self._scratch[0]),
+        )
+        if self.home == "flash":
+            return source
+        self._write_fetch(f, copy, source, ready)
+        return copy
+
+    def _write_groups(
+        self, f: Function, part: Part, group: str, load_finish: Callable[[str], str] | None
     ) -> None:
         tiling, tile, at_once = self.tiling, part.tile, self._groups_at_once(part)
-        with f.loop("group", len(part.channels), step=at_once) as group:
-            channel = plus(times(group, tile.channels), part.channels.start)
-            weights = plus("stored", times(group, tiling.stored_bytes(tile)), part.weights_at)
-            if self.home == "group":
-                self._write_fetch(
-                    f, f"scratch + {self._scratch[0]}", weights, tiling.group_bytes(tile)
-                )
-                weights = f"scratch + {self._scratch[0]}"
-            elif self.home == "layer":
-                start = part.weights_at * tiling.group_bytes(tile) // tiling.stored_bytes(tile)
-                weights = plus("prepared", times(group, tiling.group_bytes(tile)), start)
-            out, constants, out_size = "sums", "0", tiling.finishing.sum_type.itemsize
-            if tiling.solved:
-                words = times(group, tile.layout.nbytes(tile.channels) // 4)
-                out, constants = (
-                    plus("out", channel),
-                    plus("constants", words, part.constants_at // 4),
-                )
-                out_size = tiling.finishing.node.output.dtype.itemsize
-            count = at_once if tiling.single_pixel else "rows / 2" if tiling.pairs_rows else "rows"
-            f.call(part.routine, "band", weights, out, constants, count)
-            if tiling.pairs_rows and any(len(band) % 2 for band in self.bands):
-                x = f"band + (rows - 2) * {tile.partner[0] // tiling.staging.dtype.itemsize}"
-                with f.block("if (rows % 2)"):
-                    y = f"{out} + (rows - 2) * {tile.partner[1] // out_size}"
-                    f.call(part.routine, x, weights, y, constants, 1)
-            if load_finish:
-                self._write_finish(f, load_finish, channel, at_once * tile.channels)
-
-    def _write_finish(
-        self, f: Function, load: Callable[[str], str], first: str, channels: int
-    ) -> None:
-        finishing, width = self.tiling.finishing, self.tiling.staging.geometry.output[1]
-        with f.loop("c", channels) as c:
-            value = load(plus(first, c))
-            with f.loop("pixel", 1 if self.tiling.single_pixel else times("rows", width)) as pixel:
-                f(
-                    f"const {c_type(finishing.sum_type)} sum = sums[{plus(times(pixel, channels), c)}];"
-                )
-                f(f"out[{plus(times(pixel, finishing.op.channels), first, c)}] = {value};")
+        weights, channel = (
+            self._write_weights(f, part, group),
+            plus(times(group, tile.channels), part.channels.start),
+        )
+        out, constants = "sums", "0"
+        if tiling.solved:
+            words = times(group, tile.layout.nbytes(tile.channels) // 4)
+            out, constants = plus("out", channel), plus("constants", words, part.constants_at // 4)
+        count = at_once if tiling.single_pixel else "rows / 2" if tiling.pairs_rows else "rows"
+        f.call(part.routine, "band", weights, out, constants, count)
+        if tiling.pairs_rows and any(rows % 2 for rows in self._bands):
+            with f.block("if (rows % 2)"):
+                x = f"band + (rows - 2) * {tile.partner[0] // self.staging.dtype.itemsize}"
+                y = f"{out} + (rows - 2) * {tile.partner[1] // tiling.output_bytes}"
+                f.call(part.routine, x, weights, y, constants, 1)
+        if load_finish:
+            channels, width = at_once * tile.channels, self.staging.geometry.output[1]
+            with f.loop("c", channels) as c:
+                value = load_finish(plus(channel, c))
+                with f.loop("pixel", 1 if tiling.single_pixel else times("rows", width)) as pixel:
+                    total = f"sums[{plus(times(pixel, channels), c)}]"
+                    f(f"const {c_type(self.finishing.sum_type)} sum = {total};")
+                    at = plus(times(pixel, self.finishing.op.channels), channel, c)
+                    f(f"out[{at}] = {value};")

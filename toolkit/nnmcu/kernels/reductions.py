@@ -58,9 +58,8 @@ class _Accumulation:
             initial = (
                 _FLOAT_START[kind] if floats else {"sum": 0}.get(kind, source.limits[kind == "min"])
             )
-            f(
-                f"{'float' if floats else 'int32_t'} {', '.join(f'{t} = {initial}' for t in totals)};"
-            )
+            declared = ", ".join(f"{total} = {initial}" for total in totals)
+            f(f"{'float' if floats else 'int32_t'} {declared};")
             pick = f"{{0}} = nn_{kind}{'f' * floats}({{0}}, p[{{1}}]);"
             update = {"sum": "{0} += p[{1}];", "prod": "{0} *= p[{1}];"}.get(kind, pick)
             updates = [update.format(total, n) for n, total in enumerate(totals)]

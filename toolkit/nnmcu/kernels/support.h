@@ -47,6 +47,16 @@ NN_SHARED void nn_copy(void *target, const void *source, int bytes) {
     while (bytes-- > 0) *(volatile unsigned char *)to++ = *from++;
 }
 
+/* Any overlap is allowed, as when one model's output slot is the next model's input. */
+NN_INLINE void nn_move(void *target, const void *source, int bytes) {
+    if (target == source) return;
+    if ((uintptr_t)target - (uintptr_t)source >= (uintptr_t)bytes) {
+        nn_copy(target, source, bytes);
+        return;
+    }
+    while (bytes-- > 0) ((volatile unsigned char *)target)[bytes] = ((const unsigned char *)source)[bytes];
+}
+
 /* Fills whole words, from an aligned address. */
 NN_SHARED void nn_fill(void *target, uint32_t pattern, int words) {
     volatile nn_word *to = (nn_word *)target;

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnmcu.ir.graph import Array
+from nnmcu.ir.graph import INT32, Array
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
 from nnmcu.isa.forms import Columns, Form
 from nnmcu.isa.macs import Crossed, Mac, Paired
@@ -88,45 +88,44 @@ class Tiling:
             return UnitCost(channels * (3 * self.pixels + 2) + 8, 12 * channels * self.pixels)
         return unit_cost(self.mac, self.pixels, channels, self.staging.narrow)
 
+    @property
+    def _spans(self) -> list[range]:
+        """The channels of the whole groups, and those of a smaller last one."""
+        total = self.finishing.op.channels
+        whole = total - total % self.channels
+        return [
+            span
+            for span in (range(0, whole, self.channels), range(whole, total, total - whole or 1))
+            if span
+        ]
+
     def rough_cycles(self) -> float:
         """Enough to tell which tilings are worth writing out."""
-        (height, width), total = self.staging.geometry.output, self.finishing.op.channels
-        crossed, wait = (
-            isinstance(self.mac, Crossed),
-            self.staging.machine.flash_wait_cycles_per_byte,
-        )
-        cycles = 0.0
-        for channels, groups in (
-            (self.channels, total // self.channels),
-            (total % self.channels, 1),
-        ):
-            if channels and groups:
-                if (cost := self._unit_cost(channels)) is None:
-                    return math.inf
-                per_tile = self._units * cost.cycles + (16 if channels * self.pixels > 4 else 7)
-                constant_bytes = self._layout.nbytes(channels)
-                per_tile += constant_bytes * (0.3 + wait * self.single_pixel)
-                tiles = groups * -(-height * width // self.pixels)
-                start = 150 + crossed * (60 + 4 * self._units)  # each routine is fetched and called
-                cycles += tiles * (per_tile + crossed * 3 * channels) + start
+        crossed, cycles = isinstance(self.mac, Crossed), 0.0
+        wait = self.staging.machine.flash_wait_cycles_per_byte * self.single_pixel
+        for span in self._spans:
+            if (cost := self._unit_cost(span.step)) is None:
+                return math.inf
+            per_tile = self._units * cost.cycles + (16 if span.step * self.pixels > 4 else 7)
+            per_tile += self._layout.nbytes(span.step) * (0.3 + wait) + crossed * 3 * span.step
+            tiles = len(span) * -(-math.prod(self.staging.geometry.output) // self.pixels)
+            start = 150 + crossed * (60 + 4 * self._units)  # each routine is fetched and called
+            cycles += tiles * per_tile + start
         return cycles
 
     @functools.cached_property
     def parts(self) -> list[Part]:
         """Empty if the core has too few registers."""
-        total = self.finishing.op.channels
-        whole = total - total % self.channels
         parts, weights_at, constants_at = [], 0, 0
-        for channels in (range(0, whole, self.channels), range(whole, total, total - whole or 1)):
-            if channels:
-                tile = self._tile(channels.step)
-                code_bytes = CODE_CACHE_BYTES - DRIVER_BYTES * (not self.single_pixel)
-                routine = routine_for(tile, self.mac, self._worthwhile_units(tile), code_bytes)
-                if routine is None:
-                    return []
-                parts.append(Part(channels, tile, routine, weights_at, constants_at))
-                weights_at += len(channels) * self.stored_bytes(tile)
-                constants_at += len(channels) * tile.layout.nbytes(channels.step)
+        code_bytes = CODE_CACHE_BYTES - DRIVER_BYTES * (not self.single_pixel)
+        for span in self._spans:
+            tile = self._tile(span.step)
+            routine = routine_for(tile, self.mac, self._worthwhile_units(span), code_bytes)
+            if routine is None:
+                return []
+            parts.append(Part(span, tile, routine, weights_at, constants_at))
+            weights_at += len(span) * self.stored_bytes(tile)
+            constants_at += len(span) * tile.layout.nbytes(span.step)
         return parts
 
     def group_bytes(self, tile: Tile) -> int:
@@ -139,45 +138,39 @@ class Tiling:
     def _layout(self) -> ConstantLayout:
         return ConstantLayout.of(self.solved[1], self.channels) if self.solved else ConstantLayout()
 
-    def _tile(self, channels: int) -> Tile:
-        staging, op = self.staging, self.finishing.op
-        width, window, size = (
-            staging.geometry.output[1],
-            staging.geometry.window,
-            staging.dtype.itemsize,
-        )
-        x_row, x_pixel = (
-            window.stride[0] * staging.pitch * size,
-            window.stride[1] * staging.depth * size,
-        )
-        out_size = (
+    @property
+    def output_bytes(self) -> int:
+        """Of each value that the tile stores."""
+        return (
             self.finishing.node.output.dtype if self.solved else self.finishing.sum_type
         ).itemsize
-        out_pixel = out_size * (op.channels if self.solved else channels)
-        out_row = width * out_pixel
-        form = self.solved[0] if self.solved else None
+
+    def _tile(self, channels: int) -> Tile:
+        staging, form = self.staging, self.solved[0] if self.solved else None
         tile = Tile(
             self.pixels, channels, staging.reduction, (0, 0), (), staging.narrow, form, self._layout
         )
         if self.single_pixel:
-            constants = self._layout.nbytes(channels)
-            return replace(
-                tile, walks=(Walk(None, 0, channels * out_size, self.group_bytes(tile), constants),)
+            steps = (
+                channels * self.output_bytes,
+                self.group_bytes(tile),
+                self._layout.nbytes(channels),
             )
+            return replace(tile, walks=(Walk(None, 0, *steps),))
+        width, stride = staging.geometry.output[1], staging.geometry.window.stride
+        out_pixel = self.output_bytes * (self.finishing.op.channels if self.solved else channels)
+        # The bytes to the next row and to the next pixel, in the band and in the output.
+        row = stride[0] * staging.pitch * staging.dtype.itemsize, width * out_pixel
+        pixel = stride[1] * staging.depth * staging.dtype.itemsize, out_pixel
         down, across = (2, 1) if self.pairs_rows else (1, self.pixels)
-        walks = (
-            Walk(None, down * x_row, down * out_row),
-            Walk(width // across, across * x_pixel, across * out_pixel),
-        )
-        partner = (x_row, out_row) if self.pairs_rows else (x_pixel, out_pixel)
-        return replace(tile, walks=walks, partner=partner)
+        rows = Walk(None, down * row[0], down * row[1])
+        pixels = Walk(width // across, across * pixel[0], across * pixel[1])
+        return replace(tile, walks=(rows, pixels), partner=row if self.pairs_rows else pixel)
 
-    def _worthwhile_units(self, tile: Tile) -> int:
+    def _worthwhile_units(self, span: range) -> int:
         """Unrolling saves the loop's cycles, and costs flash and the time to fetch it."""
-        (height, width), cost = self.staging.geometry.output, self._unit_cost(tile.channels)
-        tiles = height * width * self.finishing.op.channels / (self.pixels * self.channels)
-        if cost is None or tile.channels < self.channels <= self.finishing.op.channels:
-            tiles = height * width / self.pixels
+        cost = self._unit_cost(span.step)
+        tiles = len(span) * math.prod(self.staging.geometry.output) / self.pixels
         price = (cost.code_bytes if cost else 1) * (0.5 + 0.5 / self.repeats)
         best = math.sqrt(_LOOP_CYCLES * self._units * tiles / price)
         return self._units if self._units <= 2 * best else math.ceil(best)
@@ -216,3 +209,8 @@ class Tiling:
         packed = np.concatenate(blocks)
         packed = np.pad(packed, (0, -len(packed) % 4))
         return packed.view(matrix.dtype if matrix.dtype.kind == "f" else np.uint32)
+
+    def packed_constants(self) -> Array:
+        assert self.solved
+        words = [n for group in self.groups() for n in self._layout.pack(self.solved[1], group)]
+        return np.array(words).astype(INT32).view(self.finishing.sum_type)

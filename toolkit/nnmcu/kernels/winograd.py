@@ -149,11 +149,8 @@ class _Schedule:
     def _write(self, f: Function) -> None:
         assert self.finishing.in_assembly
         _, height, width, channels = self.finishing.node.output.shape
-        columns, starts = self.finishing.in_assembly[1], np.cumsum([0, *self._scratch]).tolist()
-        for name, dtype, start in zip(
-            ("band", "x", "w", "sums"), (INT16, INT16, INT16, INT32), starts, strict=False
-        ):
-            f.carve(name, dtype, start)
+        columns = self.finishing.in_assembly[1]
+        f.carve_all({"band": INT16, "x": INT16, "w": INT16, "sums": INT32}, self._scratch)
         stored = f.constant("weights", self._stored_weights())
         constants = f.constant("constants", np.column_stack(list(columns.values())).astype(INT32))
         with f.loop("row", height, step=self.rows) as row:

@@ -41,7 +41,8 @@ class _Rehearsal:
                 )
                 for place in step.writes:
                     self.write(place)
-                for self.positions[step] in (0, step.count - 1, step.count // 2):
+                for position in (0, step.count - 1, step.count // 2):
+                    self.positions[step] = position
                     self.run(steps[index + 1 : end])
                 index = end
             elif isinstance(step, Call):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -56,7 +57,7 @@ class Chooser:
         alive = np.zeros(len(self.program.steps) + 2, np.int64)
         for places in by_buffer.values():
             edges = sorted({p.offset + end for p in places for end in (0, p.nbytes)})
-            for start, stop in zip(edges, edges[1:], strict=False):
+            for start, stop in itertools.pairwise(edges):
                 covered = np.zeros(len(alive), bool)
                 for place in places:
                     if place.offset <= start < place.offset + place.nbytes:
@@ -84,7 +85,7 @@ class Chooser:
             )
 
     def choose(self, budget_bytes: float) -> Choice:
-        """Starts from the smallest kernels, and takes faster ones while they fit, best gain first."""
+        """From the smallest kernels, moves to faster ones that fit, the best gain first."""
         chosen = {
             n: min(each, key=lambda o: o.own_bytes + o.held_bytes)
             for n, each in self.options.items()
@@ -135,8 +136,11 @@ class Chooser:
                 call.scratch = _bytes(f"{call.name} (scratch)", kernel.scratch_bytes)
             if kernel.setup:
                 call.prepared = _bytes(f"{call.name} (weights)", kernel.setup.nbytes)
-                setup = Call([], [call.prepared], call.name, [kernel.setup.kernel], prepares=True)
-                before.setdefault(self.around.get(index, slice(index, 0)).start, []).append(setup)
+                setup = Call([], [call.prepared], call.name, [kernel.setup.kernel])
+                if index not in self.around:
+                    setup.row = call.row
+                start = self.around[index].start if index in self.around else index
+                before.setdefault(start, []).append(setup)
         ordered = [each for n, step in enumerate(steps) for each in (*before.get(n, ()), step)]
         return replace(self.program, steps=ordered)
 

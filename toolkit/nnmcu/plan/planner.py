@@ -65,7 +65,7 @@ def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Progra
             f"{how}. That takes about {max(program.cycles / wished.cycles - 1, 0):.0%} more cycles."
         )
         program = replace(program, notes=(note,))
-    return check_plan(program)
+    return check_plan(replace(program, graph=graph))
 
 
 def _interpreter_bytes(chooser: Chooser) -> int:

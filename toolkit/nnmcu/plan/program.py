@@ -66,7 +66,7 @@ class Call(Step):
     macs: int = 0
     scratch: Place | None = None
     prepared: Place | None = None
-    prepares: bool = False  # it is the set-up of a later call
+    row: object = field(default_factory=object)  # calls with the same one are one layer to users
 
     @property
     def kernel(self) -> Kernel:
