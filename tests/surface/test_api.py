@@ -77,7 +77,7 @@ def test_wrong_choices_are_named(keywords):
 
 def test_integers_must_be_equal_and_floats_nearly():
     integers, floats = Tensor("y", (2,), INT8, Quant(0.1)), Tensor("y", (2,))
-    rule = Rule(frozenset())
+    rule = Rule()
     assert rule.differences(integers, np.int8([127, 1]), np.int8([127, 0])).tolist() == [0, 1]
     host = np.float32([10, 0, 0])
     assert rule.differences(floats, host + np.float32([0, 9e-4, 2e-3]), host).tolist() == [0, 0, 1]
@@ -89,6 +89,15 @@ def test_only_quantised_float_arithmetic_is_excused_from_equality():
     plain = builder.add(Convert(), x, to=steps)
     rounded = builder.add(Convert(), builder.add(Unary("tanh"), x), to=steps)
     assert Rule.of(builder.finish([x], [plain, rounded])).rounded_floats == {rounded}
+
+
+def test_only_a_sigmoid_may_lose_its_tiny_values():
+    x, builder = Tensor("x", (1,)), Builder()
+    sigmoid, exp = (builder.add(Unary(kind), x) for kind in ("sigmoid", "exp"))
+    rule = Rule.of(builder.finish([x], [sigmoid, exp]))
+    device, host = np.float32([1e-20]), np.float32([1e-30])
+    assert rule.differences(exp, device, host) and not rule.differences(sigmoid, device, host)
+    assert rule.differences(sigmoid, np.float32([2e-6]), host)
 
 
 def test_labels_go_to_the_output_that_predicts_them():

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, Array, Graph, Port, Tensor
-from nnmcu.ops import Convert, Scan, Selecting
+from nnmcu.ops import Convert, Scan, Selecting, Unary
 from nnmcu.quantize import sqnr_db
 
 FLOAT_TOLERANCE = 1e-4  # of the largest value: float sums depend on the order of their terms
+_LEAST_SQUASHED_PEAK = 0.01  # a sigmoid's 1e-40 is as good as its 1e-38
 ROUNDED_FLOAT_DB = 40.0  # where such a sum is then quantised, a value may land on the next step
 
 
@@ -39,11 +40,12 @@ class Score:
 class Rule:
     """How closely the device must match the host."""
 
-    rounded_floats: frozenset[Tensor]
+    rounded_floats: frozenset[Tensor] = frozenset()
+    squashed: frozenset[Tensor] = frozenset()
 
     @classmethod
     def of(cls, graph: Graph) -> "Rule":
-        return cls(frozenset(_after_rounded_floats(graph)))
+        return cls(frozenset(_after_rounded_floats(graph)), frozenset(_squashed(graph)))
 
     def describe(self, tensor: Tensor) -> str:
         if tensor in self.rounded_floats:
@@ -67,7 +69,18 @@ class Rule:
         peak = float(np.abs(host.astype(np.float64) - tensor.zero_point).max())
         if tensor in self.rounded_floats:
             return max(peak * 10 ** (-ROUNDED_FLOAT_DB / 20), 1.0 if tensor.quant else 0.0)
-        return FLOAT_TOLERANCE * peak if tensor.dtype == FLOAT32 else 0.0
+        least_peak = _LEAST_SQUASHED_PEAK if tensor in self.squashed else 0.0
+        return FLOAT_TOLERANCE * max(peak, least_peak) if tensor.dtype == FLOAT32 else 0.0
+
+
+def _squashed(graph: Graph) -> set[Tensor]:
+    """The results of sigmoid and tanh, whose scale is 1 however small the values seen are."""
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        squashes = isinstance(node.op, Unary) and node.op.function in ("sigmoid", "tanh")
+        if squashes or (isinstance(node.op, Selecting) and found.issuperset(node.inputs)):
+            found.update(node.outputs)
+    return found
 
 
 def _after_rounded_floats(graph: Graph) -> set[Tensor]:
