@@ -94,6 +94,18 @@ def test_loops_and_state(seed):
     )
 
 
+@pytest.mark.parametrize("kept", [0, 3])
+def test_state_that_holds_past_inputs(kept):
+    rng = np.random.default_rng(kept)
+    layers, before = Layers(rng, "float32"), Tensor("past", (kept + 1, 4))
+    newest = layers.builder.reshape(layers.input(4), (1, 4))
+    output = layers.add(ops.Reduce("sum", (0,)), before)
+    parts = [layers.builder.slice(before, 0, range(1, kept + 1))] if kept else []
+    state = State(before, layers.add(ops.Concat(0), *parts, newest), np.ones(before.shape, FLOAT32))
+    graph = layers.builder.finish(layers.inputs, [output], [state])
+    assert_runs_exactly(rng, plan(graph, MACHINE), BOARD)
+
+
 def test_code_does_not_grow_with_the_sequence():
     short, long = (emit(plan(recurrent_network(0, steps), MACHINE)) for steps in (16, 1600))
     assert long.files["model.c"].count("\n") < 1.2 * short.files["model.c"].count("\n")

@@ -169,7 +169,10 @@ class Layers:
         b = self.input(*(self.pick(n, n, 1) for n in a.shape))
         if self.rng.random() < 0.3:
             b = ops.constant(samples(self.rng, self.inputs.pop(), 1)[0], b.quant)
-        kind = self.pick("add", "add", "sub", "mul", "max", "min", "prelu")
+        return self.arithmetic(self.pick("add", "add", "sub", "mul", "max", "min", "prelu"), a, b)
+
+    def arithmetic(self, kind, a, b):
+        """With our own constants, or with those that TFLite derives."""
         op, to = ops.Binary(kind, clamp=self.clamp()), self.output_storage()
         if a.quant is None or kind not in ("add", "sub", "mul") or self.rng.random() < 0.4:
             return self.add(op, a, b, to=to)

@@ -28,9 +28,9 @@ def in_emulator(library, board, inputs):
     return Emulator(build(library, load_board(board)), threads=1).run(inputs)
 
 
-def assert_runs_exactly(rng, program, board, run=in_emulator, tolerance=1e-4):
+def assert_runs_exactly(rng, program, board, run=in_emulator, tolerance=1e-4, inputs=None):
     graph = program.graph
-    inputs = [samples(rng, port.tensor, 4) for port in graph.inputs]
+    inputs = inputs or [samples(rng, port.tensor, 4) for port in graph.inputs]
     results = run(emit(program), board, inputs)
     makers = graph.producers()
     for port, got, wanted in zip(graph.outputs, results, evaluate(graph, inputs), strict=True):

@@ -80,7 +80,8 @@ def _common_shifts(
         return max(left - excess, 0), right - excess
 
     if form.bits == 8:
-        left, right = shifts(_headroom(wanted.low - wanted.bias, wanted.high - wanted.bias + 1))
+        # One bit stays spare, since the addend may stand for a sum at the far end of the range.
+        left, right = shifts(_headroom(wanted.low - wanted.bias, wanted.high - wanted.bias) - 1)
         multipliers = ints(np.rint(real * 2.0 ** (32 + right - left)))
 
         def high_word(sums: Ints, multiplier: Ints, fraction: int) -> Ints:

@@ -13,7 +13,7 @@ from nnmcu.isa.instructions import Register
 
 OUTPUTS, POINTS = 4, 6
 GROUP = 4  # output channels at a time
-HEADROOM = 3  # the last step holds up to 8 times each sum
+MOST_TAPS = 16_000  # the last step holds up to 8 times each sum, in 32 bits
 _THIRD = pow(3, -1, 1 << 32)
 
 

@@ -172,9 +172,8 @@ class _Schedule:
                 f.carve("band", staging.dtype, 0)
                 staging.write(f, source, row, "rows", self.rows)
             else:
-                f(
-                    f"const {c_type(staging.dtype)} *band = {plus(source, times(row, geometry.depth))};"
-                )
+                start = plus(source, times(row, geometry.depth))
+                f(f"const {c_type(staging.dtype)} *band = {start};")
             per_image = output.size // geometry.batch
             at = plus("out0", times(image, per_image), times(row, per_image // height))
             f(f"{c_type(output.dtype)} *const out = {at};")

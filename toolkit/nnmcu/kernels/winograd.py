@@ -45,7 +45,7 @@ def winograd_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Ker
     ):
         return
     finishing = Finishing(node, op, machine)
-    if not finishing.in_assembly or finishing.wanted.headroom < winograd.HEADROOM:
+    if not finishing.in_assembly or op.matrix.shape[1] > winograd.MOST_TAPS:
         return
     # Rows are staged one by one, and padded on the right to whole tiles.
     vertical, (left, right) = op.window.padding

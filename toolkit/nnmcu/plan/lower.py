@@ -29,7 +29,7 @@ def lower(graph: Graph, machine: Machine) -> Program:
         place if place.is_planned else lowering.copy(port.name, place, lowering.new(place.tensor))
         for port, place in zip(graph.outputs, results, strict=False)
     ]
-    for place in outputs:  # its slot must stay in the arena
+    for place in inputs + outputs:  # its slot must stay in the arena
         lowering.members.pop(place.buffer, None)
     lowering.assign("state", states, results[len(outputs) :])
     initial = [(place, state.initial) for place, state in zip(states, graph.states, strict=True)]

@@ -1,0 +1,90 @@
+"""Rounding, where random inputs seldom land: every sum and every pair of operands."""
+
+from fractions import Fraction
+from math import floor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nnmcu import ops
+from nnmcu.boards import load_board
+from nnmcu.ir.fixed import Rescale
+from nnmcu.ir.graph import INT8, INT16, Quant
+from nnmcu.plan import plan
+from support.layers import SEEDS, Layers
+from support.running import assert_runs_exactly
+
+BOARDS = ["nucleo_l4r5zi", "mps2_an385", "pico"]
+EVERY_PAIR = (np.indices((256, 256)).reshape(2, 64, 1024) - 128).astype(INT8)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(-(1 << 24), 1 << 24), st.floats(1e-9, 50))
+def test_tflite_rounds_twice(value, real):
+    rescale = Rescale.tflite(real)
+    multiplier, left, right = int(rescale.multiplier), int(rescale.left), int(rescale.right)
+    product = floor(Fraction((value << left) * multiplier, 1 << 31) + Fraction(1, 2))
+    away = floor(Fraction(abs(product), 1 << right) + Fraction(1, 2)) * (1 if product > 0 else -1)
+    assert rescale(value) == away
+    assert rescale.real == pytest.approx(real, rel=2**-30)
+
+
+@pytest.mark.parametrize("power", [-20, -1, 0, 3])
+def test_a_power_of_two_needs_no_multiplication(power):
+    rescale = Rescale.once(2.0**power)
+    assert (rescale.multiplier, rescale.right) == (1 << max(power, 0), max(-power, 0))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("board", BOARDS)
+def test_every_sum_is_requantised_exactly(board, seed):
+    """The weights 127 and 1 reach every sum in their range, and so both sides of every step."""
+    rng = np.random.default_rng(seed)
+    layers = Layers(rng, "int8")
+    x, outputs = layers.input(1024, 2), []
+    for zero_point, derive in [(-128, Rescale.tflite), (5, Rescale.tflite), (-3, Rescale.once)]:
+        factors = np.append(2 ** rng.uniform(-9, -4, 3), 2.0**-6)  # a power of two has exact ties
+        op = ops.Dense(
+            weights=np.tile(np.int8([127, 1]), (4, 1)),
+            bias=rng.integers(-5000, 5000, 4),
+            scaling=ops.Scaling(x.scale, factors, derive(factors)),
+        )
+        outputs.append(layers.builder.add(op, x, to=(INT8, Quant(1.0, zero_point))))
+    program = plan(layers.builder.finish([x], outputs), load_board(board).machine)
+    assert_runs_exactly(rng, program, board, inputs=[np.stack(EVERY_PAIR, -1)])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("board", BOARDS[::2])
+def test_every_pair_of_operands(board, seed):
+    rng = np.random.default_rng(seed)
+    layers = Layers(rng, "int8")
+    a, b = layers.input(1024), layers.input(1024)
+    outputs = [layers.arithmetic(kind, a, b) for kind in ["add"] * 5 + ["sub", "mul", "prelu"]]
+    program = plan(layers.builder.finish([a, b], outputs), load_board(board).machine)
+    assert_runs_exactly(rng, program, board, inputs=list(EVERY_PAIR))
+
+
+def test_every_int16_value_through_the_curves():
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, "int16")
+    x, to = layers.input(1024), (INT16, Quant(2**-15))
+    outputs = [layers.add(ops.Unary("swish"), x, to=layers.storage(kind)) for kind in (INT8, INT16)]
+    for multiplier, shift, tanh in [(3, 0, False), (6, 0, True), (30000, 12, False), (3, 1, True)]:
+        op = ops.Unary("tanh", curve=ops.TfliteSigmoid(multiplier, shift, tanh))
+        outputs.append(layers.builder.add(op, x, to=to))
+    program = plan(layers.builder.finish([x], outputs), load_board(BOARDS[0]).machine)
+    every = np.arange(-32768, 32768, dtype=INT16).reshape(64, 1024)
+    assert_runs_exactly(rng, program, BOARDS[0], inputs=[every])
+
+
+def test_float_functions_have_float32_precision():
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, "float32")
+    x = layers.input(1024)
+    outputs = [layers.add(ops.Unary(name), x) for name in ("tanh", "sigmoid")]
+    program = plan(layers.builder.finish([x], outputs), load_board(BOARDS[0]).machine)
+    sweeps = np.float32([np.linspace(-limit, limit, 1024) for limit in (1e-3, 5, 10, 200)])
+    assert_runs_exactly(rng, program, BOARDS[0], tolerance=4e-7, inputs=[sweeps])
