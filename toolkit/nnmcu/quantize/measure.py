@@ -1,12 +1,14 @@
 """Running graphs on real values, and measuring how close their results are."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Tensor
-from nnmcu.ops import Scan, evaluate
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Op, Tensor
+from nnmcu.ops import MatMul, Scan, Weighted, evaluate
 from nnmcu.ops.evaluate import Observer
+from nnmcu.quantize.walk import map_ops
 
 _EXACT_DB = 200.0
 
@@ -28,10 +30,23 @@ def worst_db(references: Sequence[Array], outputs: Sequence[Array]) -> float:
     return min(sqnr_db(*pair) for pair in [p for p in pairs if p[0].dtype == FLOAT32] or pairs)
 
 
+@dataclass(frozen=True, eq=False)
+class _InDouble(Op):
+    """In float32, a product's last bit depends on the processor and on the number of threads."""
+
+    op: Op
+
+    def real(self, *values: Array) -> Array:
+        return self.op.real(*(each.astype(np.float64) for each in values))
+
+
 def run_float(
     graph: Graph, inputs: Sequence[Array], observe: Observer | None = None
 ) -> list[Array]:
     given = [port.to_tensor(values) for port, values in zip(graph.inputs, inputs, strict=True)]
+    graph = map_ops(
+        graph, lambda n: _InDouble(n.op) if isinstance(n.op, Weighted | MatMul) else n.op
+    )
     return evaluate(graph, given, real=True, observe=observe)
 
 

@@ -11,7 +11,7 @@ from nnmcu.quantize.trials import Trials
 _MOST_BATCHES = 24  # neighbouring groups are tried together, so that time grows only with depth
 # A few 8-bit tensors among 16-bit ones save little, and are the only ones without headroom.
 _WORTH_SPARING = 0.25
-_NEAR_ENOUGH_DB = 1.0  # to 16 bits throughout, when even that misses the goal
+_WORTH_HAVING_DB = 1.0  # from 16 bits throughout, when even that misses the goal
 
 
 def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> frozenset[Group]:
@@ -20,7 +20,8 @@ def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> froz
         return frozenset()
     candidates = [group for group in groups if not group.recurrent and group.uses]
     every = frozenset(candidates)
-    target = min(goal_db, trials.score_db(every) - _NEAR_ENOUGH_DB)
+    if (best_db := trials.score_db(every)) < goal_db:
+        return every if best_db > trials.score_db(frozenset()) + _WORTH_HAVING_DB else frozenset()
 
     def worth(batch: list[Group]) -> float:
         error = 10 ** (-trials.score_db(every - set(batch), against=every) / 10)
@@ -30,7 +31,7 @@ def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> froz
     batches = [candidates[n : n + size] for n in range(0, len(candidates), size)]
     batches.sort(key=worth, reverse=True)
     choices = list(itertools.accumulate(batches, frozenset.union, initial=frozenset[Group]()))
-    enough = bisect.bisect(choices[:-1], False, key=lambda each: trials.score_db(each) >= target)
+    enough = bisect.bisect(choices[:-1], False, key=lambda each: trials.score_db(each) >= goal_db)
     spared = sum(map(_extra_cycles, every - choices[enough])) / max(
         sum(map(_extra_cycles, every)), 1
     )
