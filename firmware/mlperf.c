@@ -10,7 +10,10 @@
 
 #define REAL(kind, raw) (((float)(raw) - kind##_ZERO_POINT) * kind##_SCALE)
 
-static union { DATA_TYPE values[INPUT_COUNT]; uint8_t bytes[INPUT_COUNT * sizeof(DATA_TYPE)]; } data;
+static union {
+    DATA_TYPE values[INPUT_COUNT];
+    uint8_t bytes[INPUT_COUNT * sizeof(DATA_TYPE)];
+} data;
 static uint32_t loaded_bytes;
 static INPUT_TYPE input[INPUT_COUNT]; /* apart from the arena, since a run consumes the slot */
 static uint64_t elapsed_cycles;

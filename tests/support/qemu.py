@@ -21,35 +21,32 @@ M0_BOARD, M4_BOARD = "microbit", "mps2_an386"
 
 
 @contextlib.contextmanager
-def qemu(image, serial="pty"):
-    """Yields the serial port of a machine that runs the image.
+def qemu(path, board_name, serial="pty"):
+    """Yields the serial port of a machine that runs an image file.
 
     QEMU takes up to a second to notice that its pty has been opened, and a socket at once.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "image.bin")
-        path.write_bytes(image.binary)
-        device = {"pty": "pty", "socket": "tcp:127.0.0.1:0,server=on,nodelay=on"}[serial]
-        command = ["qemu-system-arm", "-M", MACHINES[image.board.name], "-kernel", path]
-        command += ["-nodefaults", "-display", "none", "-serial", device]
-        pipes = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-        }
-        with subprocess.Popen(command, text=True, **pipes) as process:
-            try:
-                found = (
-                    re.search(r"/dev/\S+|127\.0\.0\.1:[1-9]\d*", line) for line in process.stdout
-                )
-                address = next(filter(None, found))[0]
-                yield address if serial == "pty" else f"socket://{address}"
-            finally:
-                process.kill()
+    device = {"pty": "pty", "socket": "tcp:127.0.0.1:0,server=on,nodelay=on"}[serial]
+    command = ["qemu-system-arm", "-M", MACHINES[board_name], "-kernel", path]
+    command += ["-nodefaults", "-display", "none", "-serial", device]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            found = (re.search(r"/dev/\S+|127\.0\.0\.1:[1-9]\d*", line) for line in process.stdout)
+            address = next(filter(None, found))[0]
+            yield address if serial == "pty" else f"socket://{address}"
+        finally:
+            process.kill()
 
 
 def run_in_qemu(library, board_name, inputs):
     """The raw outputs for raw inputs with the samples first. A fault raises `TargetError`."""
     image = build(library, load_board(board_name))
-    with qemu(image, "socket") as port, contextlib.closing(connect(image, port, "none")) as target:
-        return target.run(inputs)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "image.bin")
+        path.write_bytes(image.binary)
+        with (
+            qemu(path, board_name, "socket") as port,
+            contextlib.closing(connect(image, port, "none")) as target,
+        ):
+            return target.run(inputs)

@@ -9,11 +9,13 @@ import subprocess
 import numpy as np
 import pytest
 
+from nnmcu import api
 from nnmcu.boards import all_boards, load_board
 from nnmcu.targets.connect import connect
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.targets.virtual.peripherals import PERIPHERALS
 from nnmcu.toolchain import build
+from support.command import KEYWORDS
 from support.libraries import EACH, library, samples
 
 # Division, floats and initialised data, so that the start-up code and libgcc have work to do.
@@ -198,6 +200,12 @@ def test_an_mps2_sets_up_its_uart(board):
 @boards(all_boards())
 def test_an_image_holds_only_instructions_of_its_core(board, tmp_path):
     assert foreign_instructions(build(MODEL, board), tmp_path) == set()
+
+
+@pytest.mark.parametrize("name", ["pico", "mps2_an385", "mps2_an500"])
+def test_generated_kernels_hold_only_instructions_of_their_core(name, tmp_path):
+    image = api.compile(api.load(KEYWORDS / "model.tflite"), name).firmware()
+    assert foreign_instructions(image, tmp_path) == set()
 
 
 def test_foreign_instructions_are_noticed(tmp_path):

@@ -53,6 +53,7 @@ def test_the_arena_is_read_as_a_layer_starts():
     before, after = (np.frombuffer(target.arena_at([x], layer), np.int32, 8) for layer in (1, 2))
     assert before.tolist() == [3 * value for value in x.tolist()]
     assert (after - before).tolist() == [1] * 8
+    assert target.arena_at([x // 2], 2) != target.arena_at([x], 2)
     with pytest.raises(BadInput, match="no layer 3"):
         target.arena_at([x], 3)
 

@@ -4,6 +4,7 @@ import pytest
 
 from nnmcu.boards import load_board
 from nnmcu.targets.emulator import Emulator
+from nnmcu.targets.estimate import estimator
 from nnmcu.toolchain import build
 from support.libraries import library, samples
 
@@ -72,6 +73,16 @@ def test_a_loop_costs_what_the_manuals_say(board, loop_cycles, expected):
 def test_a_loop_beyond_the_instruction_cache_waits_for_each_line():
     body = ".rept 400; add.w r2, r2, r3; .endr"
     assert cycles_per_turn("nucleo_l4r5zi", [body])[body] == pytest.approx(200 * 6, rel=0.02)
+
+
+def test_a_long_run_is_sampled_without_losing_a_layer(monkeypatch):
+    each = "for (volatile int n = 0; n < {}; n++) y[n & 7] = x[n & 7] * 0.3f + table[n & 1023];"
+    layers = {f"{turns} turns": each.format(turns) for turns in (30_000, 5, 3000, 9000, 1)}
+    exact = profile("pico", layers)
+    monkeypatch.setattr(estimator, "_EXACT_INSTRUCTIONS", 1000)
+    sampled = profile("pico", layers)
+    assert sampled != exact and sampled == profile("pico", layers)
+    assert sampled.layer_cycles == pytest.approx(exact.layer_cycles, rel=0.03, abs=700)
 
 
 def test_the_trace_hook_costs_nothing_and_the_count_repeats():

@@ -10,6 +10,7 @@ from nnmcu.boards import all_boards, load_board
 from nnmcu.errors import BadInput, TargetError
 from nnmcu.targets.connect import connect, detect_board, flash
 from nnmcu.targets.flashing import usb_drive
+from nnmcu.targets.port import Port
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.toolchain import build
 from support.libraries import affine, library, samples
@@ -47,6 +48,16 @@ def test_a_page_that_is_already_right_is_left_alone():
         assert not flash(old, virtual.port)
         assert flash(new, virtual.port)
     assert virtual.rom.erased_pages == [len(new.binary) // 2048]
+
+
+def test_flashing_that_was_interrupted_can_be_done_again():
+    image = build(affine(), BOARD)
+    with VirtualBoard(BOARD) as virtual:
+        with Port(virtual.port, 57600) as port:
+            port.write(bytes.fromhex("7f 31ce 0800000008 ff 010203"))  # a write, cut short
+            assert port.read(3, seconds=10) == b"yyy"
+        assert flash(image, virtual.port)
+    assert virtual.flash.startswith(image.binary)
 
 
 def test_the_wrong_chip_is_not_erased():

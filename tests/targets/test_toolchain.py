@@ -39,7 +39,7 @@ def test_builds_at_once_share_a_bounded_cache(compilations, tmp_path, monkeypatc
         images = list(pool.map(lambda bias: build(affine(bias=bias), BOARD), [1, 2, 1, 2]))
     assert [image.binary for image in images[:2]] == [image.binary for image in images[2:]]
     build(affine(bias=3), BOARD)
-    assert len(list((tmp_path / "cache").iterdir())) == 2
+    assert len(list((tmp_path / "cache/builds").iterdir())) == 2
 
 
 def test_a_cache_that_cannot_be_written_is_no_failure(compilations, tmp_path):
@@ -49,7 +49,7 @@ def test_a_cache_that_cannot_be_written_is_no_failure(compilations, tmp_path):
 
 def test_a_damaged_cache_entry_is_built_again(compilations, tmp_path):
     good = build(affine(), BOARD)
-    for entry in (tmp_path / "cache").iterdir():
+    for entry in (tmp_path / "cache/builds").iterdir():
         entry.write_bytes(entry.read_bytes()[:-100])
     assert build(affine(), BOARD).elf == good.elf
 

@@ -17,7 +17,7 @@ _CPU_MODELS = {
     "cortex-m7": arm_const.UC_CPU_ARM_CORTEX_M7,
     "cortex-m33": arm_const.UC_CPU_ARM_CORTEX_M33,
 }
-_TRANSLATION_BUFFER_BYTES = 128 << 20
+_TRANSLATION_BUFFER_BYTES = 32 << 20
 
 
 def new_engine(board: Board, flash: bytes) -> Any:

@@ -51,7 +51,7 @@ def measure_latency(
         raise BadInput("a benchmark needs at least 1 repeat, and 0 or more warm-up runs")
     counts = []
     for _ in range(warmup + repeats):
-        counts.append(target.time(sample))
+        counts.append(target.count_cycles(sample))
         if progress:
             progress(1)
     profile = target.profile(sample)

@@ -109,7 +109,7 @@ class SerialTarget:
         total = unwrap_cycles(cycles, near=sum(layers))
         return Profile(total, tuple(layers), stack_bytes, self.greeting.clock_hz, measured=True)
 
-    def time(self, sample: Sequence[Array]) -> int:
+    def count_cycles(self, sample: Sequence[Array]) -> int:
         """The timer's 32-bit count for one run, leaving the stream as it is."""
         with self._stream_kept():
             return self._infer(sample)[0]

@@ -43,7 +43,10 @@ class Target(Protocol):
     """Runs one image. All values are raw, with an array for each input or output."""
 
     def run(self, inputs: Sequence[Array], progress: Progress | None = None) -> list[Array]:
-        """Run samples that lie along the first axis, as one stream that later calls continue."""
+        """Run samples that lie along the first axis, as one stream that later calls continue.
+
+        After a failure or Ctrl-C the stream's state is undefined, until `reset` is called.
+        """
 
     def reset(self) -> None:
         """Start the stream again, from the model's initial state."""

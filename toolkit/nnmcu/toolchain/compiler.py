@@ -53,7 +53,7 @@ def find_compiler() -> str:
 
 def run_cached(job: Job) -> bytes:
     """The file that the job makes."""
-    entry = platformdirs.user_cache_path("nnmcu") / job.digest.hex()
+    entry = platformdirs.user_cache_path("nnmcu") / "builds" / job.digest.hex()
     with contextlib.suppress(OSError):
         os.utime(entry)
         stored = entry.read_bytes()

@@ -23,7 +23,8 @@ SYNC, ACK, NACK = b"\x7f", b"\x79", b"\x1f"
 _FILLER = b"\xff"  # completes no valid command, and programs no bit
 _REPLY_SECONDS, _SYNC_SECONDS, _QUIET_SECONDS = 1.0, 0.3, 0.1
 _ERASE_SECONDS_PER_KIB = 0.06
-_ATTEMPTS = 6
+_LONGEST_MESSAGE_BYTES = BLOCK_BYTES + 4
+_ATTEMPTS = 10
 
 
 class Code(IntEnum):
@@ -62,7 +63,8 @@ class Client:
             reply = self._port.read(1, _SYNC_SECONDS)
             if reply in (ACK, NACK) and not self._port.read(1, _QUIET_SECONDS):
                 return True
-        return False
+        self._port.write(_FILLER * _LONGEST_MESSAGE_BYTES)  # it may have been left in mid-command
+        return NACK in self._port.read(2, _SYNC_SECONDS) and self._recover()
 
     def chip_id(self) -> int:
         return int.from_bytes(self._twice(lambda: self._listing(Code.GET_ID)))
@@ -134,11 +136,14 @@ class Client:
                 "lifting the protection erases the whole chip, so nnmcu leaves that to you:"
                 " use STM32CubeProgrammer, or stm32flash -k",
             )
-        raise TargetError(f"the bootloader failed to {action}", "is the flash write-protected?")
+        raise TargetError(
+            f"the bootloader failed to {action} in {_ATTEMPTS} attempts",
+            "check the wires for noise, and that the flash is not write-protected",
+        )
 
     def _recover(self) -> bool:
         """Bring the bootloader back to the start of a command, wherever it was in one."""
-        self._port.write(_FILLER * (BLOCK_BYTES + 4))
+        self._port.write(_FILLER * _LONGEST_MESSAGE_BYTES)
         for _ in range(_ATTEMPTS):
             if not self._port.read(4 * BLOCK_BYTES, _QUIET_SECONDS):
                 break

@@ -1,5 +1,6 @@
 """Flashing by copying a file to the USB drive that a board presents."""
 
+import contextlib
 import ctypes
 import getpass
 import glob
@@ -42,7 +43,8 @@ def flash(image: Image, drive: Path | None = None) -> None:
         with path.open("wb") as file:
             file.write(image_file(image, board.drive.file_type))
             file.flush()
-            os.fsync(file.fileno())
+            with contextlib.suppress(OSError):  # a drive may vanish as it takes the last block
+                os.fsync(file.fileno())
     except OSError as error:
         raise TargetError(f"cannot write {path}: {error.strerror}") from None
 
