@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := sh .ci/install-packages
 COMPILER := gcc-arm-none-eabi libnewlib-arm-none-eabi
-TEST_TOOLS := arduino-builder chromium clang cmake g++ git qemu-system-arm stm32flash
+TEST_TOOLS := arduino-builder chromium clang cmake gcc git libc6-dev procps qemu-system-arm stm32flash
 
 .PHONY: demo test lint bench compiler
 
