@@ -73,7 +73,6 @@ def concatenate(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
         raise ValueError("it joins values of different types")
     if len(filled) == 1:
         return filled[0]
-    check_shape(builder.layer, [sum(part.size for part in filled)])
     return builder.add(Concat(axis_of(filled[0], axis)), *filled)
 
 

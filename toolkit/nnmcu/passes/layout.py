@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import Graph, Node, Op, Shape, Tensor
+from nnmcu.ir.graph import Array, Graph, Node, Op, Shape, Tensor
 from nnmcu.ops import (
     ArgMax,
     Builder,
@@ -102,7 +102,7 @@ class _View:
             axes.append(tuple(own))
         return _View(self.stored, tuple(axes))
 
-    def places(self, axis: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+    def places(self, axis: int) -> Array:
         """The stored offset of each index on an axis."""
         offsets = np.zeros(1, np.int64)
         for stride, length in self.axes[axis]:
@@ -127,14 +127,16 @@ def _in_order(op: Op, order: Order) -> Op | None:
 
 
 def _wishes(graph: Graph) -> dict[Tensor, Order]:
-    """The order in which a later transposition will put each tensor. Giving it to an input at
-    once keeps padding and scaling next to the layer that can absorb them."""
+    """The order in which a later transposition will put each tensor. Taking it up early keeps
+    padding and scaling next to the layer that can absorb them."""
     wishes: dict[Tensor, Order] = {}
+    readers = graph.readers()
     for node in reversed(graph.nodes):
+        only = [x for x in node.inputs if len(readers[x]) == 1 and x.dtype == node.output.dtype]
         if isinstance(node.op, Transpose):
-            wishes[node.inputs[0]] = node.op.order
+            wishes.update(dict.fromkeys(only, node.op.order))
         elif node.output in wishes and isinstance(node.op, Pad | Elementwise):
-            wishes.update(dict.fromkeys(node.inputs, wishes[node.output]))
+            wishes.update(dict.fromkeys(only, wishes[node.output]))
     return wishes
 
 
@@ -195,15 +197,14 @@ class _Rewriter:
         order = main.order
         if order is None:
             return self._on_pieces(node, main, views) if isinstance(op, Elementwise) else None
-        if len(main.runs) <= 1:
-            order = self.wishes.get(node.output, order) if self._is_at_input(main) else order
+        if node.output.nbytes > main.stored.nbytes and node.output in self.graph.results:
+            return None  # the values must move anyway, and are fewer now
+        if len(main.runs) <= 1 and main.stored.dtype == node.output.dtype:
+            order = self.wishes.get(node.output, order)
         if (moved := _in_order(op, order)) is None:
             return None
         y = self._add(node, moved, *(self.build(view.transposed(order)) for view in views))
         return _View.of(y).transposed(np.argsort(order).tolist())
-
-    def _is_at_input(self, view: _View) -> bool:
-        return view.stored in self.graph.sources
 
     def _on_pieces(self, node: Node, main: _View, views: list[_View]) -> _View | None:
         """An elementwise op after a flattening: each of the main input's runs serves as an axis."""

@@ -9,7 +9,6 @@ from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import arrays, products
 from nnmcu.importers.functions import affine, unary
 from nnmcu.importers.keras.layer import LAYERS, Layer
-from nnmcu.importers.limits import check_shape
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import Tensor
 from nnmcu.ops import Builder, Softmax
@@ -24,7 +23,6 @@ _MULTI_HEAD = {
 
 
 def _shares(builder: Builder, scores: Tensor, causal: bool) -> Tensor:
-    check_shape(builder.layer, scores.shape)
     if causal:
         scores = builder.binary("add", scores, np.triu(np.full(scores.shape[-2:], -1e9), 1))
     return builder.add(Softmax(), scores)

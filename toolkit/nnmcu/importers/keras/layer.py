@@ -10,7 +10,13 @@ import numpy as np
 
 from nnmcu.importers.keras.specs import Spec, leaves
 from nnmcu.importers.keras.weights import Weights
-from nnmcu.importers.limits import MAX_LAYERS, check_limit, check_shape
+from nnmcu.importers.limits import (
+    MAX_LAYERS,
+    MAX_TOTAL_ELEMENTS,
+    BoundedBuilder,
+    check_limit,
+    check_shape,
+)
 from nnmcu.importers.operators import Operators
 from nnmcu.importers.refusals import Refusals
 from nnmcu.ir.graph import FLOAT32, Array, State, Tensor
@@ -39,11 +45,12 @@ def flatten(value: Any) -> list[Tensor]:
 @dataclass
 class Importer:
     version: int  # Keras's major version
-    builder: Builder = field(default_factory=Builder)
+    builder: Builder = field(default_factory=BoundedBuilder)
     refusals: Refusals = field(default_factory=Refusals)
     states: list[State] = field(default_factory=list)
     refused: set[Spec] = field(default_factory=set)
     calls: Counter[Spec] = field(default_factory=Counter)
+    elements: int = 0
 
     def vet(self, model: Spec) -> None:
         """Refuse all that can be refused without knowing any shapes."""
@@ -61,6 +68,7 @@ class Importer:
         self.calls[spec] += 1
         check_limit("the number of calls", self.calls[spec], MAX_LAYERS)
         check_limit("the number of layers", len(self.builder.nodes), MAX_LAYERS)
+        check_limit("the number of values in all layers", self.elements, MAX_TOTAL_ELEMENTS)
         outer, self.builder.layer = self.builder.layer, spec.name
         try:
             with self.refusals.layer(spec.name, spec.kind):
@@ -69,7 +77,7 @@ class Importer:
                 if layer.unread and not {"layer", "layers"} & set(spec.options):
                     raise ValueError("the file holds more weights than the layer uses")
                 for tensor in flatten(outputs):
-                    check_shape(spec.name, tensor.shape)
+                    self.elements += tensor.size
                     if not tensor.size:
                         raise ValueError(f"its output has the empty shape {tensor.shape}")
                 return outputs

@@ -80,7 +80,11 @@ def clip(call: Call, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 @OPERATORS.define("Add Sub Mul Div Max Min Sum Mean PRelu")
 def binary(call: Call, *inputs: Tensor) -> Tensor:
-    check_shape(call.builder.layer, np.broadcast_shapes(*(x.shape for x in inputs)))
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    check_shape(call.builder.layer, shape)
+    unexpanded = tuple(call.importer.expanded.get(x, x) for x in inputs)
+    if np.broadcast_shapes(*(x.shape for x in unexpanded)) == shape:  # as after `expand_as`
+        inputs = unexpanded
     if len({x.dtype for x in inputs}) > 1:
         raise ValueError("its inputs differ in type")
     kind = call.node.op_type.removeprefix("QLinear")
@@ -104,6 +108,8 @@ def _converted(call: Call, x: Tensor, dtype: DType) -> Tensor:
     if x.data is not None and (floats or dtype.kind in "iub"):
         with np.errstate(all="ignore"):
             return held(x.data.astype(dtype))
+    if x.dtype == dtype:
+        return x
     if x.dtype == FLOAT32 and dtype.kind == "b":
         return functions.unary(call.builder, "abs", functions.unary(call.builder, "sign", x))
     if x.quant or not (floats or dtype.name in ("int32", "int64")):

@@ -11,7 +11,13 @@ import onnx
 
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.arrays import known
-from nnmcu.importers.limits import MAX_LAYERS, MAX_NESTING, check_limit, check_shape
+from nnmcu.importers.limits import (
+    MAX_LAYERS,
+    MAX_NESTING,
+    MAX_TOTAL_ELEMENTS,
+    BoundedBuilder,
+    check_limit,
+)
 from nnmcu.importers.onnx.files import ModelFile
 from nnmcu.importers.operators import Operators
 from nnmcu.importers.refusals import Refusals
@@ -33,10 +39,12 @@ Scope = MutableMapping[str, Tensor | None]  # None is the output of a node that 
 class Importer:
     file: ModelFile
     inputs: dict[Tensor, Tensor]  # each input, and the same with the scale that its reader gives it
-    builder: Builder = field(default_factory=Builder)
+    builder: Builder = field(default_factory=BoundedBuilder)
     refusals: Refusals = field(default_factory=Refusals)
     notes: list[str] = field(default_factory=list)
+    expanded: dict[Tensor, Tensor] = field(default_factory=dict)  # from what, by Expand
     _count: int = 0
+    _elements: int = 0
 
     def run_graph(
         self, graph: onnx.GraphProto, outer: Scope, depth: int = 0
@@ -59,6 +67,7 @@ class Importer:
         for node in nodes:
             self._count += 1
             check_limit("the number of nodes", self._count, MAX_LAYERS)
+            check_limit("the number of values in all layers", self._elements, MAX_TOTAL_ELEMENTS)
             own = node.domain in ("", "ai.onnx")
             kind = node.op_type if own else f"{node.domain}.{node.op_type}"
             name = self.builder.layer = str(node.name or next(iter(node.output), kind))
@@ -107,8 +116,7 @@ class Importer:
             )
         made = OPERATORS[call.kind](call, inputs, attributes)
         outputs: list[Tensor | None] = [made] if isinstance(made, Tensor) else list(made)
-        for tensor in filter(None, outputs):
-            check_shape(self.builder.layer, tensor.shape)
+        self._elements += sum(tensor.size for tensor in outputs if tensor)
         return outputs
 
 

@@ -142,9 +142,12 @@ class _Mover:
         steps = _steps(op.matrix, largest)
         if not steps.all():
             return None
-        if (steps > 127).any():
+        most = 127 + (op.matrix.max(1) < largest)  # int8 reaches one step further below zero
+        if (steps > most).any():
             self.notes.append(_ROUNDED)
-        scale = np.where(largest > 0, largest / steps.clip(max=127), to[1].scale / x.scale / 256)
+        scale = np.where(
+            largest > 0, largest / np.where(steps > most, 127, steps), to[1].scale / x.scale / 256
+        )
         weights = np.rint(op.matrix / scale[:, None]).astype(np.int8).reshape(op.weights.shape)
         bias = np.rint(op.bias / (scale * x.scale))
         if not np.abs(bias).max() < INT32_MAX // 2:

@@ -119,10 +119,13 @@ def layer_normalization(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-) -> Tensor:
-    op = Normalize(float(epsilon), centre=call.kind == "LayerNormalization")
-    y = over_rows(call.builder, op, x, _from(x, axis))
-    return functions.affine(call.builder, y, gain, offset or 0.0)
+) -> list[Tensor]:
+    """The result, then the mean and the inverse deviation, which are dropped unless read."""
+    builder, axes = call.builder, _from(x, axis)
+    y = over_rows(builder, Normalize(float(epsilon), call.kind == "LayerNormalization"), x, axes)
+    mean, variance = (arrays.reduce(builder, kind, x, axes, keep=True) for kind in ("mean", "var"))
+    inverse = functions.unary(builder, "rsqrt", builder.binary("add", variance, epsilon))
+    return [functions.affine(builder, y, gain, offset or 0.0), mean, inverse]
 
 
 @OPERATORS.define("InstanceNormalization GroupNormalization", stash_type=ANY)

@@ -17,8 +17,8 @@ from nnmcu.importers.onnx import arithmetic, convolutions, layers, shaping  # no
 from nnmcu.importers.onnx.call import OPERATORS, Call
 from nnmcu.importers.onnx.files import held
 from nnmcu.importers.operators import ANY
-from nnmcu.ir.graph import FLOAT32, UINT8, Array, Quant, Tensor
-from nnmcu.ops import Convert
+from nnmcu.ir.graph import FLOAT32, UINT8, Array, DType, Quant, Tensor
+from nnmcu.ops import RELU, Clamp, Convert
 
 _STATIC = "quantise it with ONNX Runtime's quantize_static, or give the float model"
 
@@ -54,7 +54,21 @@ def quantize(
         return held(np.clip(np.rint(x.data / gain) + offset, limits.min, limits.max).astype(dtype))
     if gain.ndim or offset.ndim:
         raise UnsupportedModel("an activation has a scale for each channel", _STATIC)
-    return call.builder.add(Convert(), x, to=(dtype, Quant(float(gain), int(offset))))
+    quant = Quant(float(gain), int(offset))
+    if x not in call.importer.inputs and (clamp := _dropped_clamp(dtype, quant)):
+        x = functions.unary(call.builder, "clip", x, *clamp)
+    return call.builder.add(Convert(), x, to=(dtype, quant))
+
+
+def _dropped_clamp(dtype: DType, quant: Quant) -> Clamp | None:
+    """Quantisers drop a ReLU, ReLU6 or hard tanh whose work saturation does. The float reference
+    does not saturate, so it needs them back; no integer changes."""
+    limits = np.iinfo(dtype)
+    low, high = ((raw - quant.zero_point) * quant.scale for raw in (limits.min, limits.max))
+    for clamp in ((0, 6), (-1, 1)):
+        if np.allclose((low, high), clamp, rtol=0, atol=quant.scale):
+            return min(low, clamp[0]), max(high, clamp[1])
+    return RELU if low == 0 else None
 
 
 @OPERATORS.define("DequantizeLinear com.microsoft.DequantizeLinear", block_size=0, output_dtype=ANY)

@@ -113,7 +113,9 @@ def _key(indices: Tensor) -> tuple[Array, ...]:
 
 @OPERATORS.define("Expand")
 def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    return arrays.broadcast(call.builder, x, numbers(shape, "shape"))
+    y = arrays.broadcast(call.builder, x, numbers(shape, "shape"))
+    call.importer.expanded[y] = x
+    return y
 
 
 @OPERATORS.define("Tile")
