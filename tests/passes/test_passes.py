@@ -221,6 +221,12 @@ def test_the_last_step_of_a_loop_is_its_carry(reverse, step, stacks):
     assert names(scan.op.body) == "Dense4 Dense4 add tanh"
 
 
+def test_max_pooling_goes_before_a_table_that_never_falls(q):
+    pool = Pool("max", Window((2, 2), (2, 2)))
+    assert q.ops(q.add(pool, q.unary("tanh", q.x))) == "max tanh"
+    assert q.ops(q.add(pool, q.unary("hard_swish", q.x))) == "hard_swish max"
+
+
 def kill(count, bias_of_dead):
     def edit(weights, bias):
         weights[:count], bias[:count] = 0, bias_of_dead

@@ -38,6 +38,7 @@ PASSES: tuple[Pass, ...] = (
     affine.merge_affine,
     affine.affine_into_producer,
     tables.tabulate,
+    tables.pool_before_table,
     tables.skip_relabelling,
     clamps.clip_into_producer,
     idioms.recognise_normalization,

@@ -26,7 +26,7 @@ def _key(value: object) -> object:
         return value if value.data is None else (value.quant, _key(value.data))
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes() if value.size <= 1024 else id(value)
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and value and not isinstance(value[0], int):
         return tuple(map(_key, value))
     if is_dataclass(value) and not isinstance(value, Graph):
         return type(value), *(_key(getattr(value, field.name)) for field in fields(value))

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnmcu.ir.fixed import Rescale, ints
 from nnmcu.ir.graph import Array, Node, Tensor
-from nnmcu.ops import Clip, Convert, Elementwise, Table, Unary, Weighted
+from nnmcu.ops import NO_CLAMP, Clip, Convert, Elementwise, Pool, Table, Unary, Weighted
 from nnmcu.passes.affine import response
 from nnmcu.passes.regions import Region, regions
 from nnmcu.passes.rewrite import Rewriter, rule
@@ -63,6 +63,21 @@ def tabulate(at: Rewriter, node: Node, op: Elementwise) -> Tensor | None:
     inputs = x.to_real(_every_value(x))
     outputs = chain(inputs, real=True)
     return at.instead(node, Table(values, lambda real: np.interp(real, inputs, outputs)), x)
+
+
+@rule(Pool)
+def pool_before_table(at: Rewriter, node: Node, op: Pool) -> Tensor | None:
+    """A table that never falls keeps the largest value the largest, so it can see fewer."""
+    seen = node.inputs[0]
+    step = at.sole_source(at.before_reshape(seen), Elementwise)
+    if not (step and isinstance(step.op, Table | Unary) and _is_byte(step.x)):
+        return None
+    if (op.kind, op.clamp) != ("max", NO_CLAMP) or node.output.size >= seen.size:
+        return None
+    if np.diff(ints(step.op.integer(step.node, _every_value(step.x)))).min() < 0:
+        return None
+    pooled = at.add(op, at.reshape(step.x, seen.shape))
+    return at.instead(step.node, step.op, pooled)
 
 
 @rule(Weighted)

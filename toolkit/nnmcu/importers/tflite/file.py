@@ -69,6 +69,7 @@ class Subgraph:
 class File:
     subgraphs: tuple[Subgraph, ...]  # the first is the model
     port_names: dict[FileTensor, str]  # the user's own, from the signature
+    signatures: int
     metadata: frozenset[str]
 
 
@@ -123,7 +124,7 @@ class _Parser:
         }
         first, *rest = (self.subgraph(*pair, kinds) for pair in zip(tables, tensors, strict=True))
         metadata = frozenset(_text(each.Name()) for each in self.vector(self.model, "Metadata"))
-        return File((first, *rest), names, metadata)
+        return File((first, *rest), names, self.model.SignatureDefsLength(), metadata)
 
     def kind(self, code: Any) -> str:
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())

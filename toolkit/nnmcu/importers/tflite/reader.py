@@ -18,6 +18,8 @@ from nnmcu.ir.graph import INT8, INT32, UINT8, Array, Graph, Node, Port, State, 
 from nnmcu.ops import Builder, constant, verify
 from nnmcu.ops.compose import Storage
 
+_VALUES_PER_STEP = 8192  # of a constant that we compute
+
 
 @dataclass
 class Reader:
@@ -33,7 +35,7 @@ class Reader:
     constants: Values = field(default_factory=dict)
     origins: dict[Tensor, FileTensor] = field(default_factory=dict)  # of the constants
     nesting: int = 0
-    translated: int = 0
+    steps: int = 0
 
     def graph(self, input_shapes: InputShapes) -> Graph:
         main = self.file.subgraphs[0]
@@ -57,6 +59,8 @@ class Reader:
                     raise unsupported("an output without values")
                 outputs.append(Port(name, result))
         self.refusals.check()
+        if self.file.signatures > 1:
+            self.notes.append(f"Of the file's {self.file.signatures} signatures, we use the first.")
         notes = list(dict.fromkeys(self.notes))
         return self.builder.finish(inputs, outputs, list(self.states.values()), notes)
 
@@ -68,24 +72,25 @@ class Reader:
     def run(self, builder: Builder, operators: Iterable[Operator], values: Values) -> None:
         """Add the operators' results to `values`, and their faults to the refusals."""
         for operator in operators:
-            self.spend()
             results = None
             with self.refusals.layer(operator.name, operator.kind):
                 results = self._translate(builder, operator, values)
             if results is None:  # go on with the stored shapes, to find the other refusals
                 results = list(map(_stand_in, operator.outputs))
             values.update(zip(operator.outputs, results, strict=True))
+            self._spend(1 + sum(x.size for x in results if x.data is not None) // _VALUES_PER_STEP)
 
     def call(self, builder: Builder, subgraph: Subgraph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """A subgraph's outputs, with its operators inlined."""
-        self.spend()
+        self._spend(1)
         values = dict(zip(subgraph.inputs, inputs, strict=True))
         self.run(builder, subgraph.operators, values)
         return [self.value(each, values) for each in subgraph.outputs]
 
-    def spend(self) -> None:
-        self.translated += 1
-        check_limit("the number of layers and loop steps", self.translated, 2 * MAX_LAYERS)
+    def _spend(self, steps: int) -> None:
+        """Bound the work, since a small file can ask for endless loops and huge constants."""
+        self.steps += steps
+        check_limit("the number of steps to translate the model", self.steps, 2 * MAX_LAYERS)
 
     def value(self, tensor: FileTensor, values: Values) -> Tensor:
         if tensor in values:
@@ -109,8 +114,8 @@ class Reader:
             self.nesting -= 1
         pairs = zip([made] if isinstance(made, Tensor) else made, operator.outputs, strict=True)
         results = [_as_declared(call, *pair) for pair in pairs]
-        for name in sorted(operator.chosen - call.understood):
-            raise unsupported(f"the option {name} = {operator.options[name]}")
+        if unknown := sorted(operator.chosen - call.understood):
+            raise unsupported(", ".join(f"{name} = {operator.options[name]}" for name in unknown))
         _check(builder.nodes[first:])
         return results
 
