@@ -1,5 +1,6 @@
 """Every kernel on every core, against the references."""
 
+import contextlib
 import shutil
 import zlib
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from nnmcu.boards import load_board
+from nnmcu.errors import DoesNotFit
 from nnmcu.machine import Machine
 from support.layers import SEEDS, Layers
 from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
@@ -47,6 +49,10 @@ def test_no_access_is_misaligned(family, dtype, seed):
     """QEMU faults where silicon does, and Unicorn does not."""
     kinds = FAMILIES[family][seed % 2 :: 2]
     check_layers(kinds, dtype, M4_BOARD, load_board(M4_BOARD).machine, seed, run_in_qemu)
-    if dtype != "float32":  # the M0 board has 16 KiB of RAM
-        few = kinds[seed % 3 :: 3]
-        check_layers(few, dtype, M0_BOARD, load_board(M0_BOARD).machine, seed, run_in_qemu)
+    for step in (2, 3, 5, 8, 16):  # as many as fit the M0 board's 16 KiB of RAM
+        with contextlib.suppress(DoesNotFit):
+            few = kinds[seed % step :: step]
+            return check_layers(
+                few, dtype, M0_BOARD, load_board(M0_BOARD).machine, seed, run_in_qemu
+            )
+    pytest.fail("no layer fits")

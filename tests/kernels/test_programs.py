@@ -43,7 +43,13 @@ def image_network(seed, dtype="int8"):
     x = layers.add(ops.Concat(3), x, layers.add(ops.Pool("max", window(x)), x))
     chosen = window(x, (2, 2))
     x = layers.add(ops.Pool("average", chosen, layers.pick(((0, 0), (0, 0)), chosen.padding)), x)
-    return layers.builder.finish(layers.inputs, [conv(x, 2, (2, 2))])
+    whole = ops.Window(x.shape[1:3])
+    end = layers.pick(
+        lambda: conv(x, 2, (2, 2)),
+        lambda: layers.add(ops.Pool(layers.pick("max", "average", "average"), whole), x),
+        lambda: layers.add(ops.Reduce("mean", (1, 2)), x, to=layers.storage()),
+    )
+    return layers.builder.finish(layers.inputs, [end()])
 
 
 def recurrent_network(seed, steps=8):
@@ -61,17 +67,21 @@ def recurrent_network(seed, steps=8):
     )
     mixed = cell.add(ops.Binary("mul"), a, c)
     carries = cell.pick((b, mixed), (c, b), (c, h), (b, b), (mixed, h))
-    body = cell.builder.finish(cell.inputs, [*carries, cell.pick(a, mixed, h)])
+    body = cell.builder.finish(cell.inputs, [*carries, cell.pick(a, mixed, h), b])
     before = Tensor("state", (1, 6))
     start = ops.constant(rng.normal(size=(1, 6)))
     scan = ops.Scan(body, 2, reverse=cell.pick(True, False))
-    last_h, last_c, stacked = outer.builder.scan(scan, before, start, outer.input(steps, 1, 5))
+    last_h, last_c, stacked, more = outer.builder.scan(
+        scan, before, start, outer.input(steps, 1, 5)
+    )
     after = outer.pick(last_h, outer.add(ops.Binary("sub"), before, last_c))
     state = State(before, after, rng.normal(size=(1, 6)).astype(FLOAT32))
-    return outer.builder.finish(outer.inputs, [stacked, last_c, outer.pick(before, after)], [state])
+    return outer.builder.finish(
+        outer.inputs, [stacked, more, last_c, outer.pick(before, after)], [state]
+    )
 
 
-@pytest.mark.parametrize("seed", range(4 * len(SEEDS)))
+@pytest.mark.parametrize("seed", range(6 * len(SEEDS)))
 def test_bands_change_no_output(seed):
     rng, graph = np.random.default_rng(seed), image_network(seed)
     banded = in_bands(graph, (4, 8, 16, 32)[seed % 4])

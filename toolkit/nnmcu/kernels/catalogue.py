@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterator
 from nnmcu import ops
 from nnmcu.ir.graph import Node, Op
 from nnmcu.kernels.depthwise import depthwise_kernels
-from nnmcu.kernels.kernel import Kernel
+from nnmcu.kernels.kernel import Kernel, Setting
 from nnmcu.kernels.matmul import matmul_kernels
 from nnmcu.kernels.matrix import matrix_kernels
 from nnmcu.kernels.movement import movement_kernels
 from nnmcu.kernels.reductions import argmax_kernels, pool_kernels, reduce_kernels
 from nnmcu.kernels.rows import row_kernels
 from nnmcu.kernels.winograd import winograd_kernels
-from nnmcu.machine import Machine
 
-# Each takes the node, the machine, and how many times an inference runs the node.
-Offer = Callable[[Node, Machine, int], Iterator[Kernel]]
+Offer = Callable[[Node, Setting], Iterator[Kernel]]
 
 _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
     ((ops.Conv, ops.Dense), matrix_kernels),
@@ -30,9 +28,9 @@ _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
 ]
 
 
-def candidates(node: Node, machine: Machine, repeats: int = 1) -> list[Kernel]:
+def candidates(node: Node, setting: Setting) -> list[Kernel]:
     offers = [offer for kinds, offer in _OFFERS if isinstance(node.op, kinds)]
-    return [kernel for offer in offers for kernel in offer(node, machine, repeats)]
+    return [kernel for offer in offers for kernel in offer(node, setting)]
 
 
 def count_macs(node: Node) -> int:

@@ -14,20 +14,20 @@ from nnmcu.isa.forms import FloatBias, HighWord
 from nnmcu.isa.plane import Plane, plane_routine
 from nnmcu.isa.portable import float_plane_in_c
 from nnmcu.kernels.finishing import Finishing
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, aligned
-from nnmcu.machine import Machine
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, aligned
 from nnmcu.ops import Depthwise, Window
 
 _MOST_TUNED_TAPS = 256
 _MOST_UNROLLED_TAPS = 32
 
 
-def depthwise_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def depthwise_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Depthwise)
     # SMLAD takes int16 weights, which leaves them room for a shift of 7.
-    most_left = 7 if machine.instruction_set == "v7em" else 23
-    layer = _Layer(Finishing(node, node.op, machine, most_left), turned=False)
-    tuned = [layer.tuned(), replace(layer, turned=True).tuned()]
+    most_left = 7 if setting.machine.instruction_set == "v7em" else 23
+    layer = _Layer(Finishing(node, node.op, setting.machine, most_left), turned=False)
+    turns = [node.output.shape[2] == 1] if setting.is_band else [False, True]
+    tuned = [replace(layer, turned=turned).tuned() for turned in turns]
     yield from [kernel for kernel in tuned if kernel] or [layer.portable()]
 
 

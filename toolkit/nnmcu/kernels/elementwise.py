@@ -14,7 +14,7 @@ from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_stri
 from nnmcu.kernels.values import Int
 from nnmcu.ops import Binary, Unary
 
-_LANES = 4  # elements in a pass of a long loop over a short chain
+_LOADS = 8  # in a pass of a long loop over a short chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Chain:
         formulas = [formula(node, f) for node in self.nodes]
         long_formula = any(isinstance(n.op, Unary) and n.op.curve is None for n in self.nodes)
         short = len(self.nodes) <= 2 and not long_formula
-        lanes = _LANES if short and self.outputs[0].size >= 128 else 1
+        lanes = _LOADS // min(len(inputs), 2) if short and self.outputs[0].size >= 128 else 1
 
         def write_pass(starts: Sequence[str], index: str, count: int) -> None:
             def at(operand: int, lane: int) -> str:

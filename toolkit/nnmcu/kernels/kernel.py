@@ -14,6 +14,15 @@ from nnmcu.machine import Machine
 
 
 @dataclass(frozen=True)
+class Setting:
+    """Where and how a node runs."""
+
+    machine: Machine
+    repeats: int = 1  # in an inference
+    is_band: bool = False  # the other bands of its layer must be able to share its packed weights
+
+
+@dataclass(frozen=True)
 class Overlap:
     """How the outputs may share memory with an input that nothing reads afterwards."""
 

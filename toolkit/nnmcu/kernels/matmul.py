@@ -14,7 +14,7 @@ from nnmcu.isa.macs import Mac, Single, Wide
 from nnmcu.isa.portable import Portable, routine_for
 from nnmcu.isa.tile import Tile, Walk
 from nnmcu.kernels.finishing import INT64
-from nnmcu.kernels.kernel import Function, Kernel, aligned, dense_strides
+from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned, dense_strides
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.machine import Machine
 from nnmcu.ops import MatMul
@@ -22,9 +22,9 @@ from nnmcu.ops import MatMul
 _ROWS, _COLUMNS = 2, 4  # of the tile
 
 
-def matmul_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def matmul_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, MatMul)
-    product = _Product(node, node.op, machine)
+    product = _Product(node, node.op, setting.machine)
     tiles = math.prod(node.output.shape[:-2]) * -(-node.output.shape[-2] // _ROWS)
     cycles = tiles * product.routine.cycles(product.groups) + 15 * node.output.size
     yield Kernel(f"matrix product, {product.mac.name}", cycles, product.write, sum(product.scratch))

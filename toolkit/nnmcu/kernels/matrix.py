@@ -23,30 +23,29 @@ from nnmcu.isa.ctext import c_type, plus, times
 from nnmcu.isa.macs import Mac, Paired, macs_for
 from nnmcu.isa.portable import Portable
 from nnmcu.kernels.finishing import Finishing
-from nnmcu.kernels.kernel import Function, Kernel, Setup, aligned, refill_cycles_per_byte
+from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
 from nnmcu.kernels.staging import Geometry, Staging
 from nnmcu.kernels.tiling import DRIVER_BYTES, Home, Part, Tiling, best_tilings
-from nnmcu.machine import Machine
 from nnmcu.ops import Weighted
 
 _SUMS_AT_ONCE = 32
 _CYCLES_TO_FINISH_IN_C = 20
 
 
-def matrix_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     op, source = node.op, node.inputs[0]
     assert isinstance(op, Weighted)
-    geometry, finishing = Geometry.of(node), Finishing(node, op, machine)
+    geometry, finishing = Geometry.of(node), Finishing(node, op, setting.machine)
     macs: list[Mac] = []
     if finishing.sum_type.itemsize == 4 and source.dtype.kind != "u":
-        macs = macs_for(machine, op.matrix, source.dtype.itemsize)
-    for copied in (True, False)[: 1 + geometry.is_flat]:
-        x_type = Staging(geometry, source, Mac(), machine, copied).dtype
+        macs = macs_for(setting.machine, op.matrix, source.dtype.itemsize)
+    for copied in (True, False)[: 1 + (geometry.is_flat and not setting.is_band)]:
+        x_type = Staging(geometry, source, Mac(), setting.machine, copied).dtype
         plain = Portable(x_type=x_type, weight_type=op.weights.dtype, sum_type=finishing.sum_type)
-        tuned = macs if copied or machine.instruction_set == "v7em" else []
+        tuned = macs if copied or setting.machine.instruction_set == "v7em" else []
         for usable in (tuned, [plain]):
-            stagings = [Staging(geometry, source, mac, machine, copied) for mac in usable]
-            if tilings := best_tilings(stagings, finishing, repeats):
+            stagings = [Staging(geometry, source, mac, setting.machine, copied) for mac in usable]
+            if tilings := best_tilings(stagings, finishing, setting):
                 break
         for tiling in tilings:
             for rows, home in itertools.product(tiling.band_heights(), tiling.homes()):

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnmcu.ir.graph import Node, Tensor
 from nnmcu.isa.ctext import c_float, offset, plus, times
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Pad, Slice, Take, Transpose
 
@@ -20,9 +20,9 @@ def copy_kernel(tensor: Tensor) -> Kernel:
     return Kernel("copy", 30 + tensor.nbytes, write, overlaps=[Overlap()])
 
 
-def movement_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def movement_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     def write(f: Function) -> None:
-        _Mover(f, node, machine).write()
+        _Mover(f, node, setting.machine).write()
 
     # A slice that runs forwards writes each value no later in its tensor than it was read.
     forwards = isinstance(node.op, Slice) and all(kept.step > 0 for kept in node.op.ranges)

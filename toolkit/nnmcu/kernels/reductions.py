@@ -10,7 +10,7 @@ import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, Array, Node
 from nnmcu.isa.ctext import c_float, c_type, offset, plus, times
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.machine import Machine
 from nnmcu.ops import ArgMax, Pool, Reduce
@@ -76,9 +76,9 @@ def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
     f(f"{c_type(node.output.dtype)} *y = {plus('out0', target)};")
 
 
-def pool_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def pool_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Pool)
-    pooling = _Pooling(node, node.op, machine)
+    pooling = _Pooling(node, node.op, setting.machine)
     cycles = node.output.size * (10 + 2 * math.prod(node.op.window.size))
     yield Kernel(f"{node.op.kind} pool", cycles, pooling.write, overlaps=[pooling.overlap()])
 
@@ -163,7 +163,7 @@ class _Pooling:
         _Accumulation(self.node, self.machine, kind, source.shape[3], loops, most, finish).write(f)
 
 
-def reduce_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def reduce_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     op, source, output = node.op, node.inputs[0], node.output
     assert isinstance(op, Reduce)
     count, strides = source.size // output.size, dense_strides(source.shape)
@@ -184,13 +184,13 @@ def reduce_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kerne
         with f.loops("i", [loop[0] for loop in kept]) as at:
             _declare_ends(f, node, *(offset(at, [loop[n] for loop in kept]) for n in (1, 2)))
             kind, taps = op.kind.replace("mean", "sum"), [(n, step) for n, step in reduced]
-            _Accumulation(node, machine, kind, channels, taps, count, finish).write(f)
+            _Accumulation(node, setting.machine, kind, channels, taps, count, finish).write(f)
 
     overlap = Overlap() if output.dtype.itemsize <= source.dtype.itemsize else None
     yield Kernel(op.kind, 2 * source.size + 15 * output.size, write, overlaps=[overlap])
 
 
-def argmax_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def argmax_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     op, shape = node.op, node.inputs[0].shape
     assert isinstance(op, ArgMax)
     length, inner = shape[op.axis], math.prod(shape[op.axis + 1 :])

@@ -6,15 +6,14 @@ import numpy as np
 
 from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.ctext import c_float, c_type, plus, times
-from nnmcu.kernels.kernel import Function, Kernel, Overlap
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
-from nnmcu.machine import Machine
 from nnmcu.ops import Normalize, Softmax
 from nnmcu.ops.gemmlowp import NEWTON_INTERCEPT, NEWTON_SLOPE
 from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE
 
 
-def row_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     op, source, output = node.op, node.inputs[0], node.output
     length = source.shape[-1]
 

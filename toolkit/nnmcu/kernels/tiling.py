@@ -17,6 +17,7 @@ from nnmcu.isa.macs import Crossed, Mac, Paired
 from nnmcu.isa.portable import Portable, routine_for
 from nnmcu.isa.tile import ConstantLayout, Tile, UnitCost, Walk, unit_cost
 from nnmcu.kernels.finishing import Finishing
+from nnmcu.kernels.kernel import Setting
 from nnmcu.kernels.staging import Staging
 
 Home = Literal["flash", "group", "layer"]  # where the tile reads its weights
@@ -24,9 +25,13 @@ DRIVER_BYTES = 140  # the code that runs between two calls of a tile, and shares
 _LOOP_CYCLES = 8
 
 
-def best_tilings(stagings: list[Staging], finishing: Finishing, repeats: int) -> list[Tiling]:
+def best_tilings(stagings: list[Staging], finishing: Finishing, setting: Setting) -> list[Tiling]:
     """The fastest; and the next, if it can do without RAM or with less, for copies of weights."""
-    every = [Tiling(s, finishing, *shape, repeats) for s in stagings for shape in s.mac.shapes]
+    every = [
+        Tiling(s, finishing, *shape, setting.repeats) for s in stagings for shape in s.mac.shapes
+    ]
+    if setting.is_band:
+        every = [t for t in every if (t.mac, t.channels) == (every[0].mac, every[0].channels)]
     best: dict[tuple[bool, bool], Tiling] = {}
     for tiling in sorted((each for each in every if each.suits), key=Tiling.rough_cycles):
         kind = "flash" in tiling.homes(), tiling.pixels * tiling.channels > 8

@@ -23,35 +23,35 @@ from nnmcu.isa.macs import Unpacked, Wide
 from nnmcu.isa.tile import Tile, Walk, tile_routine
 from nnmcu.isa.winograd import GROUP, OUTPUTS, POINTS
 from nnmcu.kernels.finishing import Finishing
-from nnmcu.kernels.kernel import Function, Kernel, refill_cycles_per_byte
+from nnmcu.kernels.kernel import Function, Kernel, Setting, refill_cycles_per_byte
 from nnmcu.kernels.staging import Geometry, Staging
-from nnmcu.machine import Machine
 from nnmcu.ops import Conv, Window
 
 _LEAST_DEPTH = 8  # below it, the transforms cost more than they save
 
 
-def winograd_kernels(node: Node, machine: Machine, repeats: int) -> Iterator[Kernel]:
+def winograd_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     op, source = node.op, node.inputs[0]
     assert isinstance(op, Conv)
     (batch, height, width, depth), (_, rows, columns, _) = source.shape, node.output.shape
     if (
-        (machine.instruction_set, source.dtype, batch) != ("v7em", INT8, 1)
+        (setting.machine.instruction_set, source.dtype, batch) != ("v7em", INT8, 1)
         or (op.window.size[1], op.window.stride, op.window.dilation) != (3, (1, 1), (1, 1))
+        or setting.is_band
         or depth % 4
         or depth < _LEAST_DEPTH
         or rows < 2
         or columns < OUTPUTS
     ):
         return
-    finishing = Finishing(node, op, machine)
+    finishing = Finishing(node, op, setting.machine)
     if not finishing.in_assembly or op.matrix.shape[1] > winograd.MOST_TAPS:
         return
     # Rows are staged one by one, and padded on the right to whole tiles.
     vertical, (left, right) = op.window.padding
     one_row = Window((1, 3), padding=(vertical, (left, right + -columns % OUTPUTS)))
     geometry = Geometry(1, height, width, depth, one_row, width * depth, depth)
-    staging = Staging(geometry, source, Wide(), machine)
+    staging = Staging(geometry, source, Wide(), setting.machine)
     heights = {-(-rows // 2 // n) * 2 for n in (1, 2, 3, 4)} | {2, 4, 6}
     for band_rows in sorted(n for n in heights if n <= rows + 1 and (n == 2 or n * columns <= 256)):
         if schedule := _Schedule.of(op, finishing, staging, band_rows):

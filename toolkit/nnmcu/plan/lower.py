@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from nnmcu.ir.graph import Graph, Node, Tensor
 from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
-from nnmcu.kernels.kernel import Kernel, Overlap, aligned, collapse, dense_strides
+from nnmcu.kernels.kernel import Kernel, Overlap, Setting, aligned, collapse, dense_strides
 from nnmcu.kernels.movement import copy_kernel
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Elementwise, Reshape, Scan, Slice, Transpose
@@ -17,8 +17,8 @@ from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
 _LONGEST_CHAIN = 24
 
 
-def lower(graph: Graph, machine: Machine) -> Program:
-    lowering = _Lowering(machine)
+def lower(graph: Graph, machine: Machine, banded: frozenset[str] = frozenset()) -> Program:
+    lowering = _Lowering(machine, banded)
     inputs = [lowering.new(port.tensor) for port in graph.inputs]
     memory, states = Buffer(0, "state"), []
     for state in graph.states:
@@ -33,7 +33,9 @@ def lower(graph: Graph, machine: Machine) -> Program:
         lowering.members.pop(place.buffer, None)
     lowering.assign("state", states, results[len(outputs) :])
     initial = [(place, state.initial) for place, state in zip(states, graph.states, strict=True)]
-    return Program(graph, machine, lowering.steps, inputs, outputs, initial, memory.nbytes)
+    return Program(
+        graph, machine, lowering.steps, inputs, outputs, initial, memory.nbytes, banded=banded
+    )
 
 
 def _chained(graph: Graph) -> Iterator[Node | Chain]:
@@ -83,8 +85,8 @@ def _view_offset(node: Node) -> int | None:
 
 
 class _Lowering:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, banded: frozenset[str]) -> None:
+        self.machine, self.banded = machine, banded
         self.steps: list[Step] = []
         self.repeats = 1
         self.known: dict[object, list[Kernel]] = {}
@@ -204,7 +206,9 @@ class _Lowering:
             *((t.shape, t.dtype, t.quant) for t in (*node.inputs, node.output)),
         )
         if key not in self.known:
-            self.known[key] = candidates(node, self.machine, self.repeats)
+            self.known[key] = candidates(
+                node, Setting(self.machine, self.repeats, node.name in self.banded)
+            )
         return self.known[key]
 
     def _join(self, node: Node, parts: list[Place]) -> None:

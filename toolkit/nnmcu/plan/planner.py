@@ -51,9 +51,8 @@ def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Progra
             programs += fitting(chooser, [c for c in ranked(chooser) if c.peak_bytes <= allowance])
     for bands in _BANDS:
         if (optimize == "ram" or not programs) and (banded := in_bands(graph, bands)):
-            program = lower(banded, machine)
-            program.banded = frozenset(node.name for node in set(banded.nodes) - set(graph.nodes))
-            choosers.append(Chooser(program))
+            names = frozenset(node.name for node in set(banded.nodes) - set(graph.nodes))
+            choosers.append(Chooser(lower(banded, machine, names)))
             programs += fitting(choosers[-1], ranked(choosers[-1]))
     if not programs:
         raise _too_large(choosers, machine)

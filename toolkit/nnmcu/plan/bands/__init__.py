@@ -1,0 +1,29 @@
+"""Running a chain of layers a few rows at a time, so that the tensors within it never lie whole.
+
+This is a rewrite of the graph. Each layer becomes one node for each band of its output rows. The
+rows that a later band still needs are kept by a Slice and joined to the new ones by a Concat,
+which the planner turns into a line buffer. No row is computed twice, and kernels need not know.
+"""
+
+from dataclasses import replace
+
+from nnmcu.ir.graph import Graph
+from nnmcu.ops import verify
+from nnmcu.plan.bands.chains import choose_chains
+from nnmcu.plan.bands.pipeline import Pipeline
+from nnmcu.plan.bands.sums import with_plain_sums
+
+
+def in_bands(graph: Graph, bands: int) -> Graph | None:
+    """With the chains that lower the peak of RAM most, or None if none lowers it."""
+    graph = with_plain_sums(graph)
+    chains = choose_chains(graph, bands)
+    if not chains:
+        return None
+    readers, results, nodes = graph.readers(), set(graph.results), list(graph.nodes)
+    for chain in reversed(chains):
+        members = nodes[chain.start : chain.stop]
+        made = (node.output for node in members)
+        shared = {t for t in made if t in results or not set(readers[t]) <= set(members)}
+        nodes[chain.start : chain.stop] = Pipeline(members, shared, bands).run()
+    return verify(replace(graph, nodes=tuple(nodes)))
