@@ -240,6 +240,25 @@ def test_a_large_cell_multiplies_a_copy_of_its_state(precision, dtype):
     assert closeness(graph, quantized, net.samples(200)) > 33
 
 
+@pytest.mark.parametrize("power_of_two", [False, True])
+def test_auto_gives_a_recurrence_finer_weights_when_nothing_else_reaches_the_goal(power_of_two):
+    net = Net()
+    graph = net.graph(net.recurrent("rnn", net.input(10, 1, 3), 12))
+    inputs, unseen = net.samples(32), net.samples(32)
+    plain = quantize(graph, inputs, "int16", power_of_two=power_of_two)
+    finer = quantize(graph, inputs, goal_db=60, power_of_two=power_of_two)
+    assert "16-bit weights" in finer.graph.notes[0] and "rnn" in finer.widened
+    assert closeness(graph, finer, unseen) > closeness(graph, plain, unseen) + 10
+
+
+def test_a_shared_constant_does_not_tie_two_scales():
+    net, zeros = Net(), ops.constant(np.zeros((1, 2), np.float32))
+    x = net.input(1, 4)
+    small, large = (net.add(ops.Concat(1), net.dense(x, 4, rows=r), zeros) for r in (1, 1000))
+    graph, inputs = net.graph(small, large), net.samples(64)
+    assert closeness(graph, quantize(graph, inputs, "int8"), inputs) > 33
+
+
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_a_stream_does_not_drift_over_ten_thousand_steps(kind):
     net = Net()

@@ -16,9 +16,6 @@ from nnmcu.quantize.ranges import Range, lattice
 from nnmcu.quantize.walk import weighted, weighted_layers
 from nnmcu.quantize.weights import Moments, Rounded, round_weights
 
-_HEADROOM = 4.0  # of a 16-bit range over the largest value seen
-_TABLE_HEADROOM = 1.5  # less, where an interpolated table has to span the range
-
 
 @dataclass(frozen=True)
 class Calibration:
@@ -46,9 +43,8 @@ def calibrate(
     for group, seen in ranges.items():
         if not group.holds_indices:
             limits = _overlap(bounds.written(group, seen.span), bounds.distinguished(group, reach))
-            tabled = any(_needs_whole_table(node, reach) for node, _ in group.readers)
             narrow[group] = seen.narrow(limits, power_of_two)
-            wide[group] = seen.wide(limits, _TABLE_HEADROOM if tabled else _HEADROOM)
+            wide[group] = seen.wide(limits, _headroom(graph, group, reach))
             if _is_inner_softmax(group) and limits == (0, 1) and seen.reach > 0.5:
                 narrow[group] = SOFTMAX_QUANT[INT8]  # its own scale, which spares a conversion
     for port, values in zip(graph.inputs, inputs, strict=True):
@@ -69,9 +65,15 @@ def _is_inner_softmax(group: Group) -> bool:
     return softmaxes == [True] and not group.outputs
 
 
-def _needs_whole_table(node: Node, reach: Callable[[Tensor], float]) -> bool:
-    low, high = bounds.takes(node, reach(node.output))
-    return isinstance(node.op, Unary) and math.isinf(high - low)
+def _headroom(graph: Graph, group: Group, reach: Callable[[Tensor], float]) -> float:
+    """Of a 16-bit range over the largest value seen."""
+    if group.recurrent and (graph.states or group.inputs):
+        return 4.0  # a stream runs for longer than any calibration
+    for node, _ in group.readers:
+        low, high = bounds.takes(node, reach(node.output))
+        if isinstance(node.op, Unary) and math.isinf(high - low):
+            return 1.5  # an interpolated table has to span it all
+    return 2.0 if group.recurrent else 4.0  # in a loop, rounding errors add up
 
 
 def _overlap(first: Clamp, second: Clamp) -> Clamp:

@@ -17,9 +17,12 @@ from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.halves import with_half_weights
 from nnmcu.quantize.prepare import prepare
+from nnmcu.quantize.recurrent import split_weights
 from nnmcu.quantize.trials import Trials
 from nnmcu.quantize.walk import all_nodes, all_tensors
 from nnmcu.quantize.widen import choose_wide
+
+_WORTH_FINER_WEIGHTS_DB = 3.0  # which double the products of a recurrence
 
 
 @dataclass(frozen=True)
@@ -65,28 +68,44 @@ def quantize(
         )
     check_activations(graph, calibration)
     graph = equalize(absorb_normalization(prepare(graph)), calibration)
-    groups = find_groups(graph)
-    calibrated = calibrate(graph, groups, calibration, power_of_two)
-    if precision != "auto":
-        return _converted(calibrated, calibrated.wide if precision == "int16" else (), precision)
+    calibrated = calibrate(graph, find_groups(graph), calibration, power_of_two)
+    if precision == "auto":
+        return _automatic(calibrated, calibration, goal_db, power_of_two)
+    return _converted(calibrated, calibrated.wide if precision == "int16" else (), precision)
 
-    trials = Trials(graph, groups, calibration, power_of_two)
-    wide = choose_wide(trials, list(calibrated.wide), goal_db)
-    narrow = replace(_converted(calibrated, (), "int8"), held_out_db=trials.output_db(wide))
-    if not wide:
-        return narrow
-    tensors = {tensor for group in wide for tensor in group.inputs}
-    nodes = {node for group in wide for node in group.writers}
-    names = [port.name for port in graph.inputs if port.tensor in tensors]
-    names += [node.name for node in all_nodes(graph) if node in nodes]
-    mixed = _converted(calibrated, wide, "mixed")
+
+def _automatic(
+    plain: Calibration, inputs: Sequence[Array], goal_db: float, power_of_two: bool
+) -> Quantized:
+    narrow = _converted(plain, (), "int8")
+    chosen, trials = plain, Trials(plain, inputs, power_of_two)
+    recurrent = [group for group in plain.wide if group.recurrent]
+    if recurrent and (needed_db := trials.best_db + _WORTH_FINER_WEIGHTS_DB) < goal_db:
+        graph = split_weights(plain.graph, power_of_two)
+        finer = calibrate(graph, find_groups(graph), inputs, power_of_two)
+        if (retrials := Trials(finer, inputs, power_of_two)).best_db > needed_db:
+            chosen, trials = finer, retrials
+    wide = choose_wide(trials, goal_db)
+    changed = [*wide, *(() if chosen is plain else recurrent)]
+    if not changed:
+        return replace(narrow, held_out_db=trials.output_db(wide))
+    mixed = _converted(chosen, wide, "mixed")
     return replace(
         mixed,
-        float_ops=narrow.float_ops | mixed.float_ops,
-        widened=tuple(dict.fromkeys(names)),
+        widened=_names(plain.graph, changed),
         narrow=narrow.graph,
-        held_out_db=narrow.held_out_db,
+        held_out_db=trials.output_db(wide),
+        float_ops=narrow.float_ops | mixed.float_ops,
     )
+
+
+def _names(graph: Graph, groups: Sequence[Group]) -> tuple[str, ...]:
+    """The inputs and layers that write to the groups, in the graph's order."""
+    inputs = {tensor for group in groups for tensor in group.inputs}
+    layers = {node.name for group in groups for node in group.writers}
+    names = [port.name for port in graph.inputs if port.tensor in inputs]
+    names += [node.name for node in all_nodes(graph) if node.name in layers]
+    return tuple(dict.fromkeys(names))
 
 
 def _converted(

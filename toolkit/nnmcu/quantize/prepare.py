@@ -1,50 +1,26 @@
 """Float rewrites into forms that integers compute, or compute more accurately."""
 
-from dataclasses import replace
-
 from nnmcu.ir.graph import Graph, Node, Tensor
 from nnmcu.ops import (
     NO_CLAMP,
     Binary,
     Builder,
-    Convert,
     Pool,
     Reduce,
-    Scan,
     Softmax,
     Unary,
-    Weighted,
     constant,
-    prune,
 )
 from nnmcu.ops.window import NO_PADDING
-from nnmcu.quantize.groups import Group, find_groups
-
-_WORTH_A_COPY = 4096  # weights, for which 8-bit inputs save a tenth of a recurrent step
+from nnmcu.quantize.recurrent import copy_states
+from nnmcu.quantize.walk import rewrite
 
 
 def prepare(graph: Graph) -> Graph:
-    return _prepare(graph, find_groups(graph))
+    return copy_states(rewrite(graph, _better_form))
 
 
-def _prepare(graph: Graph, groups: dict[Tensor, Group]) -> Graph:
-    builder = Builder()
-    for node in graph.nodes:
-        builder.layer, op = node.name, node.op
-        if isinstance(op, Scan):
-            node = replace(node, op=replace(op, body=_prepare(op.body, groups)))
-        elif isinstance(op, Weighted):
-            if groups[node.inputs[0]].recurrent and op.weights.size >= _WORTH_A_COPY:
-                # The state stays wide, but products can read a copy with a width of its own.
-                node = replace(node, inputs=(builder.add(Convert(), *node.inputs),))
-        elif _rewrite(builder, node):
-            node = replace(builder.nodes.pop(), outputs=node.outputs)
-        builder.nodes.append(node)
-    return prune(replace(graph, nodes=tuple(builder.nodes)))
-
-
-def _rewrite(builder: Builder, node: Node) -> Tensor | None:
-    """Add nodes that compute the same, if there are better ones. The last gives the result."""
+def _better_form(builder: Builder, node: Node) -> Tensor | None:
     x, last = node.inputs[0], node.inputs[-1]
     match node.op:
         case Unary(function="square"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnmcu.ir.graph import Array, Graph, Port, Tensor
 from nnmcu.ops import Softmax, Unary
-from nnmcu.quantize.calibrate import calibrate
+from nnmcu.quantize.calibrate import Calibration, calibrate
 from nnmcu.quantize.convert import Conversion
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, worst_db
@@ -19,9 +19,11 @@ _BORDERLINE = 0.1  # the share of a classifier's future inputs taken to lie betw
 
 
 class Trials:
-    def __init__(
-        self, graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array], power_of_two: bool
-    ) -> None:
+    """Scores for choices of groups to widen, out of the `candidates`."""
+
+    def __init__(self, whole: Calibration, inputs: Sequence[Array], power_of_two: bool) -> None:
+        graph, groups = whole.graph, whole.groups
+        self.candidates = [group for group in whole.wide if group.uses and not group.recurrent]
         self.outputs = len(graph.outputs)
         self.graph = replace(graph, outputs=graph.outputs + _logits(graph, groups))
         count = len(inputs[0])
@@ -35,6 +37,10 @@ class Trials:
             )
         self.reference = _joined([run_float(self.graph, samples) for _, samples in self.parts])
         self.results: dict[frozenset[Group], list[Array]] = {}
+
+    @property
+    def best_db(self) -> float:
+        return self.score_db(frozenset(self.candidates))
 
     def output_db(self, wide: frozenset[Group]) -> float:
         return worst_db(self.reference[: self.outputs], self._run(wide)[: self.outputs])

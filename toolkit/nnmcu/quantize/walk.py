@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nnmcu.ir.graph import Graph, Node, Op, Tensor
-from nnmcu.ops import Scan, Weighted
+from nnmcu.ops import Builder, Scan, Weighted, prune
 
 T = TypeVar("T")
 
@@ -35,6 +35,23 @@ def map_ops(graph: Graph, change: Callable[[Node], Op]) -> Graph:
         return replace(node, op=change(node))
 
     return replace(graph, nodes=tuple(map(changed, graph.nodes)))
+
+
+def rewrite(graph: Graph, rule: Callable[[Builder, Node], Tensor | None]) -> Graph:
+    """The rule may replace a node by adding others, the last of which gives the same result.
+
+    Each node also gets constants of its own, so that a shared one does not tie two scales.
+    """
+    builder = Builder()
+    for node in graph.nodes:
+        builder.layer = node.name
+        node = replace(node, inputs=tuple(x if x.data is None else replace(x) for x in node.inputs))
+        if isinstance(node.op, Scan):
+            node = replace(node, op=replace(node.op, body=rewrite(node.op.body, rule)))
+        elif rule(builder, node):
+            node = replace(builder.nodes.pop(), outputs=node.outputs)
+        builder.nodes.append(node)
+    return prune(replace(graph, nodes=tuple(builder.nodes)))
 
 
 def across_loop(node: Node) -> list[tuple[Tensor, Tensor]]:

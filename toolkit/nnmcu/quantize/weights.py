@@ -7,6 +7,7 @@ that are correlated with it, as in GPTQ. The bias then takes the mean of the err
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import Array, Tensor
@@ -70,15 +71,18 @@ class Rounded:
         return replace(op, weights=self.weights, bias=bias, scaling=scaling)
 
 
+def plain_scales(matrix: Array, least: ArrayLike, power_of_two: bool) -> Array:
+    """As a column: for each row, the finest scale that holds its weights."""
+    scales = np.maximum(np.abs(matrix).max(1).astype(float) / 127, least).clip(1e-30)[:, None]
+    return np.asarray(2.0 ** np.ceil(np.log2(scales)) if power_of_two else scales)
+
+
 def round_weights(moments: Moments, finest_input_scale: float, power_of_two: bool) -> Rounded:
     op = moments.op
     matrix, bias = op.matrix.astype(np.float64), op.bias.astype(np.float64)
     # A bias must leave room for the products in 32 bits, however small the weights are.
-    least = np.maximum(np.abs(bias) / finest_input_scale / (1 << 29), 1e-30)
-    scales = np.maximum(np.abs(matrix).max(1) / 127, least)[:, None]
-    if power_of_two:
-        scales = 2.0 ** np.ceil(np.log2(scales))
-    else:  # each scale rounds differently, and some are luckier than others
+    scales = plain_scales(matrix, np.abs(bias) / finest_input_scale / (1 << 29), power_of_two)
+    if not power_of_two:  # each scale rounds differently, and some are luckier than others
         trials = min(max(_TRIAL_WORK // (matrix.size * max(moments.length, 64)), 1), 32)
         scales = (scales * np.linspace(1, 1.05, trials)).astype(np.float32).astype(np.float64)
     steps = (matrix[:, None] / scales[..., None]).reshape(moments.sets, -1, matrix.shape[1])

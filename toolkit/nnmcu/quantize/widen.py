@@ -2,26 +2,24 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
 
 from nnmcu.ops import MatMul, Weighted
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.trials import Trials
 
 _MOST_BATCHES = 24  # neighbouring groups are tried together, so that time grows only with depth
-# A few 8-bit tensors among 16-bit ones save little, and are the only ones without headroom.
-_WORTH_SPARING = 0.25
+# Of the cost of widening everything. The last 8-bit tensors are the only ones without headroom.
+_WORTH_SPARING = 0.5
 _WORTH_HAVING_DB = 1.0  # from 16 bits throughout, when even that misses the goal
 
 
-def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> frozenset[Group]:
+def choose_wide(trials: Trials, goal_db: float) -> frozenset[Group]:
     """The fewest groups that reach the goal, taken in order of error saved for each cycle."""
-    if trials.score_db(frozenset()) >= goal_db:
-        return frozenset()
-    candidates = [group for group in groups if not group.recurrent and group.uses]
-    every = frozenset(candidates)
-    if (best_db := trials.score_db(every)) < goal_db:
-        return every if best_db > trials.score_db(frozenset()) + _WORTH_HAVING_DB else frozenset()
+    none, candidates, every = frozenset[Group](), trials.candidates, frozenset(trials.candidates)
+    if trials.score_db(none) >= goal_db:
+        return none
+    if trials.best_db < goal_db:
+        return every if trials.best_db > trials.score_db(none) + _WORTH_HAVING_DB else none
 
     def worth(batch: list[Group]) -> float:
         error = 10 ** (-trials.score_db(every - set(batch), against=every) / 10)
@@ -30,12 +28,10 @@ def choose_wide(trials: Trials, groups: Sequence[Group], goal_db: float) -> froz
     size = len(candidates) // _MOST_BATCHES + 1
     batches = [candidates[n : n + size] for n in range(0, len(candidates), size)]
     batches.sort(key=worth, reverse=True)
-    choices = list(itertools.accumulate(batches, frozenset.union, initial=frozenset[Group]()))
+    choices = list(itertools.accumulate(batches, frozenset.union, initial=none))
     enough = bisect.bisect(choices[:-1], False, key=lambda each: trials.score_db(each) >= goal_db)
-    spared = sum(map(_extra_cycles, every - choices[enough])) / max(
-        sum(map(_extra_cycles, every)), 1
-    )
-    return every if spared < _WORTH_SPARING else choices[enough]
+    spared, total = (sum(map(_extra_cycles, each)) for each in (every - choices[enough], every))
+    return every if spared < _WORTH_SPARING * total else choices[enough]
 
 
 def _extra_cycles(group: Group) -> int:

@@ -1,0 +1,45 @@
+"""Float rewrites of a recurrence's products: cheaper inputs, or finer weights."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnmcu.ir.graph import Graph, Node, Tensor
+from nnmcu.ops import NO_CLAMP, Binary, Builder, Convert, Weighted
+from nnmcu.quantize.groups import find_groups
+from nnmcu.quantize.walk import rewrite
+from nnmcu.quantize.weights import plain_scales
+
+_WORTH_A_COPY = 4096  # weights, for which 8-bit inputs save a tenth of a step
+
+
+def copy_states(graph: Graph) -> Graph:
+    """A state is always wide, but a large product reads a copy with a width of its own."""
+    groups = find_groups(graph)
+
+    def rule(builder: Builder, node: Node) -> Tensor | None:
+        op, x = node.op, node.inputs[0]
+        if isinstance(op, Weighted) and op.weights.size >= _WORTH_A_COPY and groups[x].recurrent:
+            return builder.add(op, builder.add(Convert(), x))
+        return None
+
+    return rewrite(graph, rule)
+
+
+def split_weights(graph: Graph, power_of_two: bool) -> Graph:
+    """Each product in two: of weights that 8 bits hold exactly, and of what those leave over."""
+    groups = find_groups(graph)
+
+    def rule(builder: Builder, node: Node) -> Tensor | None:
+        if not (isinstance(op := node.op, Weighted) and groups[node.output].recurrent):
+            return None
+        steps = plain_scales(op.matrix, 0, power_of_two)
+        coarse = (np.round(op.matrix / steps) * steps).astype(np.float32).reshape(op.weights.shape)
+        parts = (
+            builder.add(replace(op, weights=weights, bias=bias, clamp=NO_CLAMP), *node.inputs)
+            for weights, bias in ((coarse, op.bias), (op.weights - coarse, np.zeros_like(op.bias)))
+        )
+        return builder.add(Binary("add", clamp=op.clamp), *parts)
+
+    note = "The recurrent layers need 16-bit weights, so each of their products runs twice."
+    return replace(rewrite(graph, rule), notes=(*graph.notes, note))
