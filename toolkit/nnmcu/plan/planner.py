@@ -27,37 +27,26 @@ _BANDS = (4, 8, 16, 32)
 
 
 def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Program:
-    whole = Chooser(lower(graph, machine))
-    allowance = _interpreter_bytes(whole)
-    room = machine.ram_bytes - whole.program.state_bytes
-
-    def score(cycles: float, arena_bytes: int) -> float:
-        ram = arena_bytes + whole.program.state_bytes + _FIXED_RAM_BYTES
-        return float((cycles + 1) * ram ** _RAM_WEIGHT[optimize])
-
-    def ranked(chooser: Chooser) -> list[Choice]:
-        return sorted(chooser.ladder(allowance), key=lambda c: score(c.cycles, c.peak_bytes))
-
-    def fitting(chooser: Chooser, choices: list[Choice]) -> list[Program]:
-        programs = (pack(chooser, choice) for choice in choices if choice.peak_bytes <= room)
-        fits = (each for each in programs if each.ram_bytes <= machine.ram_bytes)
-        return list(itertools.islice(fits, _PLANS_PACKED))
-
-    choices, choosers = ranked(whole), [whole]
-    programs = fitting(whole, choices)
-    for steps in _CHUNK_STEPS:
-        if optimize == "speed" and (chunked := in_chunks(graph, steps)):
-            chooser = Chooser(lower(chunked, machine))
-            programs += fitting(chooser, [c for c in ranked(chooser) if c.peak_bytes <= allowance])
-    for bands in _BANDS:
-        if (optimize == "ram" or not programs) and (banded := in_bands(graph, bands)):
+    """Raises DoesNotFit if no program fits the machine's RAM."""
+    search = _Search(graph, machine, optimize)
+    wished = pack(search.whole, search.ranked(search.whole, search.allowance)[0])
+    tight = wished.ram_bytes > machine.ram_bytes
+    search.consider(search.whole)
+    if optimize == "speed":
+        for chunked in filter(None, (in_chunks(graph, steps) for steps in _CHUNK_STEPS)):
+            search.consider(Chooser(lower(chunked, machine)))
+    # To fit, first band no more than it takes, with some room left for the kernels.
+    targets = [0] if optimize == "ram" else [int(0.8 * search.room), 0] * tight
+    for target in targets:
+        for banded in filter(None, (in_bands(graph, bands, target) for bands in _BANDS)):
             names = frozenset(node.name for node in set(banded.nodes) - set(graph.nodes))
-            choosers.append(Chooser(lower(banded, machine, names)))
-            programs += fitting(choosers[-1], ranked(choosers[-1]))
-    if not programs:
-        raise _too_large(choosers, machine)
-    program = min(programs, key=lambda each: score(each.cycles, each.arena_bytes))
-    if optimize == "speed" and (wished := pack(whole, choices[0])).ram_bytes > machine.ram_bytes:
+            search.consider(Chooser(lower(banded, machine, names)))
+        if search.programs:
+            break
+    if not search.programs:
+        raise _too_large(search.choosers, machine)
+    program = min(search.programs, key=lambda each: search.score(each.cycles, each.arena_bytes))
+    if optimize == "speed" and tight:
         how = "layers run a few rows at a time" if program.banded else "smaller kernels were chosen"
         note = (
             f"The fastest plan needs {wished.ram_bytes:,} B of RAM, which the board lacks, so "
@@ -67,15 +56,40 @@ def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Progra
     return check_plan(replace(program, graph=graph))
 
 
+class _Search:
+    def __init__(self, graph: Graph, machine: Machine, optimize: Optimize) -> None:
+        self.machine, self.ram_weight = machine, _RAM_WEIGHT[optimize]
+        self.whole = Chooser(lower(graph, machine))
+        self.allowance = _interpreter_bytes(self.whole)
+        self.room = machine.ram_bytes - self.whole.program.state_bytes
+        self.choosers: list[Chooser] = []
+        self.programs: list[Program] = []  # those that fit
+
+    def score(self, cycles: float, arena_bytes: int) -> float:
+        ram = arena_bytes + self.whole.program.state_bytes + _FIXED_RAM_BYTES
+        return float((cycles + 1) * ram**self.ram_weight)
+
+    def ranked(self, chooser: Chooser, most_bytes: int) -> list[Choice]:
+        return sorted(chooser.ladder(most_bytes), key=lambda c: self.score(c.cycles, c.peak_bytes))
+
+    def consider(self, chooser: Chooser) -> None:
+        """Packs the best few choices, since gaps in the arena may change their order."""
+        self.choosers.append(chooser)
+        most = self.room if chooser is self.whole else min(self.allowance, self.room)
+        choices = self.ranked(chooser, min(self.allowance, self.room))
+        programs = (pack(chooser, choice) for choice in choices if choice.peak_bytes <= most)
+        fitting = (each for each in programs if each.ram_bytes <= self.machine.ram_bytes)
+        self.programs += itertools.islice(fitting, _PLANS_PACKED)
+
+
 def _interpreter_bytes(chooser: Chooser) -> int:
     """Speed is bought with RAM only while the model needs less than it would in an interpreter:
     its tensors without overlap, two columns of a convolution, and each channel's multiplier.
     Float weights wait longer on flash, and are allowed that much more."""
     layers = list(_weighted(chooser.program.graph))
     column = max((op.weights[0].nbytes for op in layers if isinstance(op, Conv)), default=0)
-    tables = (1536 + 8 * sum(op.channels for op in layers)) * max(
-        (op.weights.itemsize for op in layers), default=1
-    )
+    weight_bytes = max((op.weights.itemsize for op in layers), default=1)
+    tables = (1536 + 8 * sum(op.channels for op in layers)) * weight_bytes
     return int(0.9 * (chooser.alive.max() + 4 * column + tables))
 
 

@@ -14,10 +14,10 @@ from nnmcu.plan.bands.pipeline import Pipeline
 from nnmcu.plan.bands.sums import with_plain_sums
 
 
-def in_bands(graph: Graph, bands: int) -> Graph | None:
-    """With the chains that lower the peak of RAM most, or None if none lowers it."""
+def in_bands(graph: Graph, bands: int, target_bytes: int = 0) -> Graph | None:
+    """With a peak of RAM as near the target as can be, or None if no chain lowers it."""
     graph = with_plain_sums(graph)
-    chains = choose_chains(graph, bands)
+    chains = choose_chains(graph, bands, target_bytes)
     if not chains:
         return None
     readers, results, nodes = graph.readers(), set(graph.results), list(graph.nodes)

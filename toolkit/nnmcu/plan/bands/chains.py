@@ -9,8 +9,8 @@ _LONGEST_CHAIN = 24
 _WORTHWHILE = 0.9  # of the unbanded peak
 
 
-def choose_chains(graph: Graph, bands: int) -> list[range]:
-    """Finds the lowest peak that any choice reaches, and then the fewest nodes that reach it."""
+def choose_chains(graph: Graph, bands: int, target_bytes: int) -> list[range]:
+    """The fewest nodes that reach the target, or else the lowest peak that any choice reaches."""
     between = _bytes_between(graph)
     options = _options(graph, bands, between)
     lowest = [0.0]
@@ -18,10 +18,11 @@ def choose_chains(graph: Graph, bands: int) -> list[range]:
         lowest.append(min(max(lowest[start], peak) for start, peak in peaks.items()))
     if lowest[-1] >= _WORTHWHILE * max(between):
         return []
+    enough = max(1.05 * lowest[-1], target_bytes)
     best: list[tuple[float, list[range]]] = [(0, [])]
     for stop, peaks in enumerate(options, 1):
         ways = []
-        for start in (start for start, peak in peaks.items() if peak <= 1.05 * lowest[-1]):
+        for start in (start for start, peak in peaks.items() if peak <= enough):
             (nodes, chains), chain = best[start], range(start, stop)
             ways.append((nodes + len(chain), [*chains, chain]) if len(chain) > 1 else best[start])
         best.append(min(ways, key=lambda way: way[0], default=(math.inf, [])))
