@@ -149,7 +149,9 @@ def test_constant_channels_and_tensors(precision, level):
 def test_one_sample_is_enough():
     graph = perceptron(net := Net())
     inputs = net.samples(1)
-    assert closeness(graph, quantize(graph, inputs), inputs) > 40
+    quantized = quantize(graph, inputs)
+    assert closeness(graph, quantized, inputs) > 40
+    assert "Few samples" in quantized.graph.notes[0]
 
 
 def test_long_sums_of_16_bit_inputs_do_not_overflow():
@@ -241,13 +243,15 @@ def test_a_large_cell_multiplies_a_copy_of_its_state(precision, dtype):
 
 
 @pytest.mark.parametrize("power_of_two", [False, True])
-def test_auto_gives_a_recurrence_finer_weights_when_nothing_else_reaches_the_goal(power_of_two):
+@pytest.mark.parametrize(("layers", "goal_db"), [("rnn", 60), ("All layers", 75)])
+def test_auto_uses_finer_weights_when_nothing_else_reaches_the_goal(layers, goal_db, power_of_two):
     net = Net()
-    graph = net.graph(net.recurrent("rnn", net.input(10, 1, 3), 12))
+    recurs = layers == "rnn"
+    graph = net.graph(net.recurrent("rnn", net.input(10, 1, 3), 12)) if recurs else perceptron(net)
     inputs, unseen = net.samples(32), net.samples(32)
     plain = quantize(graph, inputs, "int16", power_of_two=power_of_two)
-    finer = quantize(graph, inputs, goal_db=60, power_of_two=power_of_two)
-    assert "16-bit weights" in finer.graph.notes[0] and "rnn" in finer.widened
+    finer = quantize(graph, inputs, goal_db=goal_db, power_of_two=power_of_two)
+    assert finer.graph.notes[0].startswith(f"{layers}: the weights need 16 bits")
     assert closeness(graph, finer, unseen) > closeness(graph, plain, unseen) + 10
 
 

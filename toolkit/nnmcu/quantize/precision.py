@@ -17,12 +17,10 @@ from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.halves import with_half_weights
 from nnmcu.quantize.prepare import prepare
-from nnmcu.quantize.recurrent import split_weights
-from nnmcu.quantize.trials import Trials
 from nnmcu.quantize.walk import all_nodes, all_tensors
-from nnmcu.quantize.widen import choose_wide
+from nnmcu.quantize.widen import choose_weights, choose_wide
 
-_WORTH_FINER_WEIGHTS_DB = 3.0  # which double the products of a recurrence
+_FEW_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,9 @@ def quantize(
         )
     check_activations(graph, calibration)
     graph = equalize(absorb_normalization(prepare(graph)), calibration)
+    if (count := len(calibration[0])) < _FEW_SAMPLES:
+        note = f"Few samples calibrated the model ({count}), so new ones may leave its ranges."
+        graph = replace(graph, notes=(*graph.notes, note))
     calibrated = calibrate(graph, find_groups(graph), calibration, power_of_two)
     if precision == "auto":
         return _automatic(calibrated, calibration, goal_db, power_of_two)
@@ -78,21 +79,17 @@ def _automatic(
     plain: Calibration, inputs: Sequence[Array], goal_db: float, power_of_two: bool
 ) -> Quantized:
     narrow = _converted(plain, (), "int8")
-    chosen, trials = plain, Trials(plain, inputs, power_of_two)
-    recurrent = [group for group in plain.wide if group.recurrent]
-    if recurrent and (needed_db := trials.best_db + _WORTH_FINER_WEIGHTS_DB) < goal_db:
-        graph = split_weights(plain.graph, power_of_two)
-        finer = calibrate(graph, find_groups(graph), inputs, power_of_two)
-        if (retrials := Trials(finer, inputs, power_of_two)).best_db > needed_db:
-            chosen, trials = finer, retrials
-    wide = choose_wide(trials, goal_db)
-    changed = [*wide, *(() if chosen is plain else recurrent)]
+    trials = choose_weights(plain, inputs, goal_db, power_of_two)
+    chosen, wide = trials.whole, choose_wide(trials, goal_db)
+    changed = [
+        each for each in chosen.wide if each in wide or (each.recurrent and chosen is not plain)
+    ]
     if not changed:
         return replace(narrow, held_out_db=trials.output_db(wide))
     mixed = _converted(chosen, wide, "mixed")
     return replace(
         mixed,
-        widened=_names(plain.graph, changed),
+        widened=_names(chosen.graph, changed),
         narrow=narrow.graph,
         held_out_db=trials.output_db(wide),
         float_ops=narrow.float_ops | mixed.float_ops,

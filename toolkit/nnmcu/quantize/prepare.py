@@ -12,7 +12,7 @@ from nnmcu.ops import (
     constant,
 )
 from nnmcu.ops.window import NO_PADDING
-from nnmcu.quantize.recurrent import copy_states
+from nnmcu.quantize.products import copy_states
 from nnmcu.quantize.walk import rewrite
 
 

@@ -22,7 +22,7 @@ class Trials:
     """Scores for choices of groups to widen, out of the `candidates`."""
 
     def __init__(self, whole: Calibration, inputs: Sequence[Array], power_of_two: bool) -> None:
-        graph, groups = whole.graph, whole.groups
+        self.whole, graph, groups = whole, whole.graph, whole.groups
         self.candidates = [group for group in whole.wide if group.uses and not group.recurrent]
         self.outputs = len(graph.outputs)
         self.graph = replace(graph, outputs=graph.outputs + _logits(graph, groups))

@@ -1,4 +1,4 @@
-"""Float rewrites of a recurrence's products: cheaper inputs, or finer weights."""
+"""Float rewrites of layers with weights, for cheaper inputs or for finer weights."""
 
 from dataclasses import replace
 
@@ -26,13 +26,19 @@ def copy_states(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def split_weights(graph: Graph, power_of_two: bool) -> Graph:
-    """Each product in two: of weights that 8 bits hold exactly, and of what those leave over."""
+def split_weights(graph: Graph, everywhere: bool, power_of_two: bool) -> Graph:
+    """Each product in two: of weights that 8 bits hold exactly, and of what those leave over.
+
+    Unless `everywhere`, only those of recurrences. With none to split, it is the same graph.
+    """
     groups = find_groups(graph)
+    names: dict[str, None] = {}
 
     def rule(builder: Builder, node: Node) -> Tensor | None:
-        if not (isinstance(op := node.op, Weighted) and groups[node.output].recurrent):
+        op = node.op
+        if not (isinstance(op, Weighted) and (everywhere or groups[node.output].recurrent)):
             return None
+        names[node.name] = None
         steps = plain_scales(op.matrix, 0, power_of_two)
         coarse = (np.round(op.matrix / steps) * steps).astype(np.float32).reshape(op.weights.shape)
         parts = (
@@ -41,5 +47,7 @@ def split_weights(graph: Graph, power_of_two: bool) -> Graph:
         )
         return builder.add(Binary("add", clamp=op.clamp), *parts)
 
-    note = "The recurrent layers need 16-bit weights, so each of their products runs twice."
-    return replace(rewrite(graph, rule), notes=(*graph.notes, note))
+    split = rewrite(graph, rule)
+    layers = "All layers" if everywhere else ", ".join(names)
+    note = f"{layers}: the weights need 16 bits, so each product runs twice."
+    return replace(split, notes=(*graph.notes, note)) if names else graph
