@@ -95,8 +95,8 @@ class Definitions:
         return [*lines, "", *self._function_lines]
 
     def _in_c(self, symbol: str, routine: Routine) -> list[str]:
-        parameters = "const void *p0, const void *p1, void *p2, const void *p3, int count"
-        return [f"{self._static} {symbol}({parameters}) {{", *routine.lines, "}"]
+        pointers = ", ".join(f"const void *p{n}" for n in range(routine.pointers))
+        return [f"{self._static} {symbol}({pointers}, int count) {{", *routine.lines, "}"]
 
     def assembly(self, machine: Machine) -> str | None:
         lines = []

@@ -1,11 +1,13 @@
-"""Convolutions three taps wide with half the multiplications, and the same results.
+"""Convolutions three taps wide, with half the multiplications. Integer results stay exact.
 
-for each band of output rows:
-    transform the input rows that it needs, into [tile, point, row, channel]
-    for each group of channels:
-        transform the group's weights in RAM, so that flash holds them at one byte each
-        run the matrix tile at each of the six points, for two rows at a time
-        transform the sums back, and finish them
+The loop nest is:
+
+    for each band of output rows:
+        transform the input rows that it needs, into [tile, point, row, channel]
+        for each group of channels:
+            transform the group's weights in RAM, so that flash does not grow
+            run the matrix tile at each of the six points, for two rows at a time
+            transform the sums back, and finish them
 """
 
 from __future__ import annotations
@@ -15,12 +17,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import INT8, INT16, INT32, Array, Node
-from nnmcu.isa import winograd
+from nnmcu.ir.graph import FLOAT32, INT8, INT32, Array, Node
+from nnmcu.isa import float_winograd, winograd
 from nnmcu.isa.ctext import plus, times
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.macs import Unpacked, Wide
-from nnmcu.isa.tile import Tile, Walk, tile_routine
+from nnmcu.isa.forms import FloatBias
+from nnmcu.isa.macs import Single, Unpacked, Wide
+from nnmcu.isa.portable import routine_for
+from nnmcu.isa.tile import Tile, Walk
 from nnmcu.isa.winograd import GROUP, OUTPUTS, POINTS
 from nnmcu.kernels.finishing import Finishing
 from nnmcu.kernels.kernel import Function, Kernel, Setting, refill_cycles_per_byte
@@ -31,27 +35,25 @@ _LEAST_DEPTH = 8  # below it, the transforms cost more than they save
 
 
 def winograd_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
-    op, source = node.op, node.inputs[0]
+    op, source, machine = node.op, node.inputs[0], setting.machine
     assert isinstance(op, Conv)
     (batch, height, width, depth), (_, rows, columns, _) = source.shape, node.output.shape
+    floats = op.weights.dtype == FLOAT32
     if (
-        (setting.machine.instruction_set, source.dtype, batch) != ("v7em", INT8, 1)
+        not (floats or (machine.instruction_set, source.dtype, depth % 4) == ("v7em", INT8, 0))
         or (op.window.size[1], op.window.stride, op.window.dilation) != (3, (1, 1), (1, 1))
-        or setting.is_band
-        or depth % 4
-        or depth < _LEAST_DEPTH
-        or rows < 2
-        or columns < OUTPUTS
+        or (batch > 1 or setting.is_band)
+        or (depth < _LEAST_DEPTH or rows < 2 or columns < OUTPUTS)
     ):
         return
-    finishing = Finishing(node, op, setting.machine)
+    finishing = Finishing(node, op, machine)
     if not finishing.in_assembly or op.matrix.shape[1] > winograd.MOST_TAPS:
         return
     # Rows are staged one by one, and padded on the right to whole tiles.
     vertical, (left, right) = op.window.padding
     one_row = Window((1, 3), padding=(vertical, (left, right + -columns % OUTPUTS)))
     geometry = Geometry(1, height, width, depth, one_row, width * depth, depth)
-    staging = Staging(geometry, source, Wide(), setting.machine)
+    staging = Staging(geometry, source, Single() if floats else Wide(), machine)
     heights = {-(-rows // 2 // n) * 2 for n in (1, 2, 3, 4)} | {2, 4, 6}
     for band_rows in sorted(n for n in heights if n <= rows + 1 and (n == 2 or n * columns <= 256)):
         if schedule := _Schedule.of(op, finishing, staging, band_rows):
@@ -64,33 +66,35 @@ class _Schedule:
     finishing: Finishing
     staging: Staging
     rows: int  # of output in a band; even, so the last band may compute one row in vain
+    products: Routine
     inputs: Routine
     weights: Routine
-    products: Routine
     outputs: Routine
 
     @staticmethod
     def of(op: Conv, finishing: Finishing, staging: Staging, rows: int) -> _Schedule | None:
         assert finishing.in_assembly
         (form, columns), output = finishing.in_assembly, finishing.node.output
-        depth, width = staging.depth, output.shape[2]
-        tiles, steps = -(-width // OUTPUTS), op.window.size[0] * depth // 2
-        plane, point = 2 * depth * (rows + op.window.size[0] - 1), 4 * GROUP
+        depth, width, out_pixel = staging.depth, output.shape[2], op.channels * form.store[1]
+        pixel = depth * staging.dtype.itemsize
+        tiles, steps = -(-width // OUTPUTS), op.window.size[0] * pixel // 4
+        plane, point = pixel * (rows + op.window.size[0] - 1), 4 * GROUP
         sums_row = tiles * POINTS * point
         walks = (
-            Walk(None, x=4 * depth, out=2 * sums_row),
+            Walk(None, x=2 * pixel, out=2 * sums_row),
             Walk(tiles, x=POINTS * plane, out=POINTS * point),
             Walk(POINTS, x=plane, out=point, w=steps * point),
         )
-        tile = Tile(2, GROUP, ((steps, 4),), (2 * depth, sums_row), walks)
-        routines = [
-            winograd.input_routine(depth, plane),
-            winograd.weight_routine(steps * point),
-            tile_routine(tile, Wide(), steps, CODE_CACHE_BYTES),
-            winograd.output_routine(
-                width, op.channels * output.dtype.itemsize, form, tuple(columns)
-            ),
-        ]
+        tile = Tile(2, GROUP, ((steps, 4),), (pixel, sums_row), walks)
+        routines = [routine_for(tile, staging.mac, steps, CODE_CACHE_BYTES)]
+        if isinstance(form, FloatBias):
+            routines.append(float_winograd.input_routine(depth, plane))
+            routines.append(float_winograd.weight_routine(steps * point))
+            routines.append(float_winograd.output_routine(width, out_pixel, form))
+        else:
+            routines.append(winograd.input_routine(depth, plane))
+            routines.append(winograd.weight_routine(steps * point))
+            routines.append(winograd.output_routine(width, out_pixel, form, tuple(columns)))
         found = [routine for routine in routines if routine]
         return _Schedule(op, finishing, staging, rows, *found) if found == routines else None
 
@@ -101,16 +105,16 @@ class _Schedule:
     @property
     def _word_triples(self) -> int:
         """In a group's stored weights."""
-        return self.op.window.size[0] * self.staging.depth * GROUP // 4
+        return self.op.window.size[0] * self.staging.depth * GROUP * self.op.weights.itemsize // 4
 
     @property
     def _scratch(self) -> list[int]:
         """The bytes of a padded row, the transformed inputs and weights, and the sums."""
-        input_rows = self.rows + self.op.window.size[0] - 1
+        input_rows, size = self.rows + self.op.window.size[0] - 1, self.staging.dtype.itemsize
         return [
             self.staging.nbytes(1),
-            self._tiles * POINTS * input_rows * self.staging.depth * 2,
-            self._word_triples * 8 * POINTS,
+            self._tiles * POINTS * input_rows * self.staging.depth * size,
+            self.op.window.size[0] * self.staging.depth * GROUP * POINTS * size,
             self.rows * self._tiles * POINTS * GROUP * 4,
         ]
 
@@ -132,14 +136,17 @@ class _Schedule:
         overlap = replace(self.staging.geometry, window=self.op.window).overlap(
             self.staging.source, output, self.rows
         )
-        title = "Winograd F(4, 3), SMLAD"
+        title = f"Winograd F(4, 3), {self.staging.mac.name}"
         return Kernel(
             title, cycles, self._write, sum(self._scratch), [overlap], code_bytes=code_bytes
         )
 
     def _stored_weights(self) -> Array:
-        """[group, step, pair of channels, tap], of words as `Unpacked` packs them."""
+        """[group, step, channel, tap]. An int8 word is two channels, as `Unpacked` packs them."""
         weights = np.pad(self.op.weights, ((0, -self.op.channels % GROUP), (0, 0), (0, 0), (0, 0)))
+        if weights.dtype == FLOAT32:
+            grouped = weights.reshape(-1, GROUP, *weights.shape[1:])
+            return grouped.transpose(0, 2, 4, 1, 3)
         by_tap = weights.transpose(0, 2, 1, 3).reshape(len(weights) // GROUP, GROUP, 3, -1, 4)
         steps = by_tap[..., [0, 2, 1, 3]].reshape(len(by_tap), GROUP, 3, -1, 2)
         packed = Unpacked().pack(steps.transpose(0, 3, 2, 1, 4).reshape(-1, GROUP, 2))
@@ -150,9 +157,11 @@ class _Schedule:
         assert self.finishing.in_assembly
         _, height, width, channels = self.finishing.node.output.shape
         columns = self.finishing.in_assembly[1]
-        f.carve_all({"band": INT16, "x": INT16, "w": INT16, "sums": INT32}, self._scratch)
+        value, total = self.staging.dtype, self.finishing.sum_type
+        f.carve_all({"band": value, "x": value, "w": value, "sums": total}, self._scratch)
         stored = f.constant("weights", self._stored_weights())
-        constants = f.constant("constants", np.column_stack(list(columns.values())).astype(INT32))
+        words = np.column_stack(list(columns.values())).astype(INT32)
+        constants = f.constant("constants", words.view(total))
         with f.loop("row", height, step=self.rows) as row:
             f(f"const int rows = nn_min({height} - {row}, {self.rows});")
             with f.loop("y", plus("rows", self.op.window.size[0] - 1)):

@@ -84,12 +84,10 @@ class _Search:
 
 def _interpreter_bytes(chooser: Chooser) -> int:
     """Speed is bought with RAM only while the model needs less than it would in an interpreter:
-    its tensors without overlap, two columns of a convolution, and each channel's multiplier.
-    Float weights wait longer on flash, and are allowed that much more."""
+    its tensors without overlap, two columns of a convolution, and each channel's multiplier."""
     layers = list(_weighted(chooser.program.graph))
     column = max((op.weights[0].nbytes for op in layers if isinstance(op, Conv)), default=0)
-    weight_bytes = max((op.weights.itemsize for op in layers), default=1)
-    tables = (1536 + 8 * sum(op.channels for op in layers)) * weight_bytes
+    tables = 1536 + 8 * sum(op.channels for op in layers)
     return int(0.9 * (chooser.alive.max() + 4 * column + tables))
 
 
