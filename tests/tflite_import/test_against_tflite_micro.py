@@ -11,7 +11,6 @@ from nnmcu.plan import plan
 from support.running import in_emulator
 from support.tflite_layers import LAYERS
 from support.tflite_networks import Network, assert_same
-from support.tflite_writer import Value, const, load, run_tflite_micro, single
 
 
 @pytest.mark.parametrize(
@@ -38,38 +37,3 @@ def test_networks_in_the_emulator(tmp_path, board, goal):
         network = Network([number, *(board + goal).encode()])
         program = plan(optimize(network.load(tmp_path)), load_board(board).machine, goal)
         assert_same(in_emulator(emit(program), board, network.samples), network.expected())
-
-
-ROWS = (64, 12)
-X = Value(ROWS, "int8", 0.03, 0)
-
-
-@pytest.mark.parametrize(
-    ("kind", "inputs", "output", "options"),
-    [
-        ("LOG_SOFTMAX", [X], Value(ROWS, "int8", 1 / 16, 127), {}),
-        ("L2_NORMALIZATION", [X], Value(ROWS, "int8", 1 / 128), {"FusedActivationFunction": 0}),
-        (
-            "DIV",
-            [X, Value(ROWS, "int8", 0.02)],
-            Value(ROWS, "int8", 0.07),
-            {"FusedActivationFunction": 0},
-        ),
-        ("ADD_N", [X, Value(ROWS, "int8", 0.03)], Value(ROWS, "int8", 0.07), {}),
-        ("CUMSUM", [X, const(1)], Value(ROWS, "int8", 0.3), {"Exclusive": True, "Reverse": True}),
-        ("RSQRT", [Value(ROWS, "int16", 1e-4)], Value(ROWS, "int16", 1e-3), {}),
-    ],
-)
-def test_operators_that_run_in_float_are_within_a_step_and_say_so(
-    tmp_path, kind, inputs, output, options
-):
-    rng, content = np.random.default_rng(0), single(kind, inputs, output, **options)
-    samples = [
-        rng.integers(16, np.iinfo(x.dtype).max, (2, *ROWS)).astype(x.dtype)
-        for x in inputs
-        if x.data is None
-    ]
-    graph = load(tmp_path, content)
-    (found,), (expected,) = evaluate(graph, samples), run_tflite_micro(content, samples)
-    assert np.abs(found.astype(int) - expected).max() <= 1
-    assert kind in graph.notes[0]

@@ -15,6 +15,7 @@ from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Op, Tensor
 from nnmcu.ops import ArgMax, Builder, Concat, Lookup, Pad, Reduce, Take, Unary
+from nnmcu.ops.compose import Storage
 
 Axes = int | Sequence[int] | None  # None means all
 
@@ -198,11 +199,11 @@ def arg_extreme(
     return y if keep else squeeze(builder, y, axis)
 
 
-def over_rows(builder: Builder, op: Op, x: Tensor, axes: Axes) -> Tensor:
+def over_rows(builder: Builder, op: Op, x: Tensor, axes: Axes, to: Storage | None = None) -> Tensor:
     """An op that works on the last axis, applied to these axes taken as one."""
     source = axes_of(x, axes)
     end = range(len(x.shape) - len(source), len(x.shape))
     moved = move_axes(builder, x, source, end)
     rows = (*moved.shape[: end.start], math.prod(moved.shape[end.start :]))
-    y = builder.add(op, builder.reshape(moved, rows))
+    y = builder.add(op, builder.reshape(moved, rows), to=to)
     return move_axes(builder, builder.reshape(y, moved.shape), end, source)

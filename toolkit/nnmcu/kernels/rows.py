@@ -1,4 +1,4 @@
-"""Softmax and layer normalisation, which mirror the references in `ops.rows` step by step."""
+"""Softmax and normalisation, which mirror the references in `ops.rows` step by step."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,8 @@ from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.ctext import c_float, c_type, plus, times
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
-from nnmcu.ops import Normalize, Softmax
-from nnmcu.ops.gemmlowp import NEWTON_INTERCEPT, NEWTON_SLOPE
-from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE
+from nnmcu.ops import Normalize, Softmax, gemmlowp
+from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE, UnitLength
 
 
 def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -22,14 +21,17 @@ def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
             f(f"const {c_type(source.dtype)} *x = {plus('in0', times(row, length))};")
             f(f"{c_type(output.dtype)} *y = {plus('out0', times(row, length))};")
             each = f"for (int i = 0; i < {length}; i++)"
+            if isinstance(op, UnitLength):
+                _unit_length(f, node, op, each)
+                return
             if isinstance(op, Normalize):
                 (_integer_normalize if op.rescale else _float_normalize)(f, node, op, each)
                 return
             assert isinstance(op, Softmax)
             f(f"{'int32_t' if source.quant else 'float'} most = x[0];")
             f(f"{each} if (x[i] {'<>'[op.beta >= 0]} most) most = x[i];")
-            softmax = _softmax16 if op.rescale else _softmax8 if source.quant else _float_softmax
-            softmax(f, node, op, each)
+            integer = _softmax16 if op.exponentials is None else _softmax8
+            (integer if source.quant else _float_softmax)(f, node, op, each)
 
     overlap = Overlap(max(output.nbytes - source.nbytes, 0))
     yield Kernel(type(op).__name__.lower(), 40 * source.size, write, overlaps=[overlap])
@@ -52,17 +54,48 @@ def _softmax8(f: Function, node: Node, op: Softmax, each: str) -> None:
     power = f"{powers}[nn_min(most - x[i], {last})]"
     f("uint32_t total = 0;", f"{each} total += ((uint32_t){power} + 2048) >> 12;")
     f("const int bits = 32 - __builtin_clz(total);")
-    f("const int32_t half = (int32_t)(total << (32 - bits) >> 1);")
-    f(f"int32_t inverse = {NEWTON_INTERCEPT} + nn_high_product(half, {NEWTON_SLOPE});")
-    with f.loop("step", 3):
-        f("inverse += 4 * nn_high_product(inverse, (1 << 29) - nn_high_product(half, inverse));")
-    f("inverse = inverse >= 1 << 30 ? INT32_MAX : 2 * inverse;")
+    if op.log:
+        _log_of_shares(f, op, each, power)
+        return
+    _reciprocal(f, "(int32_t)(total << (32 - bits) >> 1)")
     f(f"const int shift = {plus('bits', 10 + round(np.log2(output.scale)))};")
     with f.block(each):
         f(f"const int32_t scaled = nn_high_product(inverse, {power});")
         f("const int32_t steps = shift > 31 ? 0 : ((scaled >> shift) + 1) >> 1;")
         raw = f"nn_min({plus('steps', output.zero_point)}, {output.limits[1]})"
         f(f"y[i] = ({c_type(output.dtype)}){raw};")
+
+
+def _reciprocal(f: Function, half: str) -> None:
+    """Declares `inverse`, the reciprocal of twice `half`."""
+    intercept, slope = gemmlowp.NEWTON_INTERCEPT, gemmlowp.NEWTON_SLOPE
+    f(f"const int32_t half = {half};")
+    f(f"int32_t inverse = {intercept} + nn_high_product(half, {slope});")
+    with f.loop("step", 3):
+        f("inverse += 4 * nn_high_product(inverse, (1 << 29) - nn_high_product(half, inverse));")
+    f("inverse = inverse >= 1 << 30 ? INT32_MAX : 2 * inverse;")
+
+
+def _log_of_shares(f: Function, op: Softmax, each: str, power: str) -> None:
+    assert op.rescale
+    centre, root_half = gemmlowp.LOG_CENTRE, gemmlowp.ROOT_HALF
+    cubic, constant, square, linear = gemmlowp.LOG_WEIGHTS
+    f(
+        f"const int32_t upper = nn_high_product((int32_t)total, {root_half}) >> (bits - 1);",
+        "const int32_t normal = (int32_t)(total << (31 - bits));",
+        f"const int32_t near = upper ? normal : 2 * nn_high_product(normal, {root_half});",
+        f"const int32_t t = 2 * (near - {centre}), t2 = nn_high_product(t, t);",
+        f"int32_t above = nn_high_product(nn_high_product(t, t2), {cubic});",
+        "above = nn_shift_half_away(above + nn_high_product(t, near), 6);",
+        f"int32_t below = {constant} + t + nn_high_product(t2, {square});",
+        f"below = nn_high_product({centre} + ((t + 2) >> 2), below);",
+    )
+    _reciprocal(f, f"((below + nn_high_product(t, {linear})) >> 1) + (1 << 30)")
+    f(f"int32_t log_total = nn_high_product((4 * bits + 2 * upper - 79) << 23, {gemmlowp.LOG_2});")
+    f("log_total = 2 * (log_total + nn_high_product(above, inverse));")
+    logit = rescaled(Int("(x[i] - most)", -255, 0), op.rescale).clamp(-1 << 30, 0)
+    steps = f"nn_shift_half_away({logit.text} - log_total, 22)"
+    f(f"{each} y[i] = (int8_t)({power} ? nn_max({steps} + 127, -128) : -128);")
 
 
 def _softmax16(f: Function, node: Node, op: Softmax, each: str) -> None:
@@ -105,3 +138,17 @@ def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> Non
         f("const int32_t normal = (int32_t)nn_shift_half_up(scaled, 19 + half);")
         raw = stored(Int("normal", -(1 << 20), 1 << 20), op, output, op.rescale)
         f(f"y[i] = ({c_type(output.dtype)}){raw.text};")
+
+
+def _unit_length(f: Function, node: Node, op: UnitLength, each: str) -> None:
+    x = Int.raw("x[i]", node.inputs[0]) - node.inputs[0].zero_point
+    f("int32_t total = 0, root = 1 << 28;", f"{each} total += {(x * x).text};")
+    f("const int pairs = (__builtin_clz((uint32_t)total | 2) - 3) >> 1;")
+    f("const int32_t half = ((nn_max(total, 2) << 2 * pairs) + 2) >> 2;")
+    with f.loop("step", 5):
+        f("const int32_t cube = nn_high_product(nn_high_product(root, root), root) << 6;")
+        f("root = (nn_high_product(3 << 27, root) - nn_high_product(half, cube)) << 3;")
+    f(f"root = nn_high_product(root, {gemmlowp.ROOT_HALF}) << nn_max(pairs - 11, 0);")
+    f("root = total > 1 ? root : INT32_MAX;")
+    steps = f"nn_rescale_twice({x.text}, root, nn_clamp(pairs - 4, 0, 7), nn_max(4 - pairs, 0))"
+    f(f"{each} y[i] = (int8_t){stored(Int(steps, -256, 256), op, node.output).text};")

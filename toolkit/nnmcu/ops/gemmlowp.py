@@ -1,4 +1,4 @@
-"""The fixed-point exponential and reciprocal that TFLite's int8 kernels are defined by."""
+"""The fixed-point functions that TFLite's int8 kernels are defined by."""
 
 import math
 
@@ -11,6 +11,14 @@ def fixed(real: float, integer_bits: int = 0) -> int:
     return round(real * (1 << 31 - integer_bits))
 
 
+def bit_length(values: Ints) -> Ints:
+    return ints(sum((values >> bit) > 0 for bit in range(63)))
+
+
+ROOT_HALF, LOG_2 = fixed(0.5**0.5), fixed(math.log(2))
+# The logarithm is a ratio of polynomials around 2**-0.25. These are that point and the weights.
+LOG_CENTRE = fixed(2**-0.25)
+LOG_WEIGHTS = [fixed(n * 2**0.25) for n in (11 / 240, 2**0.5 - 1, 1 / 20, 1 / 4)]
 # Newton's method for a reciprocal starts from the line 48/17 - 32/17 x, in Q2.29.
 NEWTON_INTERCEPT, NEWTON_SLOPE = fixed(48 / 17, 2), fixed(-32 / 17, 2)
 
@@ -47,3 +55,28 @@ def twice_reciprocal(x: Ints) -> Ints:
 def reciprocal(x: Ints) -> Ints:
     """1 / (1 + x) in Q0.31."""
     return saturate32(twice_reciprocal(x) << 1)
+
+
+def log(x: Ints) -> Ints:
+    """log(x) in Q5.26, for x >= 1 in Q12.19."""
+    bits, (cubic, constant, square, linear) = bit_length(x), LOG_WEIGHTS
+    upper = high_product(x, ROOT_HALF) >> (bits - 1)  # which half of its octave x lies in
+    normal = x << (31 - bits)
+    near = np.where(upper, normal, 2 * high_product(normal, ROOT_HALF))
+    t = 2 * (near - LOG_CENTRE)
+    t2 = high_product(t, t)
+    above = high_product(t, near) + high_product(high_product(t, t2), cubic)
+    below = high_product((near + LOG_CENTRE + 1) >> 1, constant + t + high_product(t2, square))
+    ratio = high_product(shift_half_away(above, 6), reciprocal(below + high_product(t, linear)))
+    return 2 * (high_product((4 * bits + 2 * upper - 79) << 23, LOG_2) + ratio)
+
+
+def inverse_root(x: Ints) -> tuple[Ints, Ints]:
+    """1 / sqrt(x) for whole x below 2**29, as a Q0.31 number and a right shift. 0 counts as 1."""
+    pairs = (29 - bit_length(np.maximum(x, 2))) >> 1  # brings x between 1/4 and 1
+    half, root = ((x << 2 * pairs) + 2) >> 2, ints(1 << 28)
+    for _ in range(5):  # Newton's method, in Q3.28
+        cube = saturate32(high_product(high_product(root, root), root) << 6)
+        root = saturate32(high_product(3 << 27, root) - high_product(half, cube) << 3)
+    root = high_product(root, ROOT_HALF) << (pairs - 11).clip(0)
+    return ints(np.where(x > 1, root, INT32_MAX)), ints((11 - pairs).clip(0))

@@ -1,4 +1,4 @@
-"""Ops that normalise each row, the last axis: softmax and layer normalisation."""
+"""Ops that normalise each row, the last axis: softmax, layer normalisation, unit length."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from nnmcu.ir.fixed import (
     INT32_MAX,
-    Ints,
     Rescale,
     high_product,
     ints,
@@ -26,11 +25,8 @@ from nnmcu.ops.movement import check_axes
 
 # The only output scales of an integer softmax, by the output's type.
 SOFTMAX_QUANT = {INT8: Quant(2.0**-8, -128), INT16: Quant(2.0**-15, 0)}
+_LOG_QUANT = Quant(2.0**-4, 127)
 _LONGEST_ROW = 4095  # the sum of exponentials has 12 integer bits
-
-
-def _bit_length(values: Array) -> Ints:
-    return ints(sum((values >> bit) > 0 for bit in range(63)))
 
 
 def _tflite_curve(function: Callable[[Array], Array], span: float, zero_point: int) -> Interpolate:
@@ -53,12 +49,12 @@ RECIPROCAL_CURVE = _tflite_curve(lambda x: 1 / (1 + x), 1, -32768)
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Op):
-    """On integers it is TFLite's, with `exponentials` for int8 inputs or `rescale` for int16."""
+    """On integers it is TFLite's, with `exponentials` for int8 inputs and without for int16."""
 
     beta: float = 1.0
     log: bool = False
     exponentials: Array | None = None  # Q0.31, for 0 to 255 steps below the row's largest
-    rescale: Rescale | None = None  # from steps below the largest to the input of EXP_CURVE
+    rescale: Rescale | None = None  # from steps below the largest to Q5.26, or EXP_CURVE's input
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         check_axes(inputs[0], 0)
@@ -71,18 +67,21 @@ class Softmax(Op):
         return x if self.log else np.asarray(np.exp(x))
 
     def integer(self, node: Node, *values: Array) -> Array:
+        assert self.rescale
         below, output = ints(values[0].max(-1, keepdims=True)) - values[0], node.output
-        if self.rescale:
+        if self.exponentials is None:
             powers = EXP_CURVE(np.maximum(self.rescale(-below) + 32767, -32768))
             total = powers.sum(-1, keepdims=True)
-            bits = _bit_length(total)
+            bits = gemmlowp.bit_length(total)
             fraction = shift_half_up(total << (31 - bits), 14) - (3 << 15)
             scaled = powers * RECIPROCAL_CURVE(np.minimum(fraction, 32767))
             return np.asarray(np.minimum(shift_half_up(scaled, bits - 1), 32767))
-        assert self.exponentials is not None
         powers = self.exponentials[below]
         total = shift_half_away(powers, 12).sum(-1, keepdims=True)
-        bits = _bit_length(total)
+        if self.log:
+            steps = shift_half_away(self.rescale(-below) - gemmlowp.log(total), 22)
+            return np.where(powers, np.maximum(steps + 127, -128), -128)
+        bits = gemmlowp.bit_length(total)
         scaled = high_product(gemmlowp.reciprocal((total << (32 - bits)) - (1 << 31)), powers)
         steps = shift_half_away(scaled, bits + 11 + round(math.log2(output.scale)))
         return np.asarray(np.minimum(steps + output.zero_point, output.limits[1]))
@@ -90,16 +89,18 @@ class Softmax(Op):
     def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Op | None:
         source = inputs[0]
         factor = self.beta * source.scale
-        if self.log or factor <= 0 or source.shape[-1] > _LONGEST_ROW:
+        if factor <= 0 or source.shape[-1] > _LONGEST_ROW:
             return None
         if source.dtype == INT16:
-            suits = output.dtype == INT16 and output.quant == SOFTMAX_QUANT[INT16]
+            suits = (output.dtype, output.quant) == (INT16, SOFTMAX_QUANT[INT16]) and not self.log
             return replace(self, rescale=Rescale.tflite(factor / (10 / 65535))) if suits else None
-        if output.quant not in (*SOFTMAX_QUANT.values(), Quant(2.0**-16, -32768)):
+        shares = (*SOFTMAX_QUANT.values(), Quant(2.0**-16, -32768))
+        if output.quant not in ([_LOG_QUANT] if self.log else shares):
             return None
         rescale, below = Rescale.tflite(min(factor * 2**26, INT32_MAX)), np.arange(256)
         powers = gemmlowp.exp_of_negative(rescale(-below), 5)
-        return replace(self, exponentials=powers * (below <= (31 << 26) >> rescale.left))
+        powers *= below <= (31 << 26) >> rescale.left
+        return replace(self, exponentials=powers, rescale=rescale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,7 @@ class Normalize(Clamped):
         total = x.sum(-1, keepdims=True) * self.centre
         variance = length * (x * x).sum(-1, keepdims=True) - total * total
         variance += self.raw_epsilon(node.inputs[0])
-        half = (_bit_length(variance) - 30) >> 1  # brings the variance to 30 or 31 bits
+        half = (gemmlowp.bit_length(variance) - 30) >> 1  # brings the variance to 30 or 31 bits
         root = ints(np.sqrt(variance << (-2 * half).clip(0) >> (2 * half).clip(0)))
         normal = shift_half_up((length * x - total) * ((1 << 31) // root), 19 + half)
         return self.stored(node.output, self.rescale(normal))
@@ -138,3 +139,19 @@ class Normalize(Clamped):
         if inputs[0].shape[-1] > 1 << 14 or self.raw_epsilon(inputs[0]) > 1 << 60:
             return None
         return replace(self, rescale=Rescale.once(2**-12 / output.scale))
+
+
+class UnitLength(Normalize):
+    """x / sqrt(sum of squares), as TFLite computes it from int8 to Q0.7. Epsilon plays no part."""
+
+    LONGEST_ROW = 1 << 13  # its sum of squares has 29 bits
+
+    def real(self, *values: Array) -> Array:
+        length = np.linalg.norm(values[0].astype(np.float64), axis=-1, keepdims=True)
+        return self.clamped(values[0] / np.maximum(length, 1e-6))
+
+    def integer(self, node: Node, *values: Array) -> Array:
+        x = centred(node.inputs[0], values[0])
+        multiplier, right = gemmlowp.inverse_root((x * x).sum(-1, keepdims=True))
+        rescale = Rescale(multiplier, (7 - right).clip(0), (right - 7).clip(0), twice=True)
+        return self.stored(node.output, rescale(x))

@@ -13,7 +13,9 @@ from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Quant, Tensor
 from nnmcu.ops import Binary, Clip, Normalize, Softmax, Table, TfliteSigmoid, Unary, constant
 from nnmcu.ops.compose import Storage
+from nnmcu.ops.rows import UnitLength
 
+Q7: Storage = (INT8, Quant(2.0**-7))
 Q15: Storage = (INT16, Quant(2.0**-15))
 _CLIPS = {"RELU": CLAMPS[1], "RELU_N1_TO_1": CLAMPS[2], "RELU6": CLAMPS[3], "RELU_0_TO_1": (0, 1)}
 _TABLES = {"ELU": tables.elu, "HARD_SWISH": tables.hard_swish, "RSQRT": tables.rsqrt}
@@ -109,7 +111,7 @@ def leaky_relu(call: Call) -> Tensor:
 def squash(call: Call) -> Tensor:
     x, tanh = call.x, call.kind == "TANH"
     op = Unary("tanh" if tanh else "sigmoid")
-    if _is(call.output, (INT8, Quant(2.0**-7) if tanh else Quant(2.0**-8, -128))):
+    if _is(call.output, Q7 if tanh else (INT8, Quant(2.0**-8, -128))):
         return _tabulated(call, op, tables.tanh if tanh else tables.sigmoid)
     if not (x.dtype == INT16 and x.zero_point == 0 and x.scale < 2 and _is(call.output, Q15)):
         return call.compute(op, x)
@@ -129,14 +131,15 @@ def softmax(call: Call) -> Tensor:
 
 @operator("LOG_SOFTMAX")
 def log_softmax(call: Call) -> Tensor:
-    call.note_inexact()
     return call.compute(Softmax(log=True), call.x)
 
 
 @operator("L2_NORMALIZATION")
 def l2_normalization(call: Call) -> Tensor:
+    length, narrow = call.x.shape[-1], call.x.quant and call.x.dtype == INT8
+    if narrow and _is(call.output, Q7) and length <= UnitLength.LONGEST_ROW:
+        return call.add(UnitLength(0, centre=False, clamp=call.clamp()), call.x)
     call.note_inexact()
-    length = call.x.shape[-1]
     y = call.builder.add(Normalize(1e-12 / length, centre=False), call.real(call.x))
     return call.builder.add(
         Binary("mul", clamp=call.clamp()), *call.builder.align(y, constant(length**-0.5))

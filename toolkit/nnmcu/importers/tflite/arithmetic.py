@@ -5,9 +5,9 @@ import functools
 import numpy as np
 
 from nnmcu.importers.functions import power
-from nnmcu.importers.tflite.call import Call, operator
+from nnmcu.importers.tflite.call import FLOAT, Call, convert, operator
 from nnmcu.ir.fixed import Rescale
-from nnmcu.ir.graph import FLOAT32, INT8, INT16, Tensor
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Quant, Tensor
 from nnmcu.ops import RELU, Binary, Clip, Unary
 
 Rescales = tuple[Rescale, Rescale, Rescale]
@@ -46,12 +46,24 @@ def binary(call: Call) -> Tensor:
     return call.add(op, a, b) if op.rescales else call.compute(op, a, b)
 
 
+def sum_bits(call: Call, terms: list[Tensor], count: int) -> int:
+    """The fractional bits of a sum of `count` steps: TFLite Micro's 19, where 32 bits hold them."""
+    if call.x.zero_point or len({x.quant for x in terms}) > 1:
+        call.note(
+            f"TFLite Micro's {call.kind} is wrong at these zero points or scales; ours differs."
+        )
+    widest = max(x.dtype.itemsize for x in terms)
+    return min(19, 31 - 8 * widest - (count - 1).bit_length())
+
+
 @operator("ADD_N")
 def add_many(call: Call) -> Tensor:
-    call.note_inexact()
-    return functools.reduce(
-        functools.partial(call.builder.binary, "add"), map(call.real, call.given)
-    )
+    terms, op, to = call.given, Binary("add"), FLOAT
+    if all(x.quant and x.dtype in (INT8, INT16) for x in (*terms, call.output)):
+        unit = max(x.scale for x in terms) / 2 ** sum_bits(call, terms, len(terms))
+        op, to = Binary("add", (SAME, SAME, SAME)), (INT32, Quant(unit))
+    parts = call.builder.align(*(convert(call.builder, x, to) for x in terms))
+    return functools.reduce(functools.partial(call.builder.add, op), parts)
 
 
 @operator("FLOOR_DIV", "FLOOR_MOD")

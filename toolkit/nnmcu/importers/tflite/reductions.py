@@ -8,10 +8,11 @@ import numpy as np
 from nnmcu.importers.arrays import arg_extreme, axis_of, over_rows, squeeze
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.products import dense
+from nnmcu.importers.tflite.arithmetic import sum_bits
 from nnmcu.importers.tflite.call import Call, operator
 from nnmcu.ir.fixed import Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Tensor
-from nnmcu.ops import Clip, Pool, Reduce, Unary, Window
+from nnmcu.ops import Clip, Dense, Pool, Reduce, Scaling, Unary, Window
 
 _REDUCTIONS = {
     "MEAN": Reduce("mean", ()),
@@ -80,8 +81,15 @@ def arg_max(call: Call) -> Tensor:
 
 @operator("CUMSUM")
 def running_sum(call: Call) -> Tensor:
-    call.note_inexact()
-    (axis,), x = call.ints(1), call.real(call.x)
-    check_shape("the sums", [x.shape[axis]] * 2)
-    ones = np.tri(x.shape[axis], k=-int(call.option("Exclusive")))
-    return over_rows(call.builder, dense(ones.T if call.option("Reverse") else ones), x, axis)
+    (axis,), x, output = call.ints(1), call.x, call.output
+    length = x.shape[axis]
+    check_shape("the sums", [length] * 2)
+    ones = np.tri(length, k=-int(call.option("Exclusive")), dtype=INT8)
+    ones = ones.T.copy() if call.option("Reverse") else ones
+    if not all(each.quant and each.dtype == INT8 for each in (x, output)):
+        return over_rows(call.builder, dense(ones), call.real(x), axis)
+    bits = sum_bits(call, [x], length)
+    rescale = Rescale.tflite([x.scale / 2**bits / output.scale] * length).after_left_shift(bits)
+    scaling = Scaling(x.scale, np.ones(length), rescale)
+    op = Dense(weights=ones, bias=ints([0] * length), scaling=scaling)
+    return over_rows(call.builder, op, x, axis, call.to)

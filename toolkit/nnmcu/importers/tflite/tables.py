@@ -68,15 +68,8 @@ def hard_swish(steps: Ints, scale: float, output_scale: float) -> Ints:
 
 
 def rsqrt(steps: Ints, scale: float, output_scale: float) -> Ints:
-    """Five steps of Newton's method in Q3.28. What is not positive gives the largest output."""
-    value = np.maximum(steps, 2)
-    pairs = (31 - ints(np.frexp(value)[1])) // 2 - 1  # brings the value between 1/4 and 1
-    half, x = value << 2 * pairs >> 2, ints(1 << 28)
-    for _ in range(5):
-        cube = saturate32(high_product(high_product(x, x), x) << 6)
-        x = saturate32(high_product(3 << 27, x) - high_product(half, cube) << 3)
-    x = high_product(x, gemmlowp.fixed(0.5**0.5)) << (pairs - 11).clip(0)
-    root = high_product(1 << 20 - (11 - pairs).clip(0), x)
-    root = np.where(steps == 1, 1 << 20, root)
+    """What is not positive gives the largest output."""
+    multiplier, right = gemmlowp.inverse_root(steps.clip(0))
+    root = high_product(1 << (20 - right), multiplier)
     factor = 1 / (math.sqrt(scale) * output_scale)
     return ints(np.where(steps > 0, Rescale.tflite(factor / 2**20)(root), 256))
