@@ -1,4 +1,8 @@
-"""Calibration, conversion to integers, the choice of precision, and where accuracy was lost."""
+"""Calibration, conversion to integers, the choice of precision, and where accuracy was lost.
+
+`precision.quantize` runs the steps: float rewrites (`prepare`, `features`, `equalize`), `groups`
+of tensors with one scale, `calibrate` (`ranges`, `weights`), `widen` for `auto`, and `convert`.
+"""
 
 from nnmcu.quantize.culprit import Culprit, find_culprit
 from nnmcu.quantize.diagnosis import LayerError, OutOfRange, diagnose, out_of_range

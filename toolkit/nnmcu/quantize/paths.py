@@ -63,6 +63,7 @@ class Path:
 
 
 def find_paths(graph: Graph) -> list[Path]:
+    """Those whose gains are free: every use of every tensor passes them on or takes them up."""
     entries = [Entry.of(graph, port) for port in graph.inputs]
     entering = {node for entry in entries for node in entry.moves}
     links = {node: _links(node) for node in all_nodes(graph) if node not in entering}

@@ -81,9 +81,7 @@ def _automatic(
     narrow = _converted(plain, (), "int8")
     trials = choose_weights(plain, inputs, goal_db, power_of_two)
     chosen, wide = trials.whole, choose_wide(trials, goal_db)
-    changed = [
-        each for each in chosen.wide if each in wide or (each.recurrent and chosen is not plain)
-    ]
+    changed = [*wide, *(each for each in chosen.wide if each.recurrent and chosen is not plain)]
     if not changed:
         return replace(narrow, held_out_db=trials.output_db(wide))
     mixed = _converted(chosen, wide, "mixed")

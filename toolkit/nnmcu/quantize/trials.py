@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.ir.graph import Array, Graph, Port, Tensor
+from nnmcu.ir.graph import Array, Graph, Node, Port, Tensor
 from nnmcu.ops import Softmax, Unary
 from nnmcu.quantize.calibrate import Calibration, calibrate
 from nnmcu.quantize.convert import Conversion
@@ -32,9 +32,8 @@ class Trials:
         for held_out in np.array_split(order, min(_PARTS, count)):
             used = np.setdiff1d(order, held_out) if count > 1 else order
             calibration = calibrate(self.graph, groups, [x[used] for x in inputs], power_of_two)
-            self.parts.append(
-                (calibration, affordable(graph, [x[held_out] for x in inputs], _ELEMENTS))
-            )
+            samples = affordable(graph, [x[held_out] for x in inputs], _ELEMENTS)
+            self.parts.append((calibration, samples))
         self.reference = _joined([run_float(self.graph, samples) for _, samples in self.parts])
         self.results: dict[frozenset[Group], list[Array]] = {}
 
@@ -56,6 +55,7 @@ class Trials:
         scores = [worst_db(exact[: self.outputs], found[: self.outputs])]
         for wanted, logits in list(zip(exact, found, strict=True))[self.outputs :]:
             error = np.ma.masked_invalid(logits - wanted).compressed()
+            # On a border, two probabilities each move by a quarter of two logits' errors.
             power = _BORDERLINE * np.sum(error**2) / max(error.size, 1) / 4
             scores.append(-10 * math.log10(max(power, 1e-20)))
         return min(scores)
@@ -75,20 +75,13 @@ class Trials:
 
 def _logits(graph: Graph, groups: dict[Tensor, Group]) -> tuple[Port, ...]:
     """The inputs of the softmaxes and lone sigmoids that give outputs."""
-    return tuple(
-        Port(node.name, node.inputs[0])
-        for node in graph.nodes
-        if groups[node.output].outputs
-        and not groups[node.inputs[0]].holds_indices
-        and (
-            isinstance(node.op, Softmax)
-            or (
-                isinstance(node.op, Unary)
-                and node.op.function == "sigmoid"
-                and node.output.size == 1
-            )
-        )
-    )
+
+    def classifies(node: Node) -> bool:
+        sigmoid = isinstance(node.op, Unary) and node.op.function == "sigmoid"
+        return isinstance(node.op, Softmax) or (sigmoid and node.output.size == 1)
+
+    final = [node for node in graph.nodes if classifies(node) and groups[node.output].outputs]
+    return tuple(Port(n.name, n.inputs[0]) for n in final if not groups[n.inputs[0]].holds_indices)
 
 
 def _joined(runs: Sequence[Sequence[Array]]) -> list[Array]:
