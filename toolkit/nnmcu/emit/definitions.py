@@ -120,6 +120,6 @@ class Definitions:
         return [
             *(f"    {line}" for line in (*head, f".type {symbol}, %function")),
             f"{symbol}:",
-            *(line if line.endswith(":") else f"    {line}" for line in routine.lines),
+            *(line if line[:-1].isdigit() else f"    {line}" for line in routine.lines),
             f"    .size {symbol}, . - {symbol}",
         ]

@@ -22,12 +22,13 @@ class Routine:
     pass_cycles: float  # for each pass of the outermost loop
     code_bytes: int = 0
     language: str = "assembly"
+    loop_bytes: int = 0  # of the outermost loop, which is all that must stay in the cache
     without_fpu: Routine | None = None  # the same in C, for a build that leaves the FPU out
 
     @property
     def cache_penalty(self) -> float:
         """Roughly, how many times slower it runs if all of it is one loop."""
-        return min(max(self.code_bytes / CODE_CACHE_BYTES, 1) ** 3, 2.5)
+        return min(max(self.loop_bytes / CODE_CACHE_BYTES, 1) ** 3, 2.5)
 
     def cycles(self, count: int) -> float:
         return self.call_cycles + count * self.pass_cycles
@@ -56,6 +57,7 @@ def encode(
         45 + spent(in_passes=False),
         spent(in_passes=True),
         sum(size for _, size in body) + 2 * len(prologue + epilogue),
+        loop_bytes=sum(size for each, (_, size) in zip(code, body, strict=True) if each.in_passes),
     )
 
 
@@ -119,7 +121,7 @@ def _thumb1(code: Sequence[Instruction]) -> list[tuple[str, int]]:
         if instruction.is_label:
             tops[instruction.name[:-1] + "b"] = len(body)
         if instruction.is_branch and len(body) - tops[str(instruction.operands[0])] > 120:
-            body += [("beq 0f", 2), (f"b {instruction.operands[0]}", 2), ("0:", 0)]
+            body.append((f"beq 0f; b {instruction.operands[0]}; 0:", 4))
         else:
             body.append((instruction.text(), 0 if instruction.is_label else 2))
     return body

@@ -112,7 +112,7 @@ def plane_routine(plane: Plane) -> Routine | None:
         comfort = int(block[0] * block[1] < 7 or plane.input_bytes == 4)
         if routine := assemble(functools.partial(write, block), True, comfort):
             routines.append(routine)
-        if sum(each.code_bytes <= CODE_CACHE_BYTES for each in routines) == 2:
+        if sum(each.loop_bytes <= CODE_CACHE_BYTES for each in routines) == 2:
             break
     return min(
         routines, key=lambda routine: routine.pass_cycles * routine.cache_penalty, default=None

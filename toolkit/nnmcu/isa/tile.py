@@ -120,15 +120,15 @@ def tile_routine(tile: Tile, mac: Mac, most_units: int, code_bytes: int) -> Rout
     if cost is None:
         return None
     outputs = tile.pixels * tile.channels
-    fixed_bytes = 40 + 25 * len(tile.walks) + outputs * (20 if tile.form else 4)
+    fixed_bytes = 25 * len(tile.walks) + outputs * (20 if tile.form else 4)
     units = max(min(int((code_bytes - fixed_bytes) / cost.code_bytes), most_units), 2)
     comfort = 2 if outputs < 8 or mac.depth == 1 else 0
     while (
         (routine := _build(tile, mac, units, comfort))
-        and routine.code_bytes > code_bytes
+        and routine.loop_bytes > code_bytes
         and units > 2
     ):
-        units = max(units - math.ceil((routine.code_bytes - code_bytes) / cost.code_bytes), 2)
+        units = max(units - math.ceil((routine.loop_bytes - code_bytes) / cost.code_bytes), 2)
     return routine
 
 

@@ -47,7 +47,7 @@ class Chain:
         formulas = [formula(node, f) for node in self.nodes]
         long_formula = any(isinstance(n.op, Unary) and n.op.curve is None for n in self.nodes)
         short = len(self.nodes) <= 2 and not long_formula
-        lanes = _LOADS // min(len(inputs), 2) if short and self.outputs[0].size >= 128 else 1
+        lanes = _LOADS // min(len(inputs), 2) if short and self.outputs[0].size >= 64 else 1
 
         def write_pass(starts: Sequence[str], index: str, count: int) -> None:
             def at(operand: int, lane: int) -> str:

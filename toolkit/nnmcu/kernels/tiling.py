@@ -21,7 +21,7 @@ from nnmcu.kernels.kernel import Setting
 from nnmcu.kernels.staging import Staging
 
 Home = Literal["flash", "group", "layer"]  # where the tile reads its weights
-DRIVER_BYTES = 140  # the code that runs between two calls of a tile, and shares its cache
+DRIVER_BYTES = 170  # the code that runs between two calls of a tile, and shares its cache
 _LOOP_CYCLES = 8
 
 

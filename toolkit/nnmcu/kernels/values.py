@@ -80,35 +80,43 @@ class Int:
         return result.named(text if self.high <= high else f"nn_min({text}, {high})")
 
 
-def rescaled(x: Int, rescale: Rescale, negatives_matter: bool = True) -> Int:
-    """One constant for all channels. Negative results may be 1 too high if they do not matter."""
-    multiplier, left, right = (
-        int(n.item()) for n in (rescale.multiplier, rescale.left, rescale.right)
-    )
+def rescaled(x: Int, rescale: Rescale, plus: int = 0, negatives_matter: bool = True) -> Int:
+    """By one constant for all channels, and then with `plus` added. Negative products may come
+    out 1 too high if they do not matter."""
+    multiplier, left, right = (n.item() for n in (rescale.multiplier, rescale.left, rescale.right))
     if not rescale.twice:
-        product = x * multiplier
-        shift = 32 - right
-        if product.is_wide and not x.is_wide and right:
-            # The same rounding from one high word: move the spare bits into the operands.
-            into_multiplier = min(max(shift, 0), 31 - multiplier.bit_length())
-            scaled = x * (1 << max(shift, 0) - into_multiplier)
-            if not scaled.is_wide and shift >= 0:
-                return _high_word(scaled, multiplier << into_multiplier, rounded=True)
-            if shift < 0:
-                return (_high_word(x, multiplier, rounded=False) + (1 << -shift - 1)) >> -shift
-        return (product + (1 << right >> 1)) >> right
-    bounds = Int("", int(rescale(x.low).item()), int(rescale(x.high).item()))
+        return _rescaled_once(x, multiplier, right, plus)
+    bounds = Int("", rescale(x.low).item(), rescale(x.high).item())
     if multiplier == 1 << 30 and not (x * (1 << left)).is_wide:
         high = x * (1 << left - 1) if left else (x + 1) >> 1
     elif not (doubled := x * (2 << left)).is_wide:
         high = _high_word(doubled, multiplier, rounded=True)
     else:
-        return bounds.named(f"nn_rescale_twice({x.text}, {multiplier}, {left}, {right})")
+        return bounds.named(f"nn_rescale_twice({x.text}, {multiplier}, {left}, {right})") + plus
     if right and high.low < 0 and negatives_matter:
         if right > 30:
-            return bounds.named(f"nn_shift_half_away({high.text}, {right})")
+            return bounds.named(f"nn_shift_half_away({high.text}, {right})") + plus
         high = Int(f"nn_less_if_negative({high.text})", high.low - 1, high.high)
-    return (high + (1 << right >> 1)) >> right
+    return _shifted(high, right, plus)
+
+
+def _rescaled_once(x: Int, multiplier: int, right: int, plus: int) -> Int:
+    product = x * multiplier
+    if product.is_wide and not x.is_wide and right:
+        # The same rounding from one high word: the shift's spare bits move into the operands.
+        if right > 32:
+            return _shifted(_high_word(x, multiplier, rounded=False), right - 32, plus)
+        into_multiplier = min(32 - right, 31 - multiplier.bit_length())
+        if not (scaled := x * (1 << 32 - right - into_multiplier)).is_wide:
+            return _high_word(scaled, multiplier << into_multiplier, rounded=True) + plus
+    return _shifted(product, right, plus)
+
+
+def _shifted(x: Int, bits: int, plus: int) -> Int:
+    """With halves rounded up. Where it fits, `plus` joins the rounding, and costs nothing."""
+    half = 1 << bits >> 1
+    together = x + (half + (plus << bits))
+    return ((x + half) >> bits) + plus if together.is_wide else together >> bits
 
 
 def _high_word(x: Int, multiplier: int, rounded: bool) -> Int:
@@ -119,9 +127,10 @@ def _high_word(x: Int, multiplier: int, rounded: bool) -> Int:
 def stored(steps: Int, op: Clamped, output: Tensor, rescale: Rescale | None = None) -> Int:
     """The raw output, from a count of steps away from zero, or from what `rescale` makes one of."""
     low, high = op.raw_clamp(output)
-    if rescale:
-        steps = rescaled(steps, rescale, negatives_matter=low < output.zero_point)
-    return (steps + output.zero_point).clamp(low, high)
+    zero = output.zero_point
+    return (rescaled(steps, rescale, zero, low < zero) if rescale else steps + zero).clamp(
+        low, high
+    )
 
 
 def clamped(text: str, op: Clamped) -> str:
