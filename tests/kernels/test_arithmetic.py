@@ -44,7 +44,12 @@ def test_every_sum_is_requantised_exactly(board, seed):
     rng = np.random.default_rng(seed)
     layers = Layers(rng, "int8")
     x, outputs = layers.input(1024, 2), []
-    for zero_point, derive in [(-128, Rescale.tflite), (5, Rescale.tflite), (-3, Rescale.once)]:
+
+    def shift_only(factors):
+        return Rescale.once(2 ** np.floor(np.log2(factors)))
+
+    kinds = [(-128, Rescale.tflite), (5, Rescale.tflite), (-3, Rescale.once), (-128, shift_only)]
+    for zero_point, derive in kinds:
         factors = np.append(2 ** rng.uniform(-9, -4, 3), 2.0**-6)  # a power of two has exact ties
         op = ops.Dense(
             weights=np.tile(np.int8([127, 1]), (4, 1)),

@@ -89,6 +89,7 @@ class Layers:
         factor = 2 ** (8 * to[0].itemsize - 2) / typical * 2 ** rng.uniform(-2, 2)
         spread = self.pick(0, 1, 1, 1, 7, 20)  # per tensor, per channel, and scales far apart
         factors = np.minimum(factor * 2 ** rng.uniform(-spread, spread / 2, shape[0]), 100)
+        factors = self.pick(*[factors] * 5, 2 ** np.floor(np.log2(factors)))
         derive = self.pick(
             Rescale.once, *[Rescale.tflite if x.dtype == INT8 else Rescale.tflite_wide] * 2
         )

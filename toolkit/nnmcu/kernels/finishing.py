@@ -92,10 +92,22 @@ class Finishing:
 
         return load
 
+    @property
+    def _shift_fits(self) -> bool:
+        wanted = self.wanted
+        addend_bits = int(wanted.rescale.right.max()) + abs(wanted.zero_point).bit_length()
+        return wanted.headroom > 0 and addend_bits < 30 and self.sum_type == INT32
+
     def _expression(self) -> tuple[Columns, str]:
         if self.op.scaling is None:
             return {"bias": self.op.bias}, f"({clamped('sum + bias', self.op)})"
         wanted, lacks_long_multiply = self.wanted, self.machine.instruction_set == "v6m"
+        rescale = wanted.rescale
+        if not rescale.twice and (rescale.multiplier == 1).all() and self._shift_fits:
+            # Scales that are powers of two need a shift alone. The bias holds the rounding.
+            bias = wanted.bias + (wanted.zero_point << rescale.right) + (1 << rescale.right >> 1)
+            steps = Int("((sum + bias) >> right)", *_ANY)
+            return {"bias": bias, "right": rescale.right}, steps.clamp(*wanted.clamp).text
         if lacks_long_multiply and wanted.headroom > 0 and (split := split_form(wanted)):
             bits, columns = split[0], {name: each.astype(INT32) for name, each in split[1].items()}
             return (
@@ -109,7 +121,6 @@ class Finishing:
             total = f"nn_wrapping_add(nn_high({biased}, multiplier), addend)"
             words = {name: column.astype(INT32) for name, column in columns.items()}
             return words, Int(f"({total} >> {form.right})", *_ANY).clamp(*wanted.clamp).text
-        rescale = wanted.rescale
         columns = {"bias": wanted.bias, "multiplier": rescale.multiplier, "right": rescale.right}
         if not rescale.twice:
             steps = Int("nn_shift_half_up((int64_t)(sum + bias) * multiplier, right)", *_WIDE)
