@@ -3,11 +3,10 @@
 import numpy as np
 
 from nnmcu.boards import load_board
-from nnmcu.emit.source import emit
 from nnmcu.ops import evaluate
 from nnmcu.passes import optimize
 from nnmcu.plan import plan
-from support.running import in_emulator
+from support.running import between_guards
 
 
 def raw_inputs(graph, inputs):
@@ -21,7 +20,7 @@ def on_host(graph, inputs):
 
 def on_device(graph, inputs, board="mps2_an386", mode="speed"):
     program = plan(optimize(graph), load_board(board).machine, mode)
-    return in_emulator(emit(program), board, raw_inputs(graph, inputs))
+    return between_guards(program, board, raw_inputs(graph, inputs))
 
 
 def sqnr_db(reference, values):
