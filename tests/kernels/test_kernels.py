@@ -12,7 +12,7 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.machine import Machine
 from support.layers import SEEDS, Layers
 from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
-from support.running import assert_runs_exactly, in_emulator, plan_at_random
+from support.running import assert_runs_exactly, plan_at_random
 
 FAMILIES = {
     "weighted": ["conv"] * 6 + ["conv3x3"] * 2 + ["depthwise"] * 4 + ["dense"] * 4,
@@ -22,7 +22,7 @@ FAMILIES = {
 BOARDS = {"m4": "nucleo_l4r5zi", "m3": "mps2_an385", "m0": "pico", "portable": "mps2_an386"}
 
 
-def check_layers(kinds, dtype, board, machine, seed, run=in_emulator):
+def check_layers(kinds, dtype, board, machine, seed, run=None):
     rng = np.random.default_rng([zlib.crc32(repr((kinds, dtype, board)).encode()), seed])
     layers, outputs = Layers(rng, dtype), []
     for number, kind in enumerate(kinds):

@@ -1,5 +1,7 @@
 """Runs a graph's generated code, and holds it to the host's reference."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnmcu.boards import load_board
@@ -12,6 +14,8 @@ from nnmcu.plan.planner import pack
 from nnmcu.targets.emulator import Emulator
 from nnmcu.toolchain import build
 from support.layers import samples
+
+GUARD_BYTES = 64
 
 
 def plan_at_random(rng, graph, machine):
@@ -28,10 +32,21 @@ def in_emulator(library, board, inputs):
     return Emulator(build(library, load_board(board)), threads=1).run(inputs)
 
 
-def assert_runs_exactly(rng, program, board, run=in_emulator, tolerance=1e-4, inputs=None):
+def between_guards(program, board, inputs):
+    """The arena starts with bytes that no buffer uses. Its end is that of the RAM, and faults."""
+    starts = {buffer: start + GUARD_BYTES for buffer, start in program.starts.items()}
+    library = emit(replace(program, starts=starts, arena_bytes=program.arena_bytes + GUARD_BYTES))
+    emulator = Emulator(build(library, load_board(board)), threads=1)
+    first = [values[0] for values in inputs]
+    before, after = (emulator.arena_at(first, layer) for layer in (0, len(library.layers)))
+    assert before[:GUARD_BYTES] == after[:GUARD_BYTES], "a kernel wrote before the arena"
+    return emulator.run(inputs)
+
+
+def assert_runs_exactly(rng, program, board, run=None, tolerance=1e-4, inputs=None):
     graph = program.graph
     inputs = inputs or [samples(rng, port.tensor, 4) for port in graph.inputs]
-    results = run(emit(program), board, inputs)
+    results = run(emit(program), board, inputs) if run else between_guards(program, board, inputs)
     makers = graph.producers()
     for port, got, wanted in zip(graph.outputs, results, evaluate(graph, inputs), strict=True):
         what = describe(program, makers.get(port.tensor))
