@@ -97,15 +97,12 @@ class UnitCost:
 def unit_cost(mac: Mac, pixels: int, channels: int, narrow_input: bool) -> UnitCost | None:
     """Measured on two short tiles. None if the core lacks the registers."""
     stride = 8 if mac.depth == 4 and not narrow_input else 4
-    short, long = (
-        _build(
-            Tile(pixels, channels, ((units, stride),), (32, 32), (Walk(None),), narrow_input),
-            mac,
-            units,
-            0,
-        )
-        for units in (1, 5)
-    )
+
+    def probe(units: int) -> Routine | None:
+        tile = Tile(pixels, channels, ((units, stride),), (32, 32), (Walk(None),), narrow_input)
+        return _build(tile, mac, units, 0)
+
+    short, long = probe(1), probe(5)
     if short is None or long is None:
         return None
     return UnitCost(
@@ -123,11 +120,9 @@ def tile_routine(tile: Tile, mac: Mac, most_units: int, code_bytes: int) -> Rout
     fixed_bytes = 25 * len(tile.walks) + outputs * (20 if tile.form else 4)
     units = max(min(int((code_bytes - fixed_bytes) / cost.code_bytes), most_units), 2)
     comfort = 2 if outputs < 8 or mac.depth == 1 else 0
-    while (
-        (routine := _build(tile, mac, units, comfort))
-        and routine.loop_bytes > code_bytes
-        and units > 2
-    ):
+    while routine := _build(tile, mac, units, comfort):
+        if routine.loop_bytes <= code_bytes or units <= 2:
+            break
         units = max(units - math.ceil((routine.loop_bytes - code_bytes) / cost.code_bytes), 2)
     return routine
 
@@ -195,9 +190,8 @@ class _TileWriter:
             self._reduce(inner, x_at + index * stride, w_at + index * w_stride)
         if head < count:
             x_at, w_at = x_at + head * stride, w_at + head * w_stride
-            with self.asm.loop(
-                (count - head) // body, {self.x: body * stride, self.w: body * w_stride}
-            ):
+            steps = {self.x: body * stride, self.w: body * w_stride}
+            with self.asm.loop((count - head) // body, steps):
                 for index in range(body):
                     self._reduce(inner, x_at + index * stride, w_at + index * w_stride)
 
@@ -247,10 +241,8 @@ class _TileWriter:
     def _constant(self, load: str, channel: int, name: str) -> Register:
         offset = self.tile.layout.offset(name, channel)
         # Each channel that is stored frees registers, which can then keep what channels share.
-        crowded = (self.tile.channels - channel) * self.tile.pixels + len(
-            self.tile.layout.shared
-        ) > 8
-        if offset not in self.loaded or crowded:
+        waiting = (self.tile.channels - channel) * self.tile.pixels
+        if offset not in self.loaded or waiting + len(self.tile.layout.shared) > 8:
             self.loaded[offset] = self.asm.load(self.constants, offset, load)
         return self.loaded[offset]
 

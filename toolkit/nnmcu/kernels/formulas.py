@@ -91,9 +91,8 @@ def _convert(node: Node, op: Convert, x: Value) -> Value:
     source, output = node.inputs[0], node.output
     if isinstance(x, Int):
         steps = x - source.zero_point
-        if op.rescale or (
-            source.quant is None and output.quant is None and output.dtype != FLOAT32
-        ):
+        plain = source.quant is None and output.quant is None and output.dtype != FLOAT32
+        if op.rescale or plain:
             return stored(steps, op, output, op.rescale)
         x = f"((float){steps.text} * {c_float(source.scale)})"
     if output.dtype == FLOAT32:
@@ -147,47 +146,57 @@ def _binary(node: Node, op: Binary, *raw: Int) -> Int:
         above = stored(Int(a.text, 0, max(a.high, 0)), op, node.output, first)
         below = stored(Int(a.text, min(a.low, 0), 0) * b, op, node.output, last)
         return Int.raw(f"({a.text} >= 0 ? {above.text} : {below.text})", node.output)
-    plain = not any(each.twice or each.right for each in (first, second)) and not last.twice
-    if (
-        op.kind in ("add", "sub") and plain and last.multiplier == 1
-    ):  # all constants make one addend
-        m, n = int(first.multiplier), int(second.multiplier) * (-1 if op.kind == "sub" else 1)
-        zeros = m * node.inputs[0].zero_point + n * node.inputs[1].zero_point
-        bits = int(last.right)
-        addend = (node.output.zero_point << bits) + (1 << bits >> 1) - zeros
-        if not (total := raw[0] * m + addend + raw[1] * n).is_wide:
-            return (total >> bits).clamp(*op.raw_clamp(node.output))
     a, b = rescaled(a, first), rescaled(b, second)
     if op.kind in ("max", "min"):
         pick = max if op.kind == "max" else min
         both = Int(f"nn_{op.kind}({a.text}, {b.text})", pick(a.low, b.low), pick(a.high, b.high))
     else:
-        both = {"add": a + b, "sub": a - b, "mul": a * b, "squared_difference": (a - b) * (a - b)}[
-            op.kind
-        ]
+        difference = a - b
+        squared = difference * difference
+        both = {"add": a + b, "sub": difference, "mul": a * b}.get(op.kind, squared)
     return stored(both, op, node.output, last)
 
 
 def _linear_form(node: Node, op: Binary) -> Formula | None:
-    """TFLite adds with three roundings. For 8-bit operands, look for two whole multipliers and
-    one shift that give the same output for every pair of them."""
+    """A sum as (x * m + y * n + addend) >> bits, of the raw operands."""
+    assert op.rescales
+    if op.kind not in ("add", "sub"):
+        return None
+    found = _fitted_sum(node, op) if op.rescales[2].twice else _plain_sum(node, op)
+    if found is None:
+        return None
+    (m, n, addend, bits), clamp = found, op.raw_clamp(node.output)
+    return lambda x, y: ((x * m + addend + y * n) >> bits).clamp(*clamp)
+
+
+def _plain_sum(node: Node, op: Binary) -> tuple[int, int, int, int] | None:
+    """Our own sums have this form already, once the zero points join the addend."""
     assert op.rescales
     first, second, last = op.rescales
-    eight_bits = all(tensor.dtype.itemsize == 1 for tensor in (*node.inputs, node.output))
-    if op.kind not in ("add", "sub") or not last.twice or not eight_bits:
+    if any(each.twice or each.right for each in (first, second)) or last.multiplier != 1:
+        return None
+    m, n = int(first.multiplier), int(second.multiplier) * (-1 if op.kind == "sub" else 1)
+    zeros, bits = m * node.inputs[0].zero_point + n * node.inputs[1].zero_point, int(last.right)
+    return m, n, (node.output.zero_point << bits) + (1 << bits >> 1) - zeros, bits
+
+
+def _fitted_sum(node: Node, op: Binary) -> tuple[int, int, int, int] | None:
+    """TFLite rounds three times. For 8-bit operands, try for the same output for every pair."""
+    assert op.rescales
+    first, second, last = op.rescales
+    if any(tensor.dtype.itemsize > 1 for tensor in (*node.inputs, node.output)):
         return None
     a, b = (
         np.arange(t.limits[0], t.limits[1] + 1) if t.data is None else np.unique(t.data).astype(int)
         for t in node.inputs
     )
-    wanted = op.integer(node, a[:, None], b[None]).astype(np.int64)
-    low, high = op.raw_clamp(node.output)
-    ratios = [float((first.real * last.real).item()), float((second.real * last.real).item())]
-    ratios[1] *= -1 if op.kind == "sub" else 1
-    reach = 256 * (abs(ratios[0]) + abs(ratios[1])) + 256
-    bits = 31 - int(reach).bit_length()
+    ratios = [(each.real * last.real).item() for each in (first, second)]
+    bits = 31 - int(256 * sum(ratios) + 256).bit_length()
     if bits < 8:
         return None
+    ratios[1] *= -1 if op.kind == "sub" else 1
+    wanted = op.integer(node, a[:, None], b[None]).astype(np.int64)
+    low, high = op.raw_clamp(node.output)
     floors = np.where(wanted > low, wanted << bits, -(1 << 40))
     ceilings = np.where(wanted < high, wanted + 1 << bits, 1 << 40)
     for nudges in itertools.product((0, 1, -1), repeat=2):
@@ -195,5 +204,5 @@ def _linear_form(node: Node, op: Binary) -> Formula | None:
         sums = np.add.outer(a * m, b * n)
         addend = int((floors - sums).max())
         if -(1 << 32) < addend < (ceilings - sums).min():
-            return lambda x, y: ((x * m + addend + y * n) >> bits).clamp(low, high)
+            return m, n, addend, bits
     return None

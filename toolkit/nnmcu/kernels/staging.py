@@ -105,10 +105,9 @@ class Staging:
     @property
     def interleaved(self) -> bool:
         """Whether each four values come in the order 0, 2, 1, 3, in which SXTB16 leaves them."""
-        can = self.machine.instruction_set == "v7em" and self.mac.depth > 1
-        return self.narrow or (
-            can and self.source.dtype.itemsize == 1 and not self.geometry.depth % 4
-        )
+        dual = self.machine.instruction_set == "v7em" and self.mac.depth > 1
+        whole_words = self.source.dtype.itemsize == 1 and self.geometry.depth % 4 == 0
+        return self.narrow or (dual and whole_words)
 
     @property
     def _must_align(self) -> bool:
@@ -150,9 +149,8 @@ class Staging:
         channels, run = len(matrix), self._runs[-1][0]
         weights = matrix.reshape(channels, -1, self.geometry.depth)
         weights = np.pad(weights, ((0, 0), (0, 0), (0, self.depth - self.geometry.depth)))
-        weights = np.pad(
-            weights.reshape(channels, -1, run), ((0, 0), (0, 0), (0, -run % self.unit))
-        )
+        runs = weights.reshape(channels, -1, run)
+        weights = np.pad(runs, ((0, 0), (0, 0), (0, -run % self.unit)))
         if self.interleaved:
             weights = weights.reshape(channels, -1, 4)[..., [0, 2, 1, 3]]
         return weights.reshape(channels, -1)
@@ -176,9 +174,7 @@ class Staging:
             # The sides stay as the first band leaves them, unless the pairs are rewritten.
             when = "" if isinstance(self.mac, Paired) else f"top <= 0 || bottom > {g.height}"
             f.fill("band", self.source.zero_point, self.nbytes(most_rows), when)
-        if isinstance(
-            self.mac, Crossed
-        ):  # it adds to what lies past the inputs, so that must be small
+        if isinstance(self.mac, Crossed):  # it adds to what lies past the inputs: keep that small
             f(*(f"band[{n}] = 0;" for n in range(g.depth, aligned(g.depth, 4))))
         f(f"const int start = {start}, count = {stop} - start;")
         with f.block("if (count > 0)"):
@@ -188,19 +184,16 @@ class Staging:
             self._write_copy(f)
         if isinstance(self.mac, Paired):
             with f.loop("i", f"(bottom - top) * {self.pitch // 2}"):
-                f(
-                    "nn_word *pair = (nn_word *)(void *)band + i;",
-                    "*pair -= (*pair & 0x8000u) << 1;",
-                )
+                f("nn_word *pair = (nn_word *)(void *)band + i;")
+                f("*pair -= (*pair & 0x8000u) << 1;")
 
     def _write_copy(self, f: Function) -> None:
         g = self.geometry
         loops = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
         if not self.machine.has_thumb2 or self.source.dtype.kind == "u":
             loops = [(0, g.row_step, self.pitch), *loops]
-            with f.loops(
-                "i", ["count", *(loop[0] for loop in loops[1:])], unroll=len(loops) > 1
-            ) as at:
+            counts = ["count", *(loop[0] for loop in loops[1:])]
+            with f.loops("i", counts, unroll=len(loops) > 1) as at:
                 to, source = (offset(at, [loop[side] for loop in loops]) for side in (2, 1))
                 f(f"to[{to}] = from[{source}];")
             return

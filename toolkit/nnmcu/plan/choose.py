@@ -22,6 +22,10 @@ class _Option:
     own_bytes: int  # during its own step, beyond the tensors that are alive
     held_bytes: int  # throughout the loop around it
 
+    @property
+    def nbytes(self) -> int:
+        return self.own_bytes + self.held_bytes
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -77,19 +81,15 @@ class Chooser:
             ]
             own = kernel.scratch_bytes - max([0, *saved])
             cycles = kernel.cycles * call.repeats + _CYCLES_PER_CODE_BYTE * kernel.code_bytes
-            setup = kernel.setup
-            held = setup.nbytes if setup else 0
-            cycles += setup.kernel.cycles if setup else 0
-            yield _Option(
-                kernel, cycles, *((own, held) if index in self.around else (own + held, 0))
-            )
+            held = kernel.setup.nbytes if kernel.setup else 0
+            cycles += kernel.setup.kernel.cycles if kernel.setup else 0
+            if index not in self.around:
+                own, held = own + held, 0
+            yield _Option(kernel, cycles, own, held)
 
     def choose(self, budget_bytes: float) -> Choice:
         """From the smallest kernels, moves to faster ones that fit, the best gain first."""
-        chosen = {
-            n: min(each, key=lambda o: o.own_bytes + o.held_bytes)
-            for n, each in self.options.items()
-        }
+        chosen = {n: min(each, key=lambda o: o.nbytes) for n, each in self.options.items()}
         used = self.alive.copy()
 
         def account(index: int, option: _Option, sign: int) -> None:
@@ -102,15 +102,12 @@ class Chooser:
         for index in sorted(chosen, key=lambda n: self.options[n][0].cycles - chosen[n].cycles):
             account(index, chosen[index], -1)
             elsewhere = used[self.around.get(index, slice(index, index + 1))].max()
-            chosen[index] = next(
-                option
-                for option in self.options[index]
-                if (
-                    used[index] + option.own_bytes + option.held_bytes <= budget_bytes
-                    and (not option.held_bytes or elsewhere + option.held_bytes <= budget_bytes)
-                )
-                or option is chosen[index]
-            )
+            here, in_loop = budget_bytes - used[index], budget_bytes - elsewhere
+            for option in self.options[index]:
+                fits_loop = not option.held_bytes or option.held_bytes <= in_loop
+                if option is chosen[index] or (fits_loop and option.nbytes <= here):
+                    chosen[index] = option
+                    break
             account(index, chosen[index], 1)
         kernels = {index: option.kernel for index, option in chosen.items()}
         return Choice(kernels, sum(option.cycles for option in chosen.values()), int(used.max()))

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from nnmcu.ir.graph import Graph, Node, Tensor
 from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
-from nnmcu.kernels.kernel import Kernel, Overlap, Setting, aligned, collapse, dense_strides
+from nnmcu.kernels.kernel import Kernel, Overlap, Setting, aligned
 from nnmcu.kernels.movement import copy_kernel
 from nnmcu.machine import Machine
-from nnmcu.ops import Concat, Elementwise, Reshape, Scan, Slice, Transpose
+from nnmcu.ops import Concat, Scan
+from nnmcu.plan.fusion import chained, view_offset
 from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
-
-_LONGEST_CHAIN = 24
 
 
 def lower(graph: Graph, machine: Machine, banded: frozenset[str] = frozenset()) -> Program:
@@ -38,52 +37,6 @@ def lower(graph: Graph, machine: Machine, banded: frozenset[str] = frozenset()) 
     )
 
 
-def _chained(graph: Graph) -> Iterator[Node | Chain]:
-    """The nodes in order, with elementwise ones of one shape gathered for as long as possible."""
-    readers, results = graph.readers(), set(graph.results)
-    waiting: list[Node] = []
-
-    def release() -> Iterator[Chain]:
-        if waiting:
-            made = [node.output for node in waiting]
-            needed = [t for t in made if t in results or any(n not in waiting for n in readers[t])]
-            yield Chain(tuple(waiting), needed)
-            waiting.clear()
-
-    for node in graph.nodes:
-        if isinstance(node.op, Elementwise):
-            if waiting and (
-                waiting[0].output.shape != node.output.shape or len(waiting) >= _LONGEST_CHAIN
-            ):
-                yield from release()
-            waiting.append(node)
-            continue
-        # A view or a small layer may run before the chain; a large one would stretch lifetimes.
-        if any(each.output in node.inputs for each in waiting) or (
-            _view_offset(node) is None and node.output.nbytes > 1024
-        ):
-            yield from release()
-        yield node
-    yield from release()
-
-
-def _view_offset(node: Node) -> int | None:
-    """If the output is a run of the input's own bytes, where in them it starts."""
-    op = node.op
-    if isinstance(op, Reshape):
-        return 0
-    if not isinstance(op, Slice | Transpose):
-        return None
-    strides, start = dense_strides(node.inputs[0].shape), 0
-    if isinstance(op, Slice):
-        start = sum(kept.start * stride for kept, stride in zip(op.ranges, strides, strict=True))
-        strides = [kept.step * stride for kept, stride in zip(op.ranges, strides, strict=True)]
-    else:
-        strides = [strides[axis] for axis in op.order]
-    contiguous = collapse(node.output.shape, strides) in ([], [(node.output.size, 1)])
-    return start * node.output.dtype.itemsize if contiguous else None
-
-
 class _Lowering:
     def __init__(self, machine: Machine, banded: frozenset[str]) -> None:
         self.machine, self.banded = machine, banded
@@ -103,9 +56,8 @@ class _Lowering:
         return place
 
     def copy(self, name: str, source: Place, target: Place) -> Place:
-        self.steps.append(
-            Call([source], [target], name, [copy_kernel(source.tensor)], self.repeats)
-        )
+        kernels = [copy_kernel(source.tensor)]
+        self.steps.append(Call([source], [target], name, kernels, self.repeats))
         return target
 
     def assign(self, name: str, targets: Sequence[Place], sources: Sequence[Place]) -> None:
@@ -135,15 +87,9 @@ class _Lowering:
 
         if not self._is_movable(source) or any(map(meets, others)):
             return False
-        first = next(
-            (
-                n
-                for n, s in enumerate(self.steps)
-                if any(p.buffer is source.buffer for p in s.writes)
-            ),
-            None,
-        )
-        if first is None or any(meets(p) for step in self.steps[first + 1 :] for p in step.reads):
+        writes = ([place.buffer for place in step.writes] for step in self.steps)
+        first = next(n for n, buffers in enumerate(writes) if source.buffer in buffers)
+        if any(meets(p) for step in self.steps[first + 1 :] for p in step.reads):
             return False
         maker = self.steps[first]
         for place in filter(meets, maker.reads):
@@ -172,7 +118,7 @@ class _Lowering:
                 for t in tensors
             ]
 
-        for item in _chained(graph):
+        for item in chained(graph):
             if isinstance(item, Chain):
                 made = [self.new(tensor) for tensor in item.outputs]
                 name, kernel = item.nodes[-1].name, item.kernel()
@@ -183,7 +129,7 @@ class _Lowering:
         return find(graph.results)
 
     def _node(self, node: Node, inputs: list[Place]) -> list[Place]:
-        op, offset = node.op, _view_offset(node)
+        op, offset = node.op, view_offset(node)
         if isinstance(op, Scan):
             return self._scan(node, op, inputs)
         if offset is not None:
@@ -191,24 +137,17 @@ class _Lowering:
         elif isinstance(op, Concat) and math.prod(node.output.shape[: op.axis]) == 1:
             self._join(node, inputs)
         else:
-            kernels = self._candidates(node)
-            macs = count_macs(node) * self.repeats
-            self.steps.append(
-                Call(inputs, [self.new(node.output)], node.name, kernels, self.repeats, macs)
-            )
+            kernels, macs = self._candidates(node), count_macs(node) * self.repeats
+            made = [self.new(node.output)]
+            self.steps.append(Call(inputs, made, node.name, kernels, self.repeats, macs))
         return list(self.steps[-1].writes)
 
     def _candidates(self, node: Node) -> list[Kernel]:
         """Nodes that are alike but for their tensors, as a layer's bands are, share them."""
-        key = (
-            node.op,
-            self.repeats,
-            *((t.shape, t.dtype, t.quant) for t in (*node.inputs, node.output)),
-        )
-        if key not in self.known:
-            self.known[key] = candidates(
-                node, Setting(self.machine, self.repeats, node.name in self.banded)
-            )
+        tensors = ((t.shape, t.dtype, t.quant) for t in (*node.inputs, node.output))
+        setting = Setting(self.machine, self.repeats, node.name in self.banded)
+        if (key := (node.op, setting, *tensors)) not in self.known:
+            self.known[key] = candidates(node, setting)
         return self.known[key]
 
     def _join(self, node: Node, parts: list[Place]) -> None:

@@ -73,7 +73,7 @@ def _narrowed(call: Call, source: Place, output: Place) -> Iterator[Span]:
 
 
 def _pack(order: Sequence[Buffer], conflicts: Conflicts, how: str) -> tuple[dict[Buffer, int], int]:
-    """ "up" grows from 0 and "down" from below it; "near" grows whichever way costs less."""
+    """The arena grows "up", "down", or to whichever end is "near"."""
     starts: dict[Buffer, int] = {}
     bottom = top = 0
     for buffer in order:
