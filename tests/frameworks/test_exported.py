@@ -38,6 +38,7 @@ def test_the_outputs_are_the_frameworks(exported, name):
     [
         "keras2_siamese.h5",
         "keras3_embedding.keras",
+        "keras3_masked_embedding.keras",
         "keras3_time_distributed.keras",
         "quantised_qoperator.onnx",
         "quantised_torch.onnx",
@@ -87,6 +88,8 @@ def test_the_label_comes_first_and_names_become_indices(exported):
     assert "idle, run, walk" in graph.notes[0]
 
 
-@pytest.mark.parametrize("name", ["keras2_embedding.h5", "torch_embedding.dynamo.onnx"])
+@pytest.mark.parametrize(
+    "name", ["keras2_embedding.h5", "keras3_masked_embedding.keras", "torch_embedding.dynamo.onnx"]
+)
 def test_the_indices_of_an_embedding_are_integers(exported, name):
     assert load_model(exported / name).inputs[0].tensor.dtype == INT32

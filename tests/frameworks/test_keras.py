@@ -79,17 +79,30 @@ def test_all_that_is_unsupported_is_named_at_once(tmp_path):
         layer(
             "Lambda", "doubler", function={"class_name": "__lambda__", "config": {"code": "4w=="}}
         ),
-        layer("Embedding", "words", input_dim=3, output_dim=2, mask_zero=True),
-        layer("Masking", "masker"),
         layer("Flatten", "flat", novelty=2),
         {**dense("impostor"), "module": "my_layers"},
         layer("TimeDistributed", layer=layer("Conv3D", "volume")),
     )
     with pytest.raises(UnsupportedModel) as refusal:
         load_model(path)
-    words = "doubler words mask_zero=True masker novelty=2 my_layers.Dense volume without masking"
+    words = "doubler novelty=2 my_layers.Dense volume"
     for word in words.split():
         assert word in str(refusal.value)
+
+
+@pytest.mark.parametrize(("version", "total"), [("2.15.0", 4), ("3.15.0", 4), ("3.16.0", 5)])
+def test_whether_a_loop_hands_its_mask_on_depends_on_the_version(tmp_path, version, total):
+    adder = {"units": 1, "activation": "linear", "use_bias": False}
+    layers = [layer("SimpleRNN", f"{n}", return_sequences=not n, **adder) for n in (0, 1)]
+    weights = {f"simple_rnn{n}/cell/vars/{i}": [[1.0]] for n in ("", "_1") for i in (0, 1)}
+    path = save(tmp_path, [None, 3, 1], layer("Masking"), *layers, weights=weights, version=version)
+    assert run(path, [1, 0, 2]) == total
+
+
+def test_a_layer_that_might_use_a_mask_is_refused_one(tmp_path):
+    path = save(tmp_path, [None, 3, 2], layer("Masking"), layer("Softmax", "shares"))
+    with pytest.raises(UnsupportedModel, match=r"(?s)shares.*without masking"):
+        load_model(path)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The importer, the passes and the integer reference, held to TFLite Micro on random files."""
 
-import numpy as np
 import pytest
 
 from nnmcu.boards import load_board

@@ -156,3 +156,28 @@ def test_the_table_for_the_documentation_lists_every_operator():
     assert sorted(kind for kinds in supported_operators().values() for kind in kinds) == sorted(
         OPERATORS
     )
+
+
+def coupled_lstm(rng):
+    """The file of an LSTM with peepholes and no input gate, and its weights."""
+    w, u, peep, bias = (rng.normal(size=(3, 2, *n)) for n in ((4,), (2,), (), ()))
+    w_, u_, peep_, bias_ = (
+        [None, *(const(each, "float32") for each in rows)] for rows in (w, u, peep[::2], bias)
+    )
+    states = [Value((1, 2), variable=True) for _ in range(2)]
+    inputs = [Value((1, 5, 4)), *w_, *u_, *peep_, *bias_, None, None, *states, *[None] * 4]
+    kind = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    return single(kind, inputs, Value((1, 5, 2)), FusedActivationFunction=4), w, u, peep, bias
+
+
+def test_an_lstm_without_an_input_gate_admits_what_it_forgets(tmp_path):
+    rng = np.random.default_rng(0)
+    content, w, u, peep, bias = coupled_lstm(rng)
+    x, (hidden, cell) = rng.normal(size=(1, 1, 5, 4)).astype(np.float32), np.zeros((2, 2))
+    (found,) = evaluate(load(tmp_path, content), [x])
+    for step, y in zip(x[0, 0], found[0, 0], strict=True):
+        forget, new, output = w @ step + u @ hidden + bias
+        keep = 1 / (1 + np.exp(-forget - peep[0] * cell))
+        cell = keep * cell + (1 - keep) * np.tanh(new)
+        hidden = np.tanh(cell) / (1 + np.exp(-output - peep[2] * cell))
+        np.testing.assert_allclose(y, hidden, atol=1e-5)

@@ -157,6 +157,32 @@ def siamese(a, b):
 
 CASES["siamese"] = [VECTOR, VECTOR], siamese
 CASES["embedding"] = [(5,)], lambda x: L.GRU(3)(L.Embedding(9, 4)(x))
+
+
+def masked(x):
+    steps = L.Masking(-1.0)(x)
+    both = L.Bidirectional(L.GRU(2, return_sequences=True))(steps)
+    y = L.BatchNormalization()(L.TimeDistributed(L.Dense(3))(L.Dropout(0.1)(both)))
+    return [
+        *(both, L.GlobalAveragePooling1D()(y), L.GlobalMaxPooling1D()(y), L.Flatten()(y)),
+        *L.LSTM(2, return_state=True)(L.LayerNormalization()(L.Dense(3, "relu")(y))),
+        *(L.Bidirectional(L.LSTM(2))(steps), L.GRU(2)(L.Conv1D(2, 1)(steps)), L.GRU(2)(x)),
+        *(L.GRU(2)(pool(1)(steps)) for pool in (L.AveragePooling1D, L.MaxPooling1D)),
+        L.SimpleRNN(2, return_sequences=True)(steps),
+        L.GRU(2, return_sequences=True, go_backwards=True, zero_output_for_mask=True)(steps),
+        keras.Sequential([L.LSTM(2, return_sequences=True), L.ReLU(), L.GRU(2)])(steps),
+    ]
+
+
+def shared_between_models(x):
+    shared = L.Dense(6)
+    first, second = (model_of(VECTOR, lambda x: L.Dense(2)(shared(x))) for _ in range(2))
+    return [first(x), second(x), keras.Sequential([shared, L.Dense(2)])(x)]
+
+
+CASES["masked"] = [SERIES], masked
+CASES["masked_embedding"] = [(5,)], lambda x: L.LSTM(3)(L.Embedding(9, 4, mask_zero=True)(x))
+CASES["shared_between_models"] = [VECTOR], shared_between_models
 if NEW:
     ops = keras.ops
     each(
@@ -214,12 +240,14 @@ for name, (shapes, build) in CASES.items():
             low = 0.5 if "variance" in weight.name else -0.75
             weight.assign(random.uniform(low, low + 1.5, weight.shape).round(2).astype("float32"))
     x = [random.normal(size=(2, *shape)).astype("float32") for shape in shapes]
-    x = [random.integers(0, 9, (2, 5)).astype("float32")] if name == "embedding" else x
+    x = [random.integers(0, 9, (2, 5)).astype("float32")] if "embedding" in name else x
+    if "masked" in name:
+        x[0][0, [0, 3]] = x[0][1, 3:] = 0 if "embedding" in name else -1
     y = tf.nest.flatten(model(x, training=False))
     stem = Path(sys.argv[2], f"keras{2 + NEW}_{name}")
     arrays = {f"{k}_{i}": np.array(v) for k, vs in (("x", x), ("y", y)) for i, v in enumerate(vs)}
     np.savez(stem, **arrays)
-    for suffix in (".keras", ".h5"):
+    for suffix in (".keras", ".h5")[name == "shared_between_models" and not NEW :]:
         try:
             model.save(stem.with_suffix(suffix))
         except (TypeError, ValueError, NotImplementedError) as error:

@@ -101,6 +101,13 @@ def take(builder: Builder, x: Tensor, axis: int, indices: Tensor | ArrayLike) ->
     return builder.reshape(y, shape)
 
 
+def take_nd(builder: Builder, x: Tensor, indices: Tensor) -> Tensor:
+    """The last axis of `indices` holds an index for each of the first axes of `x`."""
+    key, depth = tuple(np.moveaxis(known(indices, "indices"), -1, 0)), indices.shape[-1]
+    rows = np.arange(math.prod(x.shape[:depth])).reshape(x.shape[:depth])[key]
+    return take(builder, builder.reshape(x, (-1, *x.shape[depth:])), 0, rows)
+
+
 def pick(builder: Builder, sources: Sequence[Tensor], choose: Callable[..., Array]) -> Tensor:
     """Any selection that is fixed at compile time: `choose` makes it, from arrays of places."""
     ends = np.cumsum([x.size for x in sources])

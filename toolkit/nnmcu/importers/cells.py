@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from nnmcu.importers.functions import choose
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Builder, Clip, Dense, Scan
 from nnmcu.ops.compose import split
@@ -113,8 +114,32 @@ class Lstm:
         return [builder.add(self.projection, hidden) if self.projection else hidden, cell]
 
 
+@dataclass(frozen=True)
+class Masked:
+    """A cell that skips some steps. Its first state is its output, which a skipped step repeats or
+    sets to zero. After the states it takes the step's mask [batch, 1], which is 0 to skip."""
+
+    cell: Cell
+    zero_output: bool
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.cell.widths[0], *self.cell.widths
+
+    def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]:
+        output, *before, mask = states
+        after = self.cell.step(builder, x, *before)
+        pairs = (after[0], 0 if self.zero_output else output), *zip(after, before, strict=True)
+        return [choose(builder, mask, new, old) for new, old in pairs]
+
+
 def recur(
-    builder: Builder, cell: Cell, x: Tensor, states: Sequence[Tensor], reverse: bool = False
+    builder: Builder,
+    cell: Cell,
+    x: Tensor,
+    states: Sequence[Tensor],
+    reverse: bool = False,
+    masks: Sequence[Tensor] = (),
 ) -> tuple[Tensor, list[Tensor]]:
     """Every step's output and the last states, for `x` of shape [steps, batch, features].
 
@@ -124,12 +149,13 @@ def recur(
         shapes = ", ".join(str(state.shape) for state in states)
         raise ValueError(f"states {shapes} and steps {x.shape} do not suit {cell.widths} units")
     if x.shape[0] == 1:
-        last = cell.step(builder, builder.reshape(x, x.shape[1:]), *states)
+        step, *rest = (builder.reshape(each, each.shape[1:]) for each in (x, *masks))
+        last = cell.step(builder, step, *states, *rest)
         return builder.reshape(last[0], (1, *last[0].shape)), last
     inner = Builder(builder.layer)
     carries = [Tensor(builder.layer, each.shape, each.dtype, each.quant) for each in states]
-    step = Tensor(builder.layer, x.shape[1:], x.dtype, x.quant)
-    following = cell.step(inner, step, *carries)
-    body = inner.finish([*carries, step], [*following, following[0]])
-    *last, sequence = builder.scan(Scan(body, len(carries), reverse), *states, x)
+    step, *rest = (Tensor(builder.layer, s.shape[1:], s.dtype, s.quant) for s in (x, *masks))
+    following = cell.step(inner, step, *carries, *rest)
+    body = inner.finish([*carries, step, *rest], [*following, following[0]])
+    *last, sequence = builder.scan(Scan(body, len(carries), reverse), *states, x, *masks)
     return sequence, last

@@ -1,4 +1,4 @@
-"""Activations and normalisations that Keras and ONNX both have, built of primitives."""
+"""Activations, comparisons and normalisations that several formats have, built of primitives."""
 
 import math
 
@@ -9,6 +9,7 @@ from nnmcu.importers.arrays import Axes, along, axis_of, over_rows, reduce
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import UNARY, Builder, Clip, Normalize, Unary
 
+Operand = Tensor | Array | float
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 
 
@@ -62,9 +63,23 @@ def power(builder: Builder, x: Tensor, exponent: Tensor) -> Tensor:
     return builder.binary("pow", x, exponent)
 
 
-def affine(
-    builder: Builder, x: Tensor, gain: Tensor | Array | float, offset: Tensor | Array | float = 0.0
-) -> Tensor:
+def compare(builder: Builder, relation: str, a: Operand, b: Operand) -> Tensor:
+    """1 where it holds, and 0 elsewhere. `relation` is one of < <= > >= == !="""
+    a, b = (b, a) if relation in ("<", ">=") else (a, b)
+    if not (isinstance(a, Tensor) and isinstance(b, int | float) and b == 0):
+        a = builder.binary("sub", a, b)
+    sign = unary(builder, "sign", a)
+    strict = unary(builder, "abs" if relation in ("==", "!=") else "relu", sign)
+    return strict if relation in ("<", ">", "!=") else builder.binary("sub", 1, strict)
+
+
+def choose(builder: Builder, condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """`a` where the condition is 1, and `b` where it is 0. Both must be finite."""
+    other = builder.binary("mul", builder.binary("sub", 1, condition), b)
+    return builder.binary("add", builder.binary("mul", condition, a), other)
+
+
+def affine(builder: Builder, x: Tensor, gain: Operand, offset: Operand = 0.0) -> Tensor:
     if isinstance(gain, Tensor) or np.any(gain != 1):
         x = builder.binary("mul", x, gain)
     if isinstance(offset, Tensor) or np.any(offset != 0):

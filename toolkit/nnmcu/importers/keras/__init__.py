@@ -19,9 +19,10 @@ from nnmcu.importers.keras.files import open_model
 from nnmcu.importers.keras.layer import LAYERS, Blocked, Importer, flatten
 from nnmcu.importers.keras.models import declared_inputs, output_names
 from nnmcu.importers.keras.specs import MODELS
+from nnmcu.importers.keras.weights import shared_weights
 from nnmcu.importers.refusals import MALFORMED
 from nnmcu.ir.graph import INT32, Graph, Port, Tensor
-from nnmcu.ops import Convert
+from nnmcu.ops import Convert, Unary
 
 __all__ = ["LAYERS", "read"]
 
@@ -40,7 +41,7 @@ def _build(path: Path, input_shapes: InputShapes) -> Graph:
             f"{path} holds the subclassed model {model.kind}, whose graph is Python code",
             hint="rebuild it with keras.Input and keras.Model, or export it to ONNX or TFLite",
         )
-    importer = Importer(version)
+    importer = Importer(*version, shared_weights(model, weights))
     importer.vet(model)
     try:
         declared = declared_inputs(model)
@@ -56,13 +57,21 @@ def _build(path: Path, input_shapes: InputShapes) -> Graph:
 
 
 def _indices_as_integers(graph: Graph) -> Graph:
-    """An input that serves only as the indices of one embedding becomes int32."""
+    """An input that serves only one embedding, and its mask, becomes int32."""
     readers, ports, nodes = graph.readers(), [], list(graph.nodes)
     for port in graph.inputs:
-        match readers[port.tensor]:
+        signs = [
+            n for n in readers[port.tensor] if isinstance(n.op, Unary) and n.op.function == "sign"
+        ]
+        match [node for node in readers[port.tensor] if node not in signs]:
             case [node] if isinstance(node.op, Convert) and node.output.dtype == INT32:
                 if port.tensor not in graph.results:
                     nodes.remove(node)
                     port = Port(port.name, node.output)
+                    clamp = Convert(clamp=(-1.0, 1.0))  # the sign of an integer
+                    nodes = [
+                        replace(n, op=clamp, inputs=node.outputs) if n in signs else n
+                        for n in nodes
+                    ]
         ports.append(port)
     return replace(graph, inputs=tuple(ports), nodes=tuple(nodes))

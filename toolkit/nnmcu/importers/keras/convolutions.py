@@ -159,4 +159,12 @@ def global_pooling(
     layer: Layer, x: Tensor, *, data_format: str | None = None, keepdims: bool = False
 ) -> Tensor:
     kind = "max" if "Max" in layer.spec.kind else "mean"
-    return arrays.reduce(layer.builder, kind, x, spatial_axes(x, data_format), keepdims)
+    builder, axes = layer.builder, spatial_axes(x, data_format)
+    if not layer.mask or kind == "max":
+        return arrays.reduce(builder, kind, x, axes, keepdims)
+    if data_format == "channels_first":
+        raise UnsupportedModel(
+            "a mask needs channels last", "pool with data_format='channels_last'"
+        )
+    parts = builder.binary("mul", x, layer.mask), layer.mask
+    return builder.binary("div", *(arrays.reduce(builder, "sum", p, axes, keepdims) for p in parts))

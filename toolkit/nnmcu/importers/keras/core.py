@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnmcu.importers import arrays, products
-from nnmcu.importers.functions import affine, unit_norm
+from nnmcu.importers.functions import affine, compare, unit_norm
 from nnmcu.importers.keras.activations import activated
 from nnmcu.importers.keras.layer import LAYERS, Layer
 from nnmcu.importers.operators import ANY
@@ -58,10 +58,25 @@ def einsum_dense(
     return activated(layer, y, activation)
 
 
-@LAYERS.define("Embedding", mask_zero=False, input_length=ANY, **_LORA)
-def embedding(layer: Layer, x: Tensor, *, input_dim: int, output_dim: int) -> Tensor:
-    indices = layer.builder.add(Convert(), x, to=(INT32, None))
-    return arrays.take(layer.builder, constant(layer.weight(input_dim, output_dim)), 0, indices)
+@LAYERS.define("Embedding", input_length=ANY, **_LORA)
+def embedding(
+    layer: Layer, x: Tensor, *, input_dim: int, output_dim: int, mask_zero: bool = False
+) -> Tensor:
+    builder = layer.builder
+    indices = builder.add(Convert(), x, to=(INT32, None))
+    y = arrays.take(builder, constant(layer.weight(input_dim, output_dim)), 0, indices)
+    if mask_zero:
+        layer.importer.masks[y] = arrays.expand_dims(builder, compare(builder, "!=", x, 0), -1)
+    return y
+
+
+@LAYERS.define("Masking")
+def masking(layer: Layer, x: Tensor, *, mask_value: float = 0.0) -> Tensor:
+    builder = layer.builder
+    mask = arrays.reduce(builder, "max", compare(builder, "!=", x, mask_value), -1, keep=True)
+    y = builder.binary("mul", x, mask)
+    layer.importer.masks[y] = mask
+    return y
 
 
 @LAYERS.define("Rescaling")

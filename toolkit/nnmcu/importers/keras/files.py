@@ -15,15 +15,16 @@ _SAVE_WHOLE = "save the whole model with model.save('model.keras')"
 _MEMBERS = ("config.json", "metadata.json", "model.weights.h5")
 
 
-def open_model(path: Path) -> tuple[Spec, Weights, int]:
-    """The model, its weights, and the major version of the Keras that saved it."""
+def open_model(path: Path) -> tuple[Spec, Weights, tuple[int, int]]:
+    """The model, its weights, and the major and minor version of the Keras that saved it."""
     with path.open("rb") as file:
         is_archive = file.read(2) == b"PK"
     try:
         config, weights, version = _archive(path) if is_archive else _legacy(path)
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise BadInput(f"{path} is damaged or incomplete: {error}", _SAVE_WHOLE) from error
-    return parse(json.loads(config)), weights, int(version.partition(".")[0])
+    major, minor, *_ = version.split(".")
+    return parse(json.loads(config)), weights, (int(major), int(minor))
 
 
 def _archive(path: Path) -> tuple[str, Weights, str]:

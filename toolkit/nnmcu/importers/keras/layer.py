@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnmcu.importers.keras.specs import Spec, leaves
+from nnmcu.errors import UnsupportedModel
+from nnmcu.importers.keras import masks
+from nnmcu.importers.keras.specs import MODELS, Source, Spec, leaves
 from nnmcu.importers.keras.weights import Weights
 from nnmcu.importers.limits import (
     MAX_LAYERS,
@@ -31,7 +33,6 @@ _INERT = {
 }
 _INERT_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 _REBUILD = "replace it with built-in layers, or export the model to ONNX or TFLite"
-_NO_MASKS = "feed sequences of one length, and build the model without masking"
 
 
 class Blocked(Exception):
@@ -45,19 +46,21 @@ def flatten(value: Any) -> list[Tensor]:
 @dataclass
 class Importer:
     version: int  # Keras's major version
+    minor_version: int
+    shared: dict[tuple[str, str], Weights]  # by kind and name
     builder: Builder = field(default_factory=BoundedBuilder)
     refusals: Refusals = field(default_factory=Refusals)
     states: list[State] = field(default_factory=list)
     refused: set[Spec] = field(default_factory=set)
     calls: Counter[Spec] = field(default_factory=Counter)
+    masks: dict[Tensor, Tensor] = field(default_factory=dict)
     elements: int = 0
 
     def vet(self, model: Spec) -> None:
         """Refuse all that can be refused without knowing any shapes."""
         for spec in model.walk():
             for reason in _objections(spec):
-                masks = "mask" in reason.lower()
-                hint = _NO_MASKS if masks else _REBUILD
+                hint = masks.HINT if "mask" in reason.lower() else _REBUILD
                 self.refusals.add(spec.name, f"{spec.kind}{reason}", hint)
                 self.refused.add(spec)
 
@@ -72,8 +75,16 @@ class Importer:
         outer, self.builder.layer = self.builder.layer, spec.name
         try:
             with self.refusals.layer(spec.name, spec.kind):
-                layer = Layer(self, spec, weights, weights.arrays())
+                arrays = (
+                    weights.arrays() or self.shared.get((spec.kind, spec.name), weights).arrays()
+                )
+                layer = Layer(self, spec, weights, arrays, self._mask(spec, inputs, keywords))
                 outputs = layer.apply(spec, *inputs, **keywords)
+                if layer.mask:
+                    carriers = masks.carriers(
+                        spec, flatten(outputs), (self.version, self.minor_version)
+                    )
+                    self.masks.update(dict.fromkeys(carriers, layer.mask))
                 if layer.unread and not {"layer", "layers"} & set(spec.options):
                     raise ValueError("the file holds more weights than the layer uses")
                 for tensor in flatten(outputs):
@@ -84,6 +95,21 @@ class Importer:
         finally:
             self.builder.layer = outer
         raise Blocked
+
+    def _mask(self, spec: Spec, inputs: list[Any], keywords: dict[str, Any]) -> Tensor | None:
+        """The mask that the call names, or else the one that an input carries."""
+        tensors, named = (
+            flatten([inputs, {**keywords, "mask": None}]),
+            flatten(keywords.get("mask")),
+        )
+        found = [(x, self.masks[x]) for x in tensors if x in self.masks]
+        if named and not (spec.kind in MODELS and found):  # a model's layers find theirs
+            if spec.kind in MODELS:
+                raise UnsupportedModel("a mask as an argument is not supported", masks.HINT)
+            found = [(tensors[0], self.builder.reshape(named[0], (*named[0].shape, 1)))]
+        for x, mask in found:
+            masks.check(spec, x, mask)
+        return found[0][1] if found else None
 
 
 def _objections(spec: Spec) -> list[str]:
@@ -100,7 +126,10 @@ def _objections(spec: Spec) -> list[str]:
         if name not in _INERT
         and not name.endswith(_INERT_ENDINGS)
         and (name, value) != ("training", False)
-        and not (name == "mask" and all(each is None for each in leaves(value, object)))
+        and not (
+            name == "mask"
+            and all(isinstance(each, Source | None) for each in leaves(value, object))
+        )
         for reason in LAYERS[spec.kind].objections({name: value})
     ]
 
@@ -113,6 +142,7 @@ class Layer:
     spec: Spec
     stored: Weights
     unread: list[Array]
+    mask: Tensor | None
 
     @property
     def builder(self) -> Builder:

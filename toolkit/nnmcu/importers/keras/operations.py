@@ -95,6 +95,18 @@ def binary(layer: Layer, x: Any, y: Any) -> Tensor:
     return layer.builder.binary(kind, *operands)
 
 
+@LAYERS.define("ops.NotEqual")
+def not_equal(layer: Layer, x: Tensor, y: Any) -> Tensor:
+    """Early releases of Keras 3 write masks out, with this and `any`."""
+    return functions.compare(layer.builder, "!=", x, y)
+
+
+@LAYERS.define("ops.Any")
+def any_true(layer: Layer, x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    truth = functions.compare(layer.builder, "!=", x, 0)
+    return arrays.reduce(layer.builder, "max", truth, axis, keepdims)
+
+
 @LAYERS.define(" ".join(_REDUCTIONS))
 def reduce(layer: Layer, x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return arrays.reduce(layer.builder, _REDUCTIONS[layer.spec.kind], x, axis, keepdims)

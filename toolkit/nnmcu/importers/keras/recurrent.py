@@ -11,15 +11,14 @@ from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import arrays, cells
 from nnmcu.importers.keras.activations import activate
 from nnmcu.importers.keras.layer import LAYERS, Layer, flatten
+from nnmcu.importers.keras.masks import HINT
 from nnmcu.importers.keras.specs import Spec
 from nnmcu.importers.operators import ANY, Operator
 from nnmcu.importers.products import dense
 from nnmcu.ir.graph import State, Tensor
 from nnmcu.ops import Builder, constant
 
-_INERT = dict.fromkeys(
-    ("unit_forget_bias", "implementation", "use_cudnn", "unroll", "zero_output_for_mask"), ANY
-)
+_INERT = dict.fromkeys(("unit_forget_bias", "implementation", "use_cudnn", "unroll"), ANY)
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 
 
@@ -91,6 +90,7 @@ def rnn(
     return_state: bool = False,
     go_backwards: bool = False,
     stateful: bool = False,
+    zero_output_for_mask: bool = False,
     keep_order: bool = False,
 ) -> list[Tensor]:
     """Keras gives a backward layer's outputs in the order computed, unless it is `keep_order`."""
@@ -100,16 +100,19 @@ def rnn(
         raise UnsupportedModel("stacked cells cannot take or return states", "stack layers instead")
     if stateful and (states or layer.importer.calls[layer.spec] > 1):
         raise UnsupportedModel("a stateful layer cannot be shared, or take initial_state")
+    if layer.mask and states:  # Keras 2 then heeds the mask, and Keras 3 may not
+        raise UnsupportedModel("a layer with a mask cannot take initial_state", HINT)
     zeros = [np.zeros((x.shape[0], width), np.float32) for width in made.widths]
     if stateful:
         states = [Tensor(layer.spec.name, each.shape) for each in zeros]
-    steps = builder.transpose(x, (1, 0, 2))
-    sequence, last = cells.recur(
-        builder, made, steps, states or [*map(constant, zeros)], go_backwards
-    )
+    steps, first = builder.transpose(x, (1, 0, 2)), states or [*map(constant, zeros)]
+    masks = [builder.transpose(layer.mask, (1, 0, 2))] if layer.mask else []
+    if masks:
+        made, first = cells.Masked(made, zero_output_for_mask), [constant(zeros[0]), *first]
+    sequence, last = cells.recur(builder, made, steps, first, go_backwards, masks)
+    y, last = last[0], last[len(masks) :]
     if stateful:
         layer.importer.states += map(State, states, last, zeros)
-    y = last[0]
     if return_sequences:
         step = -1 if go_backwards and not keep_order else 1
         y = arrays.cut(builder, builder.transpose(sequence, (1, 0, 2)), 1, slice(None, None, step))
@@ -148,9 +151,10 @@ def bidirectional(
     turned = {} if backward_layer else {"go_backwards": not layer.options.get("go_backwards")}
     if layer.options.get("go_backwards"):
         raise UnsupportedModel("a forward layer with go_backwards=True is not supported")
-    ahead, *last = outer.apply(layer, x, states[:half])
+    both = {"zero_output_for_mask": layer.options.get("return_sequences")}
+    ahead, *last = outer.apply(layer, x, states[:half], **both)
     behind, *more = outer.apply(
-        backward_layer or layer, x, states[half:], keep_order=True, **turned
+        backward_layer or layer, x, states[half:], keep_order=True, **both, **turned
     )
     if merge_mode is None:
         return [ahead, behind, *last, *more]

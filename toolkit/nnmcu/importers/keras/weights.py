@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,6 +21,24 @@ class Weights(Protocol):
 
     def wrapped(self) -> Weights:
         """Those of the layer within a wrapper."""
+
+
+def shared_weights(model: Spec, weights: Weights) -> dict[tuple[str, str], Weights]:
+    """By kind and name, where just one layer fits them. A layer that several nested models share
+    is described in each, and stored only in the first. One with state cannot be shared."""
+    held = [((spec.kind, spec.name), own) for spec, own in _holders(model, weights)]
+    counts = Counter(key for key, _ in held)
+    return {key: own for key, own in held if counts[key] == 1}
+
+
+def _holders(spec: Spec, weights: Weights) -> Iterator[tuple[Spec, Weights]]:
+    if layers := spec.options.get("layers"):
+        for pair in zip(layers, weights.of_layers(layers), strict=True):
+            yield from _holders(*pair)
+    elif spec.kind == "TimeDistributed":
+        yield from _holders(spec.options["layer"], weights.wrapped())
+    elif weights.arrays() and not any(part.options.get("stateful") for part in spec.walk()):
+        yield spec, weights
 
 
 @dataclass(frozen=True)

@@ -6,41 +6,37 @@ from typing import Any
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.importers import arrays
-from nnmcu.importers.functions import unary
+from nnmcu.importers import arrays, functions
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.onnx.call import OPERATORS, Call
 from nnmcu.importers.onnx.files import held
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Binary, Builder, Elementwise, Selecting, Softmax, Unary
 
-_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
-    "And": np.logical_and,
-    "Equal": np.equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Or": np.logical_or,
-    "Xor": np.logical_xor,
+# How to compute each on constants, and at run time.
+_RELATIONS: dict[str, tuple[Callable[..., Any], str]] = {
+    "And": (np.logical_and, "min"),
+    "Equal": (np.equal, "=="),
+    "Greater": (np.greater, ">"),
+    "GreaterOrEqual": (np.greater_equal, ">="),
+    "Less": (np.less, "<"),
+    "LessOrEqual": (np.less_equal, "<="),
+    "Or": (np.logical_or, "max"),
+    "Xor": (np.logical_xor, "!="),
 }
 _UNBOUNDED = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt")
 
 
-@OPERATORS.define(" ".join(_ON_CONSTANTS))
+@OPERATORS.define(" ".join(_RELATIONS))
 def compare(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    builder, kind = call.builder, call.kind
+    builder, (on_constants, relation) = call.builder, _RELATIONS[call.kind]
     check_shape(builder.layer, np.broadcast_shapes(a.shape, b.shape))
     if a.data is not None and b.data is not None:
-        return held(_ON_CONSTANTS[kind](a.data, b.data))
+        return held(on_constants(a.data, b.data))
     left, right = (x if x.data is None else x.data for x in (a, b))
-    if kind in ("And", "Or"):
-        return builder.binary("min" if kind == "And" else "max", left, right)
-    if kind in ("Less", "GreaterOrEqual"):
-        left, right = right, left
-    sign = unary(builder, "sign", builder.binary("sub", left, right))
-    holds = unary(builder, "abs" if kind in ("Equal", "Xor") else "relu", sign)
-    return negate(call, holds) if kind.endswith("Equal") else holds
+    if relation in ("min", "max"):
+        return builder.binary(relation, left, right)
+    return functions.compare(builder, relation, left, right)
 
 
 @OPERATORS.define("Not")
@@ -67,9 +63,7 @@ def where(call: Call, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
             "it chooses at run time between values that may be infinite or NaN",
             hint="clamp the values instead of choosing between them",
         )
-    sides = (condition, a), (negate(call, condition), b)
-    parts = (builder.binary("mul", share, x if x.data is None else x.data) for share, x in sides)
-    return builder.binary("add", *parts)
+    return functions.choose(builder, condition, *(x if x.data is None else x.data for x in (a, b)))
 
 
 def _is_finite(builder: Builder, x: Tensor) -> bool:

@@ -93,22 +93,16 @@ def gather(call: Call, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @OPERATORS.define("GatherND", batch_dims=0)
 def gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    key, depth = _key(indices), indices.shape[-1]
-    flat = np.arange(math.prod(x.shape[:depth])).reshape(x.shape[:depth])[key]
-    return arrays.take(call.builder, call.builder.reshape(x, (-1, *x.shape[depth:])), 0, flat)
+    return arrays.take_nd(call.builder, x, indices)
 
 
 @OPERATORS.define("ScatterND", reduction="none")
 def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     def assigned(old: Array, new: Array) -> Array:
-        old[_key(indices)] = new
+        old[tuple(np.moveaxis(known(indices, "indices"), -1, 0))] = new
         return old
 
     return arrays.pick(call.builder, [x, updates], assigned)
-
-
-def _key(indices: Tensor) -> tuple[Array, ...]:
-    return tuple(np.moveaxis(known(indices, "indices"), -1, 0))
 
 
 @OPERATORS.define("Expand")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnmcu.importers.functions import compare
 from nnmcu.importers.tflite import tables
 from nnmcu.importers.tflite.arithmetic import SAME
 from nnmcu.importers.tflite.call import CLAMPS, Call, convert, operator
@@ -49,7 +50,7 @@ def cast(call: Call) -> Tensor:
     call.ignore("InDataType", "OutDataType")
     if call.operator.outputs[0].type != "bool":
         return call.x
-    return call.builder.add(Unary("abs"), call.builder.add(Unary("sign"), call.real(call.x)))
+    return compare(call.builder, "!=", call.real(call.x), 0)
 
 
 @operator(*_CLIPS)

@@ -4,14 +4,22 @@ import functools
 
 import numpy as np
 
-from nnmcu.importers.functions import power
+from nnmcu.importers import functions
 from nnmcu.importers.tflite.call import FLOAT, Call, convert, operator
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Quant, Tensor
-from nnmcu.ops import RELU, Binary, Clip, Unary
+from nnmcu.ops import Binary, Clip, Unary
 
 Rescales = tuple[Rescale, Rescale, Rescale]
 SAME = Rescale.exact()
+_RELATIONS = {
+    "LESS": "<",
+    "LESS_EQUAL": "<=",
+    "GREATER": ">",
+    "GREATER_EQUAL": ">=",
+    "EQUAL": "==",
+    "NOT_EQUAL": "!=",
+}
 _KINDS = {"MAXIMUM": "max", "MINIMUM": "min", "LOGICAL_AND": "min", "LOGICAL_OR": "max"}
 
 
@@ -39,7 +47,7 @@ def binary(call: Call) -> Tensor:
     if kind in ("max", "min") and a.quant and b.quant and call.output.quant:
         a, b = call.copied(a, call.to), call.copied(b, call.to)
     if kind == "pow":
-        return power(call.builder, call.real(a), call.real(b))
+        return functions.power(call.builder, call.real(a), call.real(b))
     op = Binary(kind, _rescales(kind, a, b, call.output), clamp=call.clamp())
     if kind == "div":
         call.note_inexact()
@@ -75,18 +83,9 @@ def floor_division(call: Call) -> Tensor:
     return builder.binary("sub", a, builder.binary("mul", quotient, b))
 
 
-@operator("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
+@operator(*_RELATIONS)
 def compare(call: Call) -> Tensor:
-    builder, (a, b) = call.builder, map(call.real, call.given)
-    if call.kind in ("LESS", "GREATER_EQUAL"):
-        a, b = b, a
-    sign = builder.add(Unary("sign"), builder.binary("sub", a, b))
-    holds = builder.add(
-        Unary("abs") if call.kind in ("EQUAL", "NOT_EQUAL") else Clip(clamp=RELU), sign
-    )
-    return (
-        holds if call.kind in ("LESS", "GREATER", "NOT_EQUAL") else builder.binary("sub", 1, holds)
-    )
+    return functions.compare(call.builder, _RELATIONS[call.kind], *map(call.real, call.given))
 
 
 @operator("LOGICAL_NOT")
@@ -100,8 +99,5 @@ def select(call: Call) -> Tensor:
     if call.kind == "SELECT" and len(condition.shape) == 1:  # one choice for each row
         condition = builder.reshape(condition, (-1, *[1] * (len(a.shape) - 1)))
     largest = float(np.finfo(FLOAT32).max)  # infinity times 0 would not be 0
-    first, second = (
-        builder.binary("mul", builder.add(Clip(clamp=(-largest, largest)), x), weight)
-        for x, weight in ((a, condition), (b, builder.binary("sub", 1, condition)))
-    )
-    return builder.binary("add", first, second)
+    finite = (builder.add(Clip(clamp=(-largest, largest)), x) for x in (a, b))
+    return functions.choose(builder, condition, *finite)

@@ -1,6 +1,5 @@
 """Operators that move values."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -150,7 +149,4 @@ def gather(call: Call) -> Tensor:
 
 @operator("GATHER_ND")
 def gather_nd(call: Call) -> Tensor:
-    x, indices = call.x, call.array(1)
-    indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    rows = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), indexed)
-    return arrays.take(call.builder, call.builder.reshape(x, (math.prod(indexed), *rest)), 0, rows)
+    return arrays.take_nd(call.builder, call.x, call.input(1))

@@ -79,7 +79,10 @@ def _gates(call: Call, x: Tensor, weights: range, biases: range | None) -> Dense
     parts = [
         Dense(**parameters(call, x, output, at, biases[gate] if biases else None))
         for gate, at in enumerate(weights)
+        if gate or call.optional(_FROM_INPUT[0])
     ]
+    if len(parts) == 3:  # the input gate is 1 - sigmoid(forget), which is sigmoid(-forget)
+        parts.insert(0, replace(parts[0], weights=-parts[0].weights, bias=-parts[0].bias))
     scalings = [part.scaling for part in parts if part.scaling]
     return Dense(
         weights=np.concatenate([part.weights for part in parts]),
@@ -116,7 +119,9 @@ def _float_cell(call: Call, from_input: Dense, from_state: Dense) -> Cell:
 
     peepholes = projection = None
     if any(map(call.optional, _PEEPHOLES)):
-        peepholes = np.stack([real_weights(call, at) for at in _PEEPHOLES])
+        forget, output = (real_weights(call, at) for at in _PEEPHOLES[1:])
+        admit = real_weights(call, _PEEPHOLES[0]) if call.optional(_FROM_INPUT[0]) else -forget
+        peepholes = np.stack([admit, forget, output])
     limit = call.option("ProjClip")
     if call.optional(_PROJECTION):
         fields = parameters(call, call.x, call.x, _PROJECTION, _PROJECTION + 1)
@@ -144,8 +149,10 @@ def _keep(call: Call, before: Tensor, after: Tensor) -> None:
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(call: Call) -> Tensor:
-    if any(map(call.optional, _LAYER_NORMS)) or not call.optional(_FROM_INPUT[0]):
-        raise unsupported("an LSTM with layer normalisation or without an input gate")
+    if any(map(call.optional, _LAYER_NORMS)):
+        raise unsupported("an LSTM with layer normalisation")
+    if call.x.quant and not call.optional(_FROM_INPUT[0]):
+        raise unsupported("a quantised LSTM without an input gate")
     call.ignore("ProjClip")
     order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
     x = call.builder.transpose(call.x, order)
