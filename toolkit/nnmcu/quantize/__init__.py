@@ -6,7 +6,7 @@ of tensors with one scale, `calibrate` (`ranges`, `weights`), `widen` for `auto`
 
 from nnmcu.quantize.culprit import Culprit, find_culprit
 from nnmcu.quantize.diagnosis import LayerError, OutOfRange, diagnose, out_of_range
-from nnmcu.quantize.measure import sqnr_db
+from nnmcu.quantize.measure import sqnr_db, variation_db
 from nnmcu.quantize.precision import Quantized, is_quantized, quantize
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "out_of_range",
     "quantize",
     "sqnr_db",
+    "variation_db",
 ]

@@ -35,6 +35,7 @@ class OutOfRange:
     samples: int  # how many hold a value that the input cannot
     found: tuple[float, float]
     covered: tuple[float, float]
+    raw_type: str | None  # a quantised file's input type, if the values look like raw ones
 
 
 def diagnose(quantized: Quantized, inputs: Sequence[Array]) -> list[LayerError]:
@@ -77,11 +78,15 @@ def out_of_range(quantized: Quantized, inputs: Sequence[Array]) -> list[OutOfRan
     A widened input counts by its 8-bit range, since later layers may have no room for more.
     """
     ports = (quantized.narrow or quantized.graph).inputs
-    found = [_excess(port, x) for port, x in zip(ports, inputs, strict=True) if port.tensor.quant]
+    takes_raw = quantized.precision == "file"
+    pairs = zip(ports, inputs, strict=True)
+    found = [_excess(port, x, takes_raw) for port, x in pairs if port.tensor.quant]
     return [each for each in found if each.samples]
 
 
-def _excess(port: Port, real: Array) -> OutOfRange:
+def _excess(port: Port, real: Array, takes_raw: bool) -> OutOfRange:
+    looks_raw = takes_raw and np.array_equal(real, real.round().clip(*port.tensor.limits))
+    raw_type = port.tensor.dtype.name if looks_raw else None
     values, limits = port.to_tensor(real), np.array(covered(port.tensor))
     steps = np.abs(values - values.clip(*limits)).reshape(len(real), -1) / port.tensor.scale
     if port.gain is not None and port.offset is not None:
@@ -90,7 +95,7 @@ def _excess(port: Port, real: Array) -> OutOfRange:
         limits = np.sort((limits - offset.flat[worst]) / gain.flat[worst])
         real = real[(gain == gain.flat[worst]) & (offset == offset.flat[worst])]
     count, span = int(np.sum(steps.max(1) > _ONE_STEP)), (float(real.min()), float(real.max()))
-    return OutOfRange(port.name, count, span, (float(limits[0]), float(limits[1])))
+    return OutOfRange(port.name, count, span, (float(limits[0]), float(limits[1])), raw_type)
 
 
 def _as_read(group: Group, tensor: Tensor, exact: dict[Tensor, Array]) -> Callable[[Array], Array]:

@@ -11,6 +11,8 @@ from nnmcu.ops.evaluate import Observer
 from nnmcu.quantize.walk import map_ops
 
 _EXACT_DB = 200.0
+_CHECKED_ELEMENTS = 1 << 21
+_LEAST_TO_VARY = 16  # fewer values may lie close together by chance
 
 
 def sqnr_db(reference: Array, values: Array) -> float:
@@ -22,6 +24,23 @@ def sqnr_db(reference: Array, values: Array) -> float:
     with np.errstate(all="ignore"):
         decibels = np.nan_to_num(10 * np.log10(signal / error), nan=-_EXACT_DB)
     return float(np.clip(decibels, -_EXACT_DB, _EXACT_DB))
+
+
+def variation_db(reference: Array, values: Array) -> float:
+    """The SQNR about the reference's mean, since an output of 1000 +/- 1 hides any error in 60 dB.
+
+    A constant has nothing to lose, nor has a sigmoid or a tanh that stays at its limit.
+    """
+    saturated = np.allclose(np.abs(reference), 1, atol=0.05) and np.abs(reference).max() <= 1
+    if reference.size < _LEAST_TO_VARY or reference.min() == reference.max() or saturated:
+        return _EXACT_DB
+    mean = reference.mean(dtype=np.float64)
+    return sqnr_db(reference - mean, values - mean)
+
+
+def worst_variation_db(references: Sequence[Array], outputs: Sequence[Array]) -> float:
+    pairs = zip(references, outputs, strict=True)
+    return min((variation_db(*p) for p in pairs if p[0].dtype == FLOAT32), default=_EXACT_DB)
 
 
 def worst_db(references: Sequence[Array], outputs: Sequence[Array]) -> float:
@@ -57,6 +76,13 @@ def run_integer(
     given = [port.to_raw(values) for port, values in zip(graph.inputs, inputs, strict=True)]
     outputs = zip(graph.outputs, evaluate(graph, given, observe=observe), strict=True)
     return [port.tensor.to_real(raw) for port, raw in outputs]
+
+
+def fidelity_db(graph: Graph, quantized: Graph, inputs: Sequence[Array]) -> float:
+    """The worst SQNR, plain or about its mean, of an output on some of the samples."""
+    inputs = affordable(graph, inputs, _CHECKED_ELEMENTS)
+    outputs = run_float(graph, inputs), run_integer(quantized, inputs)
+    return min(worst_db(*outputs), worst_variation_db(*outputs))
 
 
 def affordable(graph: Graph, inputs: Sequence[Array], elements: int) -> list[Array]:

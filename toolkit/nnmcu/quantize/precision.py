@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from nnmcu.choices import DEFAULT_GOAL_DB, Precision, check_choice
+from nnmcu.choices import DEFAULT_GOAL_DB, DEFAULT_MIN_SQNR_DB, Precision, check_choice
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import Array, Graph, Node, Op
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Op
 from nnmcu.quantize.calibrate import Calibration, calibrate
 from nnmcu.quantize.checks import check_activations, check_weights
 from nnmcu.quantize.convert import Conversion
@@ -16,6 +16,7 @@ from nnmcu.quantize.equalize import equalize
 from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.halves import with_half_weights
+from nnmcu.quantize.measure import fidelity_db
 from nnmcu.quantize.prepare import prepare
 from nnmcu.quantize.walk import all_nodes, all_tensors
 from nnmcu.quantize.widen import choose_weights, choose_wide
@@ -65,13 +66,43 @@ def quantize(
             hint="give --calib FILE, with a hundred or so inputs like those the device will see",
         )
     check_activations(graph, calibration)
-    graph = equalize(absorb_normalization(prepare(graph)), calibration)
-    if (count := len(calibration[0])) < _FEW_SAMPLES:
-        note = f"Few samples calibrated the model ({count}), so new ones may leave its ranges."
-        graph = replace(graph, notes=(*graph.notes, note))
-    calibrated = calibrate(graph, find_groups(graph), calibration, power_of_two)
+    result = _to_integers(graph, calibration, precision, goal_db, power_of_two)
+    flaw = _flaw(graph, result.graph, calibration, min(goal_db, DEFAULT_MIN_SQNR_DB))
+    if flaw is None:
+        return result
     if precision == "auto":
-        return _automatic(calibrated, calibration, goal_db, power_of_two)
+        return Quantized(_noted(graph, f"The model stays float32, as {flaw}."), "float32")
+    return replace(result, graph=_noted(result.graph, f"{precision} is unsafe here, as {flaw}."))
+
+
+def _flaw(graph: Graph, quantized: Graph, inputs: Sequence[Array], least_db: float) -> str | None:
+    """Why the integer graph must not be trusted, if there is a reason."""
+    if all(each.min() == each.max() for each in inputs):
+        return "the calibration samples hold one value throughout, and show no range"
+    real = any(port.tensor.dtype == FLOAT32 for port in graph.outputs)  # labels have no SQNR
+    if real and (decibels := fidelity_db(graph, quantized, inputs)) < least_db:
+        return f"integers leave an output only {decibels:.1f} dB on the calibration samples"
+    return None
+
+
+def _noted(graph: Graph, *notes: str) -> Graph:
+    return replace(graph, notes=graph.notes + notes)
+
+
+def _to_integers(
+    graph: Graph,
+    inputs: Sequence[Array],
+    precision: Literal["auto", "int8", "int16"],
+    goal_db: float,
+    power_of_two: bool,
+) -> Quantized:
+    graph = equalize(absorb_normalization(prepare(graph)), inputs)
+    if (count := len(inputs[0])) < _FEW_SAMPLES:
+        note = f"Few samples calibrated the model ({count}), so new ones may leave its ranges."
+        graph = _noted(graph, note)
+    calibrated = calibrate(graph, find_groups(graph), inputs, power_of_two)
+    if precision == "auto":
+        return _automatic(calibrated, inputs, goal_db, power_of_two)
     return _converted(calibrated, calibrated.wide if precision == "int16" else (), precision)
 
 
@@ -115,5 +146,4 @@ def _converted(
     ]
     if layers := ", ".join(dict.fromkeys(conversion.float_layers)):
         notes.append(f"These layers have a step with no integer form, run in float: {layers}.")
-    graph = replace(graph, notes=graph.notes + tuple(notes))
-    return Quantized(graph, precision, float_ops=conversion.float_ops)
+    return Quantized(_noted(graph, *notes), precision, float_ops=conversion.float_ops)

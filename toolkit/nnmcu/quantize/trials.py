@@ -11,10 +11,18 @@ from nnmcu.ops import Softmax, Unary
 from nnmcu.quantize.calibrate import Calibration, calibrate
 from nnmcu.quantize.convert import Conversion
 from nnmcu.quantize.groups import Group
-from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, worst_db
+from nnmcu.quantize.measure import (
+    affordable,
+    covered,
+    run_float,
+    run_integer,
+    worst_db,
+    worst_variation_db,
+)
 
 _PARTS = 4
 _ELEMENTS = 1 << 20  # computed for each part in each trial
+_OFFSET_DB = 25.0  # the most of a score that an output's constant offset may account for
 _BORDERLINE = 0.1  # the share of a classifier's future inputs taken to lie between two classes
 
 
@@ -52,7 +60,8 @@ class Trials:
         """
         exact = self.reference if against is None else self._run(against)
         found = self._run(wide)
-        scores = [worst_db(exact[: self.outputs], found[: self.outputs])]
+        outputs = exact[: self.outputs], found[: self.outputs]
+        scores = [worst_db(*outputs), worst_variation_db(*outputs) + _OFFSET_DB]
         for wanted, logits in list(zip(exact, found, strict=True))[self.outputs :]:
             error = np.ma.masked_invalid(logits - wanted).compressed()
             # On a border, two probabilities each move by a quarter of two logits' errors.
