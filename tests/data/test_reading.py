@@ -48,6 +48,18 @@ def test_arrays_go_by_number_or_by_name(read, names):
     np.testing.assert_array_equal(second - first, 1)
 
 
+@pytest.mark.parametrize(("inputs", "labels"), [("x", "y"), ("X", "Y"), ("x_test", "y_test")])
+def test_arrays_may_be_named_as_training_scripts_name_them(read, inputs, labels):
+    samples = read({labels: np.array([2, 0]), inputs: VALUES})
+    np.testing.assert_array_equal(samples.inputs[0][:, 0], VALUES)
+    assert list(samples.labels) == [2, 0]
+
+
+def test_an_array_that_is_not_used_is_named(read):
+    samples = read({"x": VALUES, "y": np.array([0.5, 1.5])})
+    assert samples.labels is None and samples.notes[0].endswith(": y.")
+
+
 def test_shapes_are_known_without_a_model(tmp_path):
     np.savez(tmp_path / "d.npz", labels=[0], x_1=np.zeros((1, 2)), x_0=np.zeros((1, 9, 3)))
     assert read_data(tmp_path / "d.npz").sample_shapes == [(9, 3), (2,)]

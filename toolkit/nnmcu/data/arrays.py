@@ -1,13 +1,14 @@
 """NumPy's files. Nothing in them is unpickled."""
 
+import contextlib
 import re
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from nnmcu.data.samples import Samples, check_size, checked_samples
+from nnmcu.data.samples import LABEL_NAMES, Samples, check_size, checked_samples, classes
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Shape
 
@@ -22,13 +23,14 @@ class Arrays:
     @property
     def sample_shapes(self) -> list[Shape | None]:
         """Arrays that go by the inputs' names are taken to be in the inputs' order."""
-        return [self.named[key].shape[1:] for key in self._numbered() or self._unlabelled()]
+        keys = self._numbered() or [key for key in self.named if key != "labels"]
+        return [self.named[key].shape[1:] for key in keys]
 
     def samples(self, graph: Graph) -> Samples:
         names = [port.name for port in graph.inputs]
         keys = names if set(names) <= set(self.named) else self._numbered()
         if not keys and len(names) == 1:
-            keys = self._unlabelled()
+            keys = [key for key in self.named if not _names_labels(key)]
         if len(keys) != len(names):
             numbered = ["x"] if len(names) == 1 else [f"x_{n}" for n in range(len(names))]
             raise BadInput(
@@ -37,15 +39,25 @@ class Arrays:
                 hint=f"save an .npz whose arrays are named as the inputs are, or {numbered}",
             )
         arrays = [self.named[key] for key in keys]
-        return checked_samples(self.source, graph, arrays, self.named.get("labels"))
+        samples = checked_samples(self.source, graph, arrays, self.named.get("labels"))
+        others = [key for key in self.named if key not in (*keys, "labels")]
+        guesses = [key for key in others if _names_labels(key)]
+        if samples.labels is None and len(guesses) == 1:
+            with contextlib.suppress(BadInput):  # `y` may as well hold a regression's targets
+                samples = replace(samples, labels=classes(self.named[guesses[0]], len(samples)))
+                return replace(samples, notes=(f"The array {guesses[0]} is taken as the labels.",))
+        unused = f"These arrays are neither inputs nor class labels: {', '.join(others)}."
+        return replace(samples, notes=(unused,)) if others else samples
 
     def _numbered(self) -> list[str]:
         count = sum(bool(re.fullmatch(r"x_\d+", key)) for key in self.named)
         keys = [f"x_{n}" for n in range(count)] or ["x"]
         return keys if set(keys) <= set(self.named) else []
 
-    def _unlabelled(self) -> list[str]:
-        return [key for key in self.named if key != "labels"]
+
+def _names_labels(key: str) -> bool:
+    """Also with the name of a split behind it, as in `y_test`."""
+    return re.sub(r"_(test|train|val|valid)$", "", key.lower()) in LABEL_NAMES
 
 
 def read_npy(path: Path) -> Arrays:

@@ -13,6 +13,7 @@ from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, Array, Graph, Port, Shape
 
 LARGEST_BYTES = 1 << 31  # of a data set, unpacked
+LABEL_NAMES = {"label", "labels", "class", "target", "y"}
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,33 @@ def checked_samples(
         counts = [len(each) for each in inputs]
         if len(set(counts)) > 1:
             raise BadInput(f"the inputs have different numbers of samples: {counts}")
-        return Samples(inputs, None if labels is None else _classes(labels, counts[0]))
+        return Samples(inputs, None if labels is None else classes(labels, counts[0]))
     except BadInput as error:
         raise BadInput(f"{source}: {error.message}", error.hint) from None
 
 
+def long_axes(shape: Sequence[int]) -> Shape:
+    """The shape without its axes of length 1, which do not change the order of the values."""
+    return tuple(length for length in shape if length != 1)
+
+
 def are_classes(values: Array) -> bool:
     return bool(np.all((values >= 0) & (values < 1 << 31) & (values == np.floor(values))))
+
+
+def classes(labels: Array, count: int) -> Array:
+    """A class number for each sample, from numbers or one-hot rows."""
+    hint = "give each sample one class number from 0, or one one-hot row"
+    if labels.dtype.kind not in "biuf":
+        raise BadInput(f"the labels are {labels.dtype} values, not numbers", hint)
+    if not labels.size or count not in (1, labels.size, *labels.shape[:1]):
+        raise BadInput(f"there are {count} samples, but labels of the shape {labels.shape}", hint)
+    rows = labels.reshape(count, -1).astype(np.float64)
+    one_hot = rows.shape[1] > 1
+    for sample, row in enumerate(rows):
+        if not are_classes(row) or (one_hot and row.sum() != 1):
+            raise BadInput(f"the label of sample {sample} is {np.squeeze(row)}", hint)
+    return np.asarray(rows.argmax(1) if one_hot else rows[:, 0], np.int64)
 
 
 def _values(port: Port, array: Array) -> Array:
@@ -104,15 +125,11 @@ def _values(port: Port, array: Array) -> Array:
 
 def _check_shape(port: Port, found: Shape) -> None:
     """Axes of length 1 do not matter, and a sample may be flat."""
-
-    def axes(shape: Shape) -> Shape:
-        return tuple(length for length in shape if length != 1)
-
-    wanted, readings = axes(port.tensor.shape), (axes(found[1:]), axes(found))
+    wanted, readings = long_axes(port.tensor.shape), (long_axes(found[1:]), long_axes(found))
     if wanted in readings or (port.tensor.size,) in readings:
         return
     hint = "put the samples along the first axis, each in the model's own layout"
-    if sorted(wanted) in map(sorted, readings) or axes(found[:-1]) in (wanted, wanted[::-1]):
+    if sorted(wanted) in map(sorted, readings) or long_axes(found[:-1]) in (wanted, wanted[::-1]):
         hint = f"the data looks transposed: {hint} (channels first or last, as it was trained)"
     elif math.prod(found) % port.tensor.size == 0:
         hint += "; if the values are already in that order, reshape the array"
@@ -121,17 +138,3 @@ def _check_shape(port: Port, found: Shape) -> None:
         f"but one sample has the shape {port.tensor.shape}",
         hint,
     )
-
-
-def _classes(labels: Array, count: int) -> Array:
-    hint = "give each sample one class number from 0, or one one-hot row"
-    if labels.dtype.kind not in "biuf":
-        raise BadInput(f"the labels are {labels.dtype} values, not numbers", hint)
-    if not labels.size or count not in (1, labels.size, *labels.shape[:1]):
-        raise BadInput(f"there are {count} samples, but labels of the shape {labels.shape}", hint)
-    rows = labels.reshape(count, -1).astype(np.float64)
-    one_hot = rows.shape[1] > 1
-    for sample, row in enumerate(rows):
-        if not are_classes(row) or (one_hot and row.sum() != 1):
-            raise BadInput(f"the label of sample {sample} is {np.squeeze(row)}", hint)
-    return np.asarray(rows.argmax(1) if one_hot else rows[:, 0], np.int64)

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nnmcu.data.samples import Samples, are_classes, check_size, checked_samples
+from nnmcu.data.samples import LABEL_NAMES, Samples, are_classes, check_size, checked_samples
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph
 
 _NUMBER = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.I)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_LABEL_NAMES = {"label", "labels", "class", "target", "y"}
 _INDEX_NAMES = {"", "id", "index", "unnamed: 0"}
 _MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
 _SAVE_PLAINLY = "save it as CSV in UTF-8, with a plain number such as -1234.5 in every cell"
@@ -61,7 +60,7 @@ class Table:
         )
 
     def _named_labels(self, columns: list[int]) -> list[int]:
-        return [n for n in columns if self.header and self.header[n] in _LABEL_NAMES]
+        return [n for n in columns if self.header and self.header[n] in LABEL_NAMES]
 
     def _label_column(self, columns: list[int], graph: Graph) -> int:
         """The one that the header names, or else the one end that holds words or classes."""
