@@ -7,7 +7,8 @@ import nnmcu
 from nnmcu import api
 from nnmcu.ir.graph import FLOAT32, INT8, INT32, Port, Quant, Tensor
 from nnmcu.ops import Builder, Convert, Unary
-from nnmcu.report.comparison import Rule, check_closeness, score_outputs
+from nnmcu.report.agreement import Rule
+from nnmcu.report.closeness import check_closeness, score_outputs
 from support.command import KEYWORDS, STREAM
 
 
@@ -110,4 +111,7 @@ def test_labels_go_to_the_output_that_predicts_them():
     assert state.accuracy is label.accuracy is None
     assert (sigmoid.accuracy, sigmoid.float_accuracy) == (0.75, 1)
     assert sigmoid.confusion == [[2, 0], [1, 1]]
-    assert check_closeness([state], 20).passed and not check_closeness([state, label], 20).passed
+    assert (
+        check_closeness([state], 20, 10).passed
+        and not check_closeness([state, label], 20, 10).passed
+    )

@@ -11,8 +11,15 @@ from nnmcu.targets.virtual import VirtualBoard
 from support.command import DIGITS, HOSTILE, KEYWORDS, nnmcu, save_mlp, save_onnx, save_samples
 
 DEPLOY = ("deploy", "model.onnx", "--board", "stm32")
+GENERATE = ("generate", "model.onnx", "--portable", "--out", "c")
 WITH_DATA = (*DEPLOY, "--data", "data.npz")
 pytestmark = pytest.mark.usefixtures("folder")
+
+
+def save_tiny_board(folder):
+    profile = (bundled("board_profiles") / "nucleo_f103rb.toml").read_text()
+    (folder / "tiny.toml").write_text(profile.replace("kib = 128", "kib = 8"))
+    return "tiny.toml"
 
 
 def test_the_bundled_example_passes():
@@ -119,9 +126,15 @@ def test_hostile_names_stay_text():
         ((*DEPLOY, "--flash-with", "swd"), "--port"),
         ((*DEPLOY, "--report", "."), "is a folder"),
         ((*WITH_DATA, "--save-outputs", "./data.npz"), "would be overwritten"),
+        ((*DEPLOY, "--reference", "model.onnx"), "--data"),
         (("firmware", "--board", "pico"), "--out"),
-        (("generate", "model.onnx", "--portable", "--out", "c", "--name", "2nd"), "C names"),
-        (("generate", "model.onnx", "--portable", "--out", "c", "--code-section", 'a"'), "section"),
+        (("firmware", "--board", "pico", "--out", "a.uf2", "--drive", "."), "--flash"),
+        (("firmware", "--board", "pico", "--out", "a.uf2", "--mlperf", ""), "no benchmark"),
+        (("virtual-board", "--tcp", "99999"), "not a TCP port"),
+        ((*GENERATE, "--name", "math"), "math.h"),
+        ((*GENERATE, "--code-section", ".a", "--weights-section", ".a"), "share a section"),
+        ((*GENERATE, "--name", "2nd"), "C names"),
+        ((*GENERATE, "--code-section", 'a"'), "section"),
         (("generate", "model.onnx", "--portable", "--out", "data.npz"), "cannot write"),
     ],
 )
@@ -130,9 +143,20 @@ def test_bad_input_is_refused(arguments, message):
     assert (done.status, done.out) == (2, "") and message in done.err
 
 
-def test_a_refusal_is_json_too():
-    done = nnmcu("deploy", "--board", "pic0", "--json")
-    assert done.status == 2 and not done.json["passed"] and "pico" in done.json["hint"]
+@pytest.mark.parametrize(("options", "hint"), [(("--board", "pic0"), "pico"), ((), "--help")])
+def test_a_refusal_is_json_too(options, hint):
+    done = nnmcu("deploy", *options, "--json")
+    assert done.status == 2 and not done.json["passed"] and hint in done.json["hint"]
+
+
+def test_an_input_with_a_scale_for_each_feature_shows_no_single_scale():
+    x = np.load("data.npz")["x"] * 10.0 ** np.arange(8)
+    np.savez("data.npz", x=x)
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    save_onnx("model.onnx", nodes, {"w": np.diag(0.1 ** np.arange(8))}, [1, 8])
+    (port,) = nnmcu(*WITH_DATA, "--json").json["inputs"]
+    assert (port["per_feature"], port["scale"], port["zero_point"]) == (True, None, None)
+    assert "per feature" in nnmcu(*WITH_DATA).out
 
 
 def test_a_missing_compiler_is_status_3(monkeypatch):
@@ -147,6 +171,14 @@ def test_a_model_that_does_not_fit_says_where_it_would():
     cause, hint = done.err.splitlines()
     assert done.status == 2 and "more than" in cause and "dense1" in cause
     assert "pico" in hint and "nucleo_g071rb" not in hint
+
+
+def test_a_model_that_only_the_linker_finds_too_large_says_the_same(folder):
+    save_mlp("model.onnx", (8, 12, 16, 7, 5, 3, 9, 2))
+    done = nnmcu("deploy", "model.onnx", "--board", save_tiny_board(folder))
+    cause, hint = done.err.splitlines()
+    assert done.status == 2 and "more than the 8,192" in cause and "dense1" in cause
+    assert "pico" in hint
 
 
 def test_widening_gives_way_where_only_int8_fits():
@@ -174,15 +206,13 @@ def test_a_board_is_detected_flashed_run_and_timed():
         report = nnmcu(*WITH_DATA, "--port", board.port, "--json").json
         bench = ("bench", *WITH_DATA[1:], "--port", board.port, "--repeats", "3")
         timed = nnmcu(*bench, "--json").json
-        assert "median" in nnmcu(*bench).out
+        assert "Latency (estimated" in nnmcu(*bench).out
     assert report["passed"] and report["cost"]["board"] == "nucleo_l476rg"
     assert timed["min_cycles"] <= timed["median_cycles"] <= timed["max_cycles"]
 
 
 def test_analyze_compares_boards(folder):
-    profile = (bundled("board_profiles") / "nucleo_f103rb.toml").read_text()
-    (folder / "tiny.toml").write_text(profile.replace("kib = 128", "kib = 8"))
-    boards = ("--board", "tiny.toml", "--board", "pico", "--board", "stm32")
+    boards = ("--board", save_tiny_board(folder), "--board", "pico", "--board", "stm32")
     tiny, pico, stm32 = nnmcu("analyze", DIGITS / "model.onnx", *boards, "--json").json["boards"]
     assert not tiny["fits"] and "flash" in tiny["reason"]
     assert pico["cost"]["cycles"] > stm32["cost"]["cycles"]

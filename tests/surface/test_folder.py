@@ -47,3 +47,9 @@ def test_a_changed_ledger_removes_nothing_outside(folder):
     ledger = folder / "c/.model.nnmcu"
     ledger.write_text(ledger.read_text().replace("  model.h", "  ../model.h"))
     assert nnmcu(*GENERATE).status == 0 and (folder / "model.h").exists()
+
+
+def test_a_link_that_leads_to_itself_is_refused(folder):
+    (folder / "c").symlink_to("c")
+    done = nnmcu(*GENERATE)
+    assert done.status == 2 and "cannot write" in done.err

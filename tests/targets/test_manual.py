@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import serial
 
 from nnmcu.boards import all_boards, load_board
 from nnmcu.targets.virtual import VirtualBoard
@@ -35,6 +36,16 @@ def test_the_example_profile_is_a_working_board(tmp_path):
     with VirtualBoard(load_board(path)) as virtual:
         report = nnmcu("deploy", MODEL, "--board", path, "--port", virtual.port, "--json").json
     assert report["passed"] and report["cost"]["clock_hz"] == 100e6
+
+
+def test_the_mlperf_firmware_is_flashed_and_answers_the_runner():
+    model = ROOT / "toolkit/nnmcu/example/keywords.tflite"
+    options = ("--board", "nucleo_l4r5zi", "--mlperf", "kws01", "--flash", "--json")
+    with VirtualBoard(load_board("nucleo_l4r5zi")) as virtual:
+        assert nnmcu("firmware", model, *options, "--port", virtual.port).json["flashed"]
+        with serial.Serial(virtual.port, 115200, timeout=20) as port:
+            port.write(b"profile%")
+            assert port.read_until(b"m-model-[kws01]").endswith(b"m-model-[kws01]")
 
 
 @pytest.mark.parametrize("name", ["mps2_an386", "mps2_an385"])

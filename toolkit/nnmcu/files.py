@@ -1,5 +1,6 @@
 """Writing the user's files, so that an interrupted run leaves none half written."""
 
+import os
 import secrets
 from pathlib import Path
 
@@ -13,7 +14,7 @@ def write_file(path: Path, content: str | bytes) -> None:
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # a pipe or a device must stay what it is
         else:
-            _replace(path.resolve(), data)
+            _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 

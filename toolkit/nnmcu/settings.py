@@ -68,6 +68,10 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         return tuple(_convert(item, arguments[0], f"{key}[{n}]") for n, item in enumerate(value))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _build(kind, value, f"{key}.", {})
+    if isinstance(value, str) and "\0" in value:
+        raise BadInput(f"{key} holds a null character", "in a path, write / and not a backslash")
+    if origin is tuple and isinstance(value, dict):
+        raise BadInput(f"{key} must be a list, not one table", f"write [[{key}]] for [{key}]")
     if type(value) is kind or (kind is float and type(value) is int):
         return kind(value)
     wanted = _KINDS.get(kind, "a list" if origin is tuple else "a table")

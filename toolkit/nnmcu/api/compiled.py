@@ -16,9 +16,15 @@ from nnmcu.machine import Machine
 from nnmcu.ops import evaluate
 from nnmcu.plan import plan
 from nnmcu.projects import KnownAnswer, project_files, write_folder
-from nnmcu.quantize.measure import run_float, run_integer, worst_db
-from nnmcu.report.comparison import Rule
+from nnmcu.quantize.measure import fidelity_db
+from nnmcu.report.agreement import Rule
 from nnmcu.toolchain import Image, build
+
+_C_HEADERS = (
+    *("assert", "complex", "ctype", "errno", "fenv", "float", "inttypes", "limits", "locale"),
+    *("math", "setjmp", "signal", "stdarg", "stdbool", "stddef", "stdint", "stdio", "stdlib"),
+    *("string", "time", "wchar"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +64,10 @@ def compile(
     check_choice("optimize", optimize, Optimize)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise BadInput(f"{name!r} cannot start C names", "use a letter, then letters, digits or _")
+    if name.lower() in _C_HEADERS:
+        raise BadInput(f"{name}.h would hide the C library's header", "choose another name")
+    if weights_section is not None and weights_section == code_section:
+        raise BadInput("weights and code cannot share a section", "give each a name of its own")
     for section in (weights_section, code_section):
         if section is not None and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", section):
             raise BadInput(f"{section!r} is no section name", "use letters, digits, _ and .")
@@ -102,8 +112,7 @@ def _good_int8(model: Model) -> Model | None:
     narrow = model.narrowed()
     if narrow is None or model.calibration is None:
         return None
-    samples = model.calibration.inputs
-    decibels = worst_db(run_float(model.reference, samples), run_integer(narrow.graph, samples))
+    decibels = fidelity_db(model.reference, narrow.graph, model.calibration.inputs)
     note = (
         "With the 16-bit layers that the accuracy goal asks for, the model does not fit. It is int8"
         f" throughout instead, at {decibels:.1f} dB on the calibration samples."

@@ -11,8 +11,8 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import evaluate
 from nnmcu.quantize import diagnose, find_culprit, out_of_range
-from nnmcu.report.comparison import Rule, Score
-from nnmcu.report.results import LayerRow, Widening
+from nnmcu.report.agreement import Rule
+from nnmcu.report.results import LayerRow, Score, Widening
 from nnmcu.targets.emulator import Emulator
 
 
@@ -64,12 +64,13 @@ def blame(model: Model, samples: Samples) -> str:
 
 def remarks_on_data(model: Model, samples: Samples, scores: Sequence[Score]) -> list[str]:
     remarks = list(samples.notes)
-    remarks += [
-        f"{each.samples} samples of {each.name} leave the range that it was quantised for:"
-        f" they span {each.found[0]:.4g} to {each.found[1]:.4g}, and it covers"
-        f" {each.covered[0]:.4g} to {each.covered[1]:.4g}."
-        for each in out_of_range(model.quantized, samples.inputs)
-    ]
+    for each in out_of_range(model.quantized, samples.inputs):
+        raw = f" If they are raw values, save them as {each.raw_type}." if each.raw_type else ""
+        remarks.append(
+            f"{each.name} leaves the range that it was quantised for in {each.samples} of the"
+            f" samples: they span {each.found[0]:.4g} to {each.found[1]:.4g}, and it covers"
+            f" {each.covered[0]:.4g} to {each.covered[1]:.4g}.{raw}"
+        )
     if samples.labels is not None and all(score.accuracy is None for score in scores):
         remarks.append(
             f"The labels were not used: no output has a score for each class from 0 to"

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from nnmcu.api.reference import aligned
 from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Samples, read_data
 from nnmcu.data.arrays import Arrays
+from nnmcu.data.samples import long_axes
 from nnmcu.errors import BadInput
 from nnmcu.importers import InputShapes, load_model
-from nnmcu.ir.graph import Array, Graph, Port
+from nnmcu.ir.graph import Array, Graph
 from nnmcu.ops import Weighted
 from nnmcu.passes import optimize
 from nnmcu.quantize import Quantized, is_quantized, quantize
@@ -21,6 +23,7 @@ from nnmcu.quantize.walk import all_nodes
 FilePath = str | PathLike[str]
 Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]
 
+ALL = slice(None)
 _LEAST_TO_SPLIT = 16
 _MOST_FOR_CALIBRATION = 256
 
@@ -35,7 +38,7 @@ class Model:
     reference: Graph = field(repr=False)  # run in float, with its ports in the source's order
     quantized: Quantized = field(repr=False)
     data: Samples | None = field(repr=False)
-    scored: Array | None = field(repr=False)  # the samples of `data` that did not calibrate
+    scored: Array | slice = field(repr=False)  # the samples of `data` that did not calibrate
     calibration: Samples | None = field(repr=False)
     notes: tuple[str, ...]
 
@@ -108,7 +111,7 @@ def load(
     test, calibration = (file.samples(source) if file else None for file in files)
     notes = [note for samples in (test, calibration) if samples for note in samples.notes]
 
-    scored = None
+    scored: Array | slice = ALL
     if test and not calibration and not is_quantized(source) and "float" not in precision:
         if len(test) >= _LEAST_TO_SPLIT:
             calibration, scored = _split(test, stream=bool(source.states))
@@ -128,9 +131,8 @@ def load(
     graph = optimize(quantized.graph)
     original = source
     if reference is not None:
-        original = _aligned(
-            load_model(reference, input_shapes=shapes, lstm_state=lstm_state), source
-        )
+        original = load_model(reference, input_shapes=shapes, lstm_state=lstm_state)
+        original = aligned(original, source)
         notes.append(f"The float reference is {Path(reference).name}.")
     all_notes = tuple(dict.fromkeys([*source.notes, *graph.notes, *notes]))
     return Model(
@@ -143,15 +145,11 @@ def _check_shapes(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> None:
     if len(shapes) > len(graph.inputs):
         raise BadInput(f"there are {len(shapes)} input shapes, for {len(graph.inputs)} inputs")
     for port, shape in zip(graph.inputs, shapes, strict=False):
-        if shape is not None and _axes(shape) != _axes(port.tensor.shape):
+        if shape is not None and long_axes(shape) != long_axes(port.tensor.shape):
             raise BadInput(
                 f"the input {port.name} has the shape {port.tensor.shape}, not {tuple(shape)}",
                 "leave the shape out, or export the model with open dimensions",
             )
-
-
-def _axes(shape: Sequence[int]) -> list[int]:
-    return [length for length in shape if length != 1]
 
 
 def _remarks(
@@ -160,7 +158,7 @@ def _remarks(
     """Where the result is not what the user may expect."""
     if quantized.precision == "file" and (asked != "auto" or calibrated):
         yield "A quantised file keeps its own numbers: --precision and --calib do not change them."
-    if quantized.precision == "float32" and asked == "auto":
+    if quantized.precision == "float32" and asked == "auto" and not calibrated:
         ops = [node.op for node in all_nodes(quantized.graph)]
         count = sum(op.weights.size for op in ops if isinstance(op, Weighted))
         yield (
@@ -190,32 +188,3 @@ def _split(samples: Samples, *, stream: bool) -> tuple[Samples, Array]:
     share = 0.5 if stream else min(0.5, _MOST_FOR_CALIBRATION / len(samples))
     calibrating, rest = Samples([np.arange(len(samples))]).split(share, stream=stream)
     return samples[calibrating.inputs[0]], rest.inputs[0]
-
-
-def _aligned(reference: Graph, source: Graph) -> Graph:
-    """The reference with its ports in the source's order, which converters do not keep."""
-    return replace(
-        reference,
-        inputs=_matched("inputs", reference.inputs, source.inputs),
-        outputs=_matched("outputs", reference.outputs, source.outputs),
-    )
-
-
-def _matched(side: str, found: Sequence[Port], wanted: Sequence[Port]) -> tuple[Port, ...]:
-    """Each wanted port's twin: one of the same shape, and if possible of the same name."""
-
-    def axes(port: Port) -> list[int]:
-        return _axes(port.tensor.shape)
-
-    if sorted(map(axes, found)) != sorted(map(axes, wanted)):
-        raise BadInput(
-            f"the reference's {side} have the shapes {[port.tensor.shape for port in found]},"
-            f" and the model's {[port.tensor.shape for port in wanted]}",
-            "give the float model that this file was converted from",
-        )
-    unused, twins = list(found), []
-    for port in wanted:
-        alike = [each for each in unused if axes(each) == axes(port)]
-        twins.append(next((each for each in alike if each.name in port.name), alike[0]))
-        unused.remove(twins[-1])
-    return tuple(twins)

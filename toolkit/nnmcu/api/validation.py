@@ -11,15 +11,17 @@ import numpy as np
 
 from nnmcu.api import diagnosis
 from nnmcu.api.device import Device
-from nnmcu.api.model import Data, FilePath, Model
+from nnmcu.api.model import ALL, Data, FilePath, Model
 from nnmcu.api.progress import Progress, counter, silent
 from nnmcu.choices import DEFAULT_MIN_SQNR_DB
+from nnmcu.data import Samples
 from nnmcu.files import write_file
 from nnmcu.ir.graph import Array, Graph, Tensor
 from nnmcu.ops import evaluate
-from nnmcu.report.comparison import check_closeness, check_device, score_outputs
+from nnmcu.report.agreement import check_device
+from nnmcu.report.closeness import check_closeness, score_outputs
 from nnmcu.report.page import render_page
-from nnmcu.report.results import Run, as_json
+from nnmcu.report.results import Check, Run, Score, as_json
 
 _RANDOM_SAMPLES = 8
 _NO_DATA = (
@@ -56,7 +58,7 @@ def compare(
     `min_sqnr_db` against the float reference.
     """
     model = device.compiled.model
-    samples, scored = (model.data, model.scored) if data is None else (model.samples(data), None)
+    samples, kept = (model.data, model.scored) if data is None else (model.samples(data), ALL)
     inputs = model.to_raw(samples) if samples else model.random_inputs(_RANDOM_SAMPLES)
     count = len(inputs[0])
 
@@ -71,21 +73,18 @@ def compare(
     if layer is not None:
         same = replace(same, detail=f"{same.detail}; the first layer that differs is {layer}")
 
-    checks, notes, scores = [same], [*summary.notes], []
+    checks, notes = [same], [*summary.notes]
+    scores: list[Score] = []
     device_values: list[Array] = []
     float_values: list[Array] = []
     if samples:
-        kept = slice(None) if scored is None else scored
         floats = _evaluate(model.reference, samples.inputs, True, progress)
         device_values, float_values = (
             [y[kept] for y in each] for each in (model.to_real(raw), floats)
         )
         samples = samples[kept]
-        scores = score_outputs(model.graph.outputs, device_values, float_values, samples.labels)
-        close = check_closeness(scores, min_sqnr_db)
         progress("diagnosing", 0, 0)
-        if not close.passed:
-            close = replace(close, detail=close.detail + diagnosis.blame(model, samples))
+        close, scores = _judge(model, samples, device_values, float_values, min_sqnr_db)
         checks.append(close)
         notes += diagnosis.remarks_on_data(model, samples, scores)
     else:
@@ -108,6 +107,16 @@ def compare(
     )
 
 
+def check_on_host(model: Model, min_sqnr_db: float, progress: Progress = silent) -> Check | None:
+    """The verdict's second part without a device, or None if the model came with no data."""
+    if model.data is None:
+        return None
+    raw = _evaluate(model.graph, model.to_raw(model.data), False, progress)
+    floats = _evaluate(model.reference, model.data.inputs, True, progress)
+    values, floats = ([y[model.scored] for y in each] for each in (model.to_real(raw), floats))
+    return _judge(model, model.data[model.scored], values, floats, min_sqnr_db)[0]
+
+
 def save_outputs(model: Model, raw: Sequence[Array], path: FilePath) -> None:
     """Write an .npz of the real values `y_0`, ... and the device's own `raw_0`, ..."""
     arrays = {
@@ -118,6 +127,16 @@ def save_outputs(model: Model, raw: Sequence[Array], path: FilePath) -> None:
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]
     write_file(Path(path), buffer.getvalue())
+
+
+def _judge(
+    model: Model, samples: Samples, values: list[Array], floats: list[Array], min_sqnr_db: float
+) -> tuple[Check, list[Score]]:
+    scores = score_outputs(model.graph.outputs, values, floats, samples.labels)
+    check = check_closeness(scores, min_sqnr_db, len(samples))
+    if not check.passed:
+        check = replace(check, detail=check.detail + diagnosis.blame(model, samples))
+    return check, scores
 
 
 def _evaluate(graph: Graph, inputs: Sequence[Array], real: bool, progress: Progress) -> list[Array]:

@@ -19,8 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     # The matrices are small, and on a busy machine BLAS threads spend their time waiting.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    args = make_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
     try:
+        args = make_parser().parse_args(words)
         from nnmcu.cli import commands
 
         status: int = getattr(commands, args.command.replace("-", "_"))(args)
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except NnmcuError as error:
         print("\n".join(map(printable, f"error: {error}".split("\n"))), file=sys.stderr)
-        if args.json:
+        if "--json" in words:
             failure = {"passed": False, "error": error.message, "hint": error.hint}
             print(json.dumps(failure, indent=2))
         return error.exit_status

@@ -4,7 +4,7 @@ import math
 import re
 from argparse import Action, ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import get_args
+from typing import NoReturn, get_args
 
 from nnmcu.choices import (
     DEFAULT_GOAL_DB,
@@ -15,9 +15,15 @@ from nnmcu.choices import (
     Optimize,
     Precision,
 )
+from nnmcu.errors import BadInput
 
 _BOARD_HELP = "a name from `nnmcu boards`, stm32, or the path of a profile"
 _STATUSES = "exit status: 0 passed, 1 failed, 2 input refused, 3 the toolchain or the board failed"
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(message, f"`{self.prog} --help` shows the usage")
 
 
 class _Version(Action):
@@ -30,7 +36,7 @@ class _Version(Action):
 
 def make_parser() -> ArgumentParser:
     about = "Put TFLite, ONNX and Keras networks on Cortex-M microcontrollers."
-    parser = ArgumentParser(prog="nnmcu", description=about, epilog=_STATUSES)
+    parser = _Parser(prog="nnmcu", description=about, epilog=_STATUSES)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, add_options in [
@@ -56,13 +62,7 @@ def _deploy(parser: ArgumentParser) -> None:
     add("--save-outputs", type=Path, metavar="FILE.npz", help="save every sample's outputs")
     add("--report", type=Path, metavar="FILE.html", help="write the report as a page")
     add("--reference", type=Path, metavar="MODEL", help="the float original of a quantised file")
-    add(
-        "--min-sqnr",
-        type=_decibels,
-        default=DEFAULT_MIN_SQNR_DB,
-        metavar="DB",
-        help="how close to float the outputs must be (default: %(default)g)",
-    )
+    _verdict_option(parser)
     _model_options(parser, optional=True)
     _serial_options(parser, "run on the board at this serial port, not in the emulator")
 
@@ -83,6 +83,7 @@ def _generate(parser: ArgumentParser) -> None:
     )
     add("--weights-section", metavar="NAME", help="the linker section of the weights")
     add("--code-section", metavar="NAME", help="the linker section of the code")
+    _verdict_option(parser)
     _model_options(parser)
 
 
@@ -123,7 +124,17 @@ def _firmware(parser: ArgumentParser) -> None:
 def _virtual_board(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--board", default="stm32", help="an STM32 board (default: %(default)s)")
-    add("--tcp", type=int, metavar="PORT", help="a loopback socket, not a pty; 0 picks a free one")
+    add("--tcp", type=_tcp, metavar="PORT", help="a loopback socket, not a pty; 0 picks a free one")
+
+
+def _verdict_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--min-sqnr",
+        type=_decibels,
+        default=DEFAULT_MIN_SQNR_DB,
+        metavar="DB",
+        help="how close to float the outputs must be on --data (default: %(default)g)",
+    )
 
 
 def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
@@ -183,6 +194,12 @@ def _shape(text: str) -> tuple[int, ...]:
     if not all(re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", each) for each in lengths):
         raise ArgumentTypeError(f"{text!r} is not a shape, such as 49x10x1")
     return tuple(map(int, lengths))
+
+
+def _tcp(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", text) or int(text) > 0xFFFF:
+        raise ArgumentTypeError(f"{text!r} is not a TCP port, from 0 to 65535")
+    return int(text)
 
 
 def _image_path(text: str) -> Path:

@@ -12,7 +12,7 @@ from rich.text import Text
 from nnmcu import api
 from nnmcu.api.analysis import boards_that_hold
 from nnmcu.api.progress import Progress, counter
-from nnmcu.api.validation import save_outputs
+from nnmcu.api.validation import check_on_host, save_outputs
 from nnmcu.boards import ANY_STM32, Board, all_boards, load_board
 from nnmcu.cli.screen import progress_bar, show, width
 from nnmcu.errors import BadInput, DoesNotFit
@@ -26,6 +26,8 @@ _EXAMPLE = Path(__file__).parents[1] / "example"
 
 def deploy(args: Namespace) -> int:
     _check_outputs(args, args.save_outputs, args.report)
+    if args.reference and args.model and not args.data:
+        raise BadInput("--reference needs samples on which to compare the two models", "add --data")
     with progress_bar() as progress, _connect(args, progress) as device:
         model = device.compiled.model
         try:
@@ -56,8 +58,13 @@ def generate(args: Namespace) -> int:
             code_section=args.code_section,
         )
         paths = api.generate(compiled, args.out, projects=args.project)
+        check = check_on_host(compiled.model, args.min_sqnr, progress)
+    checks = [check] if check else []
+    passed = all(each.passed for each in checks)
     library, precision = compiled.library, compiled.model.precision
     result = {
+        "passed": passed,
+        "checks": checks,
         "files": list(map(str, paths)),
         "precision": precision,
         "arena_bytes": library.arena_bytes,
@@ -66,8 +73,9 @@ def generate(args: Namespace) -> int:
     }
     lines = [f"wrote {path}" for path in paths] + [f"note: {note}" for note in compiled.notes]
     lines.append(f"{precision}; arena {library.arena_bytes:,} B, state {library.state_bytes:,} B")
-    show(args.json, result, "\n".join(map(printable, lines)))
-    return 0
+    text = Group(*map(Text, map(printable, lines)), *map(terminal.render_check, checks))
+    show(args.json, result, text)
+    return 0 if passed else 1
 
 
 def analyze(args: Namespace) -> int:
@@ -112,6 +120,8 @@ def firmware(args: Namespace) -> int:
 
     if not (args.out or args.flash):
         raise BadInput("there is nothing to do with the firmware", "give --out FILE or --flash")
+    if not args.flash and (args.port or args.flash_with or args.flash_port or args.drive):
+        raise BadInput("the board's options do nothing without --flash", "add it, or drop them")
     _check_outputs(args, args.out)
     board, lines = _board(args), []
     with progress_bar() as progress, _loaded(args, progress) as model:

@@ -4,6 +4,7 @@ A list of checksums, one list for each model, tells which files are ours and sti
 """
 
 import hashlib
+import os
 from pathlib import Path
 
 from nnmcu.errors import BadInput
@@ -39,7 +40,7 @@ def write_folder(folder: Path, name: str, files: dict[str, str]) -> list[Path]:
 
 
 def _unedited_files(ledger: Path) -> set[str]:
-    folder = ledger.parent.resolve()
+    folder = Path(os.path.realpath(ledger.parent))
     lines = _read(ledger).splitlines() if ledger.exists() else []
     return {
         file

@@ -9,6 +9,7 @@ import numpy as np
 from nnmcu.emit.library import Library
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, Array
+from nnmcu.isa.ctext import c_float, c_type
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,7 @@ def _array(name: str, values: Array) -> str:
             "the model gives NaN or infinity for the self-test's input",
             "give --data or --calib, whose first sample the self-test then stores",
         )
-    if values.dtype == FLOAT32:
-        kind, items = "float", [f"{value:.8e}f" for value in values.flat]
-    else:
-        kind, items = f"{values.dtype.name}_t", [str(value) for value in values.flat]
+    kind = c_type(values.dtype)
+    items = map(c_float if values.dtype == FLOAT32 else str, values.flat)
     lines = textwrap.indent(textwrap.fill(", ".join(items), 96, break_on_hyphens=False), "    ")
     return f"static const {kind} {name}[{values.size}] = {{\n{lines}\n}};\n"

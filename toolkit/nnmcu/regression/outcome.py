@@ -1,5 +1,6 @@
 """Runs one case in the emulator, and judges it."""
 
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,7 +64,7 @@ def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
     if update:
         write_baseline(case.baseline, now)
         return [], [f"recorded {case.baseline}"]
-    if not case.baseline.exists():
+    if not os.path.exists(case.baseline):
         how = "record it with `nnmcu test --update` or `pytest --nnmcu-update`"
         return [*failures, f"there is no baseline at {case.baseline}: {how}"], []
     found = list(changes(read_baseline(case.baseline), now, entry.tolerance_percent))

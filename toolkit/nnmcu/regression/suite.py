@@ -54,6 +54,10 @@ class Entry:
             raise BadInput(f"tolerance_percent is {self.tolerance_percent}", "give 0 or more")
         if self.data is None and self.budget.sqnr_db != DEFAULT_MIN_SQNR_DB:
             raise BadInput(f"{self.file} has a budget for sqnr_db, but no data", "add `data`")
+        if self.data is None and self.reference is not None:
+            raise BadInput(f"{self.file} has a reference, but no data", "add `data`")
+        if "" in (self.file, self.data, self.calib, self.reference):
+            raise BadInput("a path is empty", "name a file, or leave the key out")
 
 
 @dataclass(frozen=True)

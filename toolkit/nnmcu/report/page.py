@@ -49,9 +49,8 @@ def _verdict(run: Run) -> Element:
 
 def _figures(run: Run) -> Element:
     cost = run.cost
-    source = "measured" if cost.measured else "estimated"
     figures = [
-        (f"{cost.milliseconds:.3f} ms", f"{cost.cycles:,} cycles, {source}"),
+        (f"{cost.milliseconds:.3f} ms", f"{cost.cycles:,} cycles, {cost.source}"),
         (f"{cost.model_flash_bytes / 1024:,.1f} KiB", "of flash for the model"),
         (f"{cost.model_ram_bytes / 1024:,.1f} KiB", "of RAM for the model"),
     ]

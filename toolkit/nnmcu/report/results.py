@@ -6,7 +6,6 @@ from typing import Any
 
 from nnmcu.emit.library import Region
 from nnmcu.ir.graph import Array, Port, Shape
-from nnmcu.report.comparison import Check, Score
 
 _NOT_IN_JSON = {"json": False}
 
@@ -18,12 +17,14 @@ class PortInfo:
     dtype: str
     scale: float | None
     zero_point: int | None
+    per_feature: bool  # each feature has a scale and a zero point of its own
 
     @classmethod
     def of(cls, port: Port) -> "PortInfo":
-        tensor, quant = port.tensor, port.tensor.quant
-        scaling = (float(quant.scale), int(quant.zero_point)) if quant else (None, None)
-        return cls(port.name, tensor.shape, tensor.dtype.name, *scaling)
+        tensor, per_feature = port.tensor, port.gain is not None
+        quant = None if per_feature else tensor.quant
+        scale, zero_point = (float(quant.scale), int(quant.zero_point)) if quant else (None, None)
+        return cls(port.name, tensor.shape, tensor.dtype.name, scale, zero_point, per_feature)
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class Cost:
     def model_ram_bytes(self) -> int:
         return self.arena_bytes + self.state_bytes
 
+    @property
+    def source(self) -> str:
+        """The label that goes with every figure of time."""
+        return "measured" if self.measured else "estimated"
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -74,6 +80,29 @@ class Summary:
     cost: Cost
     layers: tuple[LayerRow, ...]
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One part of the verdict."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Score:
+    """One output against the float reference. Shares are from 0 to 1."""
+
+    name: str
+    sqnr_db: float | None  # None for an output that holds labels
+    largest_error: float
+    variation_db: float | None = None  # the SQNR about the float output's mean
+    top1_agreement: float | None = None
+    accuracy: float | None = None
+    float_accuracy: float | None = None
+    confusion: list[list[int]] | None = None  # [label][the device's class]
 
 
 @dataclass(frozen=True)

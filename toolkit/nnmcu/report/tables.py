@@ -42,8 +42,7 @@ def headline(summary: Summary) -> str:
 
 
 def timing(cost: Cost) -> str:
-    source = "measured" if cost.measured else "estimated"
-    return f"{cost.milliseconds:.3f} ms, {cost.cycles:,} cycles ({source})"
+    return f"{cost.milliseconds:.3f} ms, {cost.cycles:,} cycles ({cost.source})"
 
 
 def remarks(summary: Summary) -> Cells:
@@ -64,7 +63,10 @@ def ports_table(summary: Summary) -> Table:
         "role": ["input"] * len(summary.inputs) + ["output"] * len(summary.outputs),
         "type": [port.dtype for port in ports],
         "shape": ["x".join(map(str, port.shape)) for port in ports],
-        "scale": _cells(ports, "scale", ".6g"),
+        "scale": [
+            "per feature" if port.per_feature else scale
+            for port, scale in zip(ports, _cells(ports, "scale", ".6g"), strict=True)
+        ],
         "zero point": _cells(ports, "zero_point", "d"),
     }
     return Table("Inputs and outputs", columns, ("role", "type"))
@@ -85,8 +87,8 @@ def layers_table(summary: Summary) -> Table:
         "total dB": _cells(layers, "accumulated_db", ".1f"),
         "saturated": _cells(layers, "saturated", ".1%"),
     }
-    source = "measured" if summary.cost.measured else "estimated"
-    return Table(f"Layers ({source} cycles)", columns, ("kernel",), ("kernel", "share", "per MAC"))
+    title = f"Layers ({summary.cost.source} cycles)"
+    return Table(title, columns, ("kernel",), ("kernel", "share", "per MAC"))
 
 
 def memory_table(cost: Cost) -> Table:
@@ -137,7 +139,8 @@ def latency_table(bench: Benchmark) -> Table:
         "ms": [f"{1000 * each / bench.cost.clock_hz:.3f}" for each in cycles],
         "inferences a second": [f"{bench.cost.clock_hz / max(each, 1):,.1f}" for each in cycles],
     }
-    return Table(f"Latency ({bench.repeats:,} runs)", columns)
+    how = f"{bench.repeats:,} runs" if bench.cost.measured else "this board counts no cycles"
+    return Table(f"Latency ({bench.cost.source}: {how})", columns)
 
 
 def boards_table(boards: Sequence[Board]) -> Table:

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from nnmcu.report import tables
-from nnmcu.report.results import Analysis, Benchmark, Run, Summary
+from nnmcu.report.results import Analysis, Benchmark, Check, Run, Summary
 from nnmcu.report.tables import Table
 from nnmcu.text import printable
 
@@ -30,13 +30,14 @@ def render(summary: Summary, width: int) -> RenderableType:
     parts += [Group(render_table(table, width), "") for table in shown]
     parts += [Text.assemble(("note: ", "yellow"), note) for note in tables.remarks(summary)]
     if isinstance(summary, Run):
-        parts += [
-            Text.assemble(mark(check.passed), f" {check.name}: {printable(check.detail)}")
-            for check in summary.checks
-        ]
+        parts += map(render_check, summary.checks)
         word, colour = ("PASSED", "green") if summary.passed else ("FAILED", "red")
         parts.append(Text.assemble((word, f"bold {colour}"), f"  {tables.timing(summary.cost)}"))
     return Group(*parts)
+
+
+def render_check(check: Check) -> Text:
+    return Text.assemble(mark(check.passed), f" {check.name}: {printable(check.detail)}")
 
 
 def mark(passed: bool) -> Text:

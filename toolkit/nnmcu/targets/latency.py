@@ -35,9 +35,6 @@ class Latency:
     def inferences_per_second(self) -> float:
         return self.profile.clock_hz / max(1, self.median_cycles)
 
-    def milliseconds(self, cycles: int) -> float:
-        return 1000 * cycles / self.profile.clock_hz
-
 
 def measure_latency(
     target: SerialTarget,

@@ -1,5 +1,7 @@
 """Builds the firmware: the board's runner, which is compiled once, and then the model."""
 
+import heapq
+
 from nnmcu.boards import Board
 from nnmcu.boards.profile import LEAST_STACK_BYTES
 from nnmcu.bundled import bundled
@@ -11,6 +13,7 @@ from nnmcu.toolchain.image import Image, read_image
 from nnmcu.toolchain.mlperf import mlperf_settings
 
 _MOST_STACK_BYTES = 8192
+_WAY_OUT = "`nnmcu analyze` lists the boards that hold the model"
 # Our own runner calls no library, so that all library code in the image counts as the model's.
 _RUNNER_FLAGS = "-Os -std=c11 -ffreestanding -fno-jump-tables -Wall -Wextra -I. -r -nostdlib"
 _MODEL_FLAGS = (
@@ -24,20 +27,19 @@ def build(library: Library, board: Board, mlperf: str | None = None) -> Image:
 
     If `mlperf` names an MLPerf Tiny benchmark, it speaks that suite's protocol and not our own.
     """
-    _check_room(board, "RAM", library.arena_bytes + library.state_bytes, board.ram_bytes)
+    _check_ram(library, board, library.arena_bytes + library.state_bytes)
     files = {f"model/{name}": text.encode() for name, text in library.files.items()}
     files["glue.c"] = glue_source(library).encode()
     sources = [name for name in files if name.endswith((".c", ".S"))]
     files |= _firmware_files("model_glue.h")
-    files["runner.o"] = run_cached(
-        _runner_job(board, mlperf_settings(library, mlperf) if mlperf else {})
-    )
+    benchmark = {} if mlperf is None else mlperf_settings(library, mlperf)
+    files["runner.o"] = run_cached(_runner_job(board, benchmark))
     files["link.ld"] = _linker_script(board)
     trace = f"-D{library.name.upper()}_TRACE=nnmcu_trace"
     arguments = [*board.cpu.compiler_flags, *_MODEL_FLAGS.split(), trace, "runner.o", *sources]
     image = read_image(run_cached(Job(files, [*arguments, "-lm"])), library, board)
-    _check_room(board, "flash", image.flash_bytes, board.flash_bytes)
-    _check_room(board, "RAM", image.ram_bytes + LEAST_STACK_BYTES, board.ram_bytes)
+    _check_flash(image)
+    _check_ram(library, board, image.ram_bytes + LEAST_STACK_BYTES)
     return image
 
 
@@ -79,10 +81,34 @@ def _linker_script(board: Board) -> bytes:
     return symbols.encode() + _firmware_files("sections.ld")["sections.ld"]
 
 
-def _check_room(board: Board, memory: str, needed_bytes: int, board_bytes: int) -> None:
-    if needed_bytes > board_bytes:
+def _check_flash(image: Image) -> None:
+    if image.flash_bytes > image.board.flash_bytes:
+        constants = [(layer.constant_bytes, layer.name) for layer in image.library.layers]
+        code_bytes = image.flash_bytes - sum(nbytes for nbytes, _ in constants)
         raise DoesNotFit(
-            f"the firmware needs {needed_bytes:,} bytes of {memory}, which is"
-            f" {needed_bytes - board_bytes:,} more than the {board_bytes:,} of {board.name}",
-            "`nnmcu analyze` lists the boards that hold the model",
+            f"{_excess(image.board, 'flash', image.flash_bytes, image.board.flash_bytes)};"
+            f" {code_bytes:,} B are code, and the largest constants are those of"
+            f" {_largest(constants)}",
+            _WAY_OUT,
         )
+
+
+def _check_ram(library: Library, board: Board, needed_bytes: int) -> None:
+    if needed_bytes > board.ram_bytes:
+        buffers = [(region.nbytes, region.name) for region in library.regions]
+        raise DoesNotFit(
+            f"{_excess(board, 'RAM', needed_bytes, board.ram_bytes)}; the largest buffers are"
+            f" {_largest([*buffers, (library.state_bytes, 'the state')])}",
+            _WAY_OUT,
+        )
+
+
+def _excess(board: Board, memory: str, needed_bytes: int, board_bytes: int) -> str:
+    return (
+        f"the firmware needs {needed_bytes:,} bytes of {memory}, which is"
+        f" {needed_bytes - board_bytes:,} more than the {board_bytes:,} of {board.name}"
+    )
+
+
+def _largest(parts: list[tuple[int, str]]) -> str:
+    return ", ".join(f"{name} ({nbytes:,} B)" for nbytes, name in heapq.nlargest(3, parts))

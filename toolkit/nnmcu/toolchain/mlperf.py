@@ -1,10 +1,9 @@
 """The settings of firmware/mlperf.c, with which MLPerf Tiny's runner can drive a model."""
 
-import numpy as np
-
 from nnmcu.emit.library import Library
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, INT8, UINT8, Quant, Tensor
+from nnmcu.isa.ctext import c_float, c_type
 from nnmcu.settings import suggest
 
 # The data that the runner sends for each benchmark, and the real values that it stands for.
@@ -34,8 +33,8 @@ def mlperf_settings(library: Library, benchmark: str) -> dict[str, object]:
 
     settings: dict[str, object] = {"BENCHMARK": f'"{benchmark}"'}
     for kind, tensor in (("DATA", data), ("INPUT", source.tensor), ("OUTPUT", result.tensor)):
-        settings[f"{kind}_TYPE"] = "float" if tensor.dtype == FLOAT32 else f"{tensor.dtype}_t"
-        settings[f"{kind}_SCALE"] = f"{float(np.float32(tensor.scale)).hex()}f"
+        settings[f"{kind}_TYPE"] = c_type(tensor.dtype)
+        settings[f"{kind}_SCALE"] = c_float(tensor.scale)
         settings[f"{kind}_ZERO_POINT"] = f"({tensor.zero_point})"
         settings[f"{kind}_COUNT"] = tensor.size
     if source.tensor.dtype != FLOAT32:

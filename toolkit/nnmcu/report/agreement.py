@@ -1,39 +1,18 @@
-"""Compares the device's outputs with the host's reference, and with the float reference."""
+"""The first part of the verdict: the device must equal the host's run of the same model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Port, Tensor
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Tensor
 from nnmcu.ops import Convert, Scan, Selecting, Unary
 from nnmcu.quantize import sqnr_db
+from nnmcu.report.results import Check
 
 FLOAT_TOLERANCE = 1e-4  # of the largest value: float sums depend on the order of their terms
 _LEAST_SQUASHED_PEAK = 0.01  # a sigmoid's 1e-40 is as good as its 1e-38
 ROUNDED_FLOAT_DB = 40.0  # where such a sum is then quantised, a value may land on the next step
-
-
-@dataclass(frozen=True)
-class Check:
-    """One part of the verdict."""
-
-    name: str
-    passed: bool
-    detail: str
-
-
-@dataclass(frozen=True)
-class Score:
-    """One output against the float reference. Shares are from 0 to 1."""
-
-    name: str
-    sqnr_db: float | None  # None for an output that holds labels
-    largest_error: float
-    top1_agreement: float | None = None
-    accuracy: float | None = None
-    float_accuracy: float | None = None
-    confusion: list[list[int]] | None = None  # [label][the device's class]
 
 
 @dataclass(frozen=True)
@@ -118,71 +97,3 @@ def check_device(
             return Check("device equals host", False, detail), sample
     rules = dict.fromkeys(rule.describe(port.tensor) for port in graph.outputs)
     return Check("device equals host", True, "; ".join(rules)), None
-
-
-def check_closeness(scores: Sequence[Score], min_sqnr_db: float) -> Check:
-    """An output of labels may err as often as the SQNR allows in amplitude: 10% at 20 dB."""
-    least_agreement = 1 - 10 ** (-max(min_sqnr_db, 0) / 20)
-
-    def judge(score: Score) -> tuple[bool, str]:
-        if score.sqnr_db is None:
-            share = score.top1_agreement or 0
-            return share >= least_agreement, f"{share:.1%} agree, needs {least_agreement:.1%}"
-        return score.sqnr_db >= min_sqnr_db, f"{score.sqnr_db:.1f} dB, needs {min_sqnr_db:g}"
-
-    verdicts = {score.name: judge(score) for score in scores}
-    failed = [f"{name}: {text}" for name, (passed, text) in verdicts.items() if not passed]
-    worst = min(scores, key=lambda score: np.inf if score.sqnr_db is None else score.sqnr_db)
-    return Check("close to float", not failed, "; ".join(failed) or judge(worst)[1])
-
-
-def score_outputs(
-    ports: Sequence[Port], device: Sequence[Array], floats: Sequence[Array], labels: Array | None
-) -> list[Score]:
-    """Real values in. Labels are held against the output that predicts them best in float."""
-    scores = [_score(*each, labels) for each in zip(ports, device, floats, strict=True)]
-    best = max(scores, key=lambda s: -1 if s.float_accuracy is None else s.float_accuracy)
-    return [
-        each if each is best else replace(each, accuracy=None, float_accuracy=None, confusion=None)
-        for each in scores
-    ]
-
-
-def _score(port: Port, device: Array, floats: Array, labels: Array | None) -> Score:
-    device, floats = (each.reshape(len(each), -1).astype(np.float64) for each in (device, floats))
-    tensor = port.tensor
-    with np.errstate(invalid="ignore"):
-        largest_error = float(np.abs(device - floats).max())
-    if tensor.dtype != FLOAT32 and tensor.quant is None:
-        score = Score(port.name, None, largest_error, float(np.mean(device == floats)))
-        return score if tensor.size > 1 else _with_labels(score, device[:, 0], floats[:, 0], labels)
-
-    score = Score(
-        port.name, sqnr_db(floats, device) if np.isfinite(largest_error) else np.nan, largest_error
-    )
-    fit_labels = labels if labels is not None and labels.max() < max(tensor.size, 2) else None
-    if tensor.size == 1 and fit_labels is not None:
-        are_probabilities = floats.min() >= 0 and floats.max() <= 1
-        classes = [each[:, 0] > (0.5 if are_probabilities else 0) for each in (device, floats)]
-    elif tensor.size > 1 and tensor.size in tensor.shape:
-        classes = [each.argmax(1) for each in (device, floats)]
-    else:
-        return score
-    score = replace(score, top1_agreement=float(np.mean(classes[0] == classes[1])))
-    return _with_labels(score, classes[0], classes[1], fit_labels)
-
-
-def _with_labels(score: Score, device: Array, floats: Array, labels: Array | None) -> Score:
-    if labels is None:
-        return score
-    confusion = None
-    classes = int(max(labels.max(), device.max())) + 1
-    if device.min() >= 0 and classes <= 64:
-        pairs = labels * classes + device.astype(np.int64)
-        confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes).tolist()
-    return replace(
-        score,
-        accuracy=float(np.mean(device == labels)),
-        float_accuracy=float(np.mean(floats == labels)),
-        confusion=confusion,
-    )

@@ -1,0 +1,81 @@
+"""A high SQNR, or a command that runs no firmware, must not hide a useless model."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from nnmcu.quantize import variation_db
+from nnmcu.report.closeness import check_closeness
+from nnmcu.report.results import Score
+from support.command import KEYWORDS, nnmcu, save_onnx
+
+DEPLOY = ("deploy", "model.onnx", "--board", "stm32", "--data", "data.npz", "--json")
+GENERATE = ("generate", "model.onnx", "--portable", "--out", "c", "--json")
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def save_with_offset(offset):
+    """Outputs that vary by about 1 around the offset. Returns the samples and their classes."""
+    x, weights = np.load("data.npz")["x"], np.random.default_rng(0).normal(size=(8, 4)) / 3
+    nodes = [helper.make_node("Gemm", ["x", "w", "b"], ["y"], "dense")]
+    save_onnx("model.onnx", nodes, {"w": weights, "b": np.full(4, offset)}, [1, 8])
+    return x, (x @ weights).argmax(1)
+
+
+@pytest.mark.parametrize(("offset", "precision"), [(300, "int8 and int16"), (1e5, "float32")])
+def test_auto_keeps_what_varies_beside_a_large_offset(offset, precision):
+    save_with_offset(offset)
+    report = nnmcu(*DEPLOY).json
+    assert report["passed"] and report["precision"] == precision
+    assert report["scores"][0]["variation_db"] > 20
+
+
+def test_an_output_that_is_only_its_offset_fails():
+    save_with_offset(1e4)
+    done = nnmcu(*DEPLOY, "--precision", "int8")
+    assert done.status == 1 and done.json["scores"][0]["sqnr_db"] > 20
+    assert "without its constant offset" in done.json["checks"][1]["detail"]
+
+
+def test_lost_accuracy_fails():
+    x, labels = save_with_offset(500)
+    np.savez("data.npz", x=x, labels=labels)
+    done = nnmcu(*DEPLOY, "--precision", "int8", "--calib", "data.npz")
+    assert done.status == 1 and "accuracy falls from 100.0%" in done.json["checks"][1]["detail"]
+
+
+@pytest.mark.parametrize(("samples", "lost", "passed"), [(8, 2, 1), (100, 10, 1), (100, 11, 0)])
+def test_a_tenth_of_the_samples_or_two_may_be_lost(samples, lost, passed):
+    score = Score("y", 30.0, 0.1, accuracy=1 - lost / samples, float_accuracy=1.0)
+    assert check_closeness([score], 20, samples).passed == passed
+
+
+def test_an_output_does_not_hide_behind_another_of_its_name():
+    assert not check_closeness([Score("y", 3.0, 1.0), Score("y", 50.0, 0.0)], 20, 1).passed
+
+
+@pytest.mark.parametrize("exact", [np.full(32, 7.0), np.linspace(0.9999, 1, 32), np.arange(9, 12)])
+def test_constant_saturated_and_few_values_have_no_variation_to_lose(exact):
+    assert variation_db(exact, np.full(exact.shape, 0.996 * exact.max())) > 100
+
+
+@pytest.mark.parametrize("value", [0, 3])
+def test_samples_of_one_value_calibrate_nothing(value):
+    np.save("flat.npy", np.full((32, 8), value))
+    assert nnmcu(*GENERATE, "--calib", "flat.npy").json["precision"] == "float32"
+    forced = nnmcu(*GENERATE, "--calib", "flat.npy", "--precision", "int8").json
+    assert "one value" in forced["notes"][0]
+
+
+def test_generate_judges_the_data_that_it_is_given():
+    np.save("faint.npy", np.load("data.npz")["x"] / 100)
+    assert nnmcu(*GENERATE, "--data", "data.npz").json["passed"]
+    done = nnmcu(*GENERATE, "--data", "data.npz", "--calib", "faint.npy")
+    assert done.status == 1 and "calibrated range" in done.json["checks"][0]["detail"]
+
+
+def test_raw_values_in_a_wider_type_are_pointed_out():
+    shape = np.load(KEYWORDS / "test.npz")["x"][:2].shape
+    np.save("raw.npy", np.random.default_rng(0).integers(-128, 128, shape))
+    done = nnmcu("deploy", KEYWORDS / "model.tflite", "--board", "stm32", "--data", "raw.npy")
+    assert "save them as int8" in done.out
