@@ -48,7 +48,17 @@ def running_sum(rng, shape, zero_point=0):
     return "CUMSUM", inputs, value(rng, shape, 1 / 8), options
 
 
-CASES = [log_softmax, unit_length, add_many, running_sum]
+def inverse_root(rng, shape):
+    x, y = (value(rng, shape, scale, 0, "int16") for scale in (2**-12, 2**-11))
+    return "RSQRT", [x], y, {}
+
+
+def divide(rng, shape):
+    inputs = [value(rng, shape, 1 / 32), value(rng, shape[rng.integers(2) :], 1 / 32)]
+    return "DIV", inputs, value(rng, shape, 1 / 8), {"FusedActivationFunction": rng.integers(2)}
+
+
+CASES = [log_softmax, unit_length, add_many, running_sum, inverse_root]
 
 
 def build(folder, case, seed, **settings):
@@ -71,12 +81,13 @@ def test_equal_to_tflite_micro_without_floats(tmp_path, case):
     for seed in range(20):
         content, graph, inputs = build(tmp_path, case, seed)
         assert all(node.output.quant for node in graph.nodes)
+        inputs = [x.clip(0) for x in inputs] if case is inverse_root else inputs  # or it aborts
         (expected,) = run_tflite_micro(content, inputs)
         np.testing.assert_array_equal(evaluate(optimize(graph), inputs)[0], expected)
 
 
 @pytest.mark.parametrize("board", ["nucleo_l4r5zi", "pico"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, divide])
 def test_in_the_emulator(tmp_path, case, board):
     _, graph, inputs = build(tmp_path, case, seed=int(board == "pico") * 3)
     program = plan(optimize(graph), load_board(board).machine)
@@ -102,3 +113,14 @@ def test_a_long_running_sum_does_not_overflow(tmp_path):
     x, y = (Value((1, 100), "int8", scale) for scale in (0.01, 1.0))
     graph = load(tmp_path, single("CUMSUM", [x, const(1)], y, Reverse=False))
     assert_is_the_float_reference_rounded(graph, [np.full((1, 1, 100), 127, np.int8)])
+
+
+def test_a_quotient_is_tflite_micros_unless_that_shifts_by_32_bits_or_more(tmp_path):
+    """That happens only where the quotient is at most half a step."""
+    for seed in range(30):
+        content, graph, (a, b) = build(tmp_path, divide, seed)
+        b[b == graph.inputs[1].tensor.zero_point] ^= 1
+        assert all(node.output.quant for node in graph.nodes)
+        (found,), (expected,) = evaluate(optimize(graph), [a, b]), run_tflite_micro(content, [a, b])
+        assert (found[found != expected] == graph.outputs[0].tensor.zero_point).all()
+        assert_is_the_float_reference_rounded(graph, [a, b])

@@ -14,7 +14,7 @@ from nnmcu.isa.ctext import c_float
 from nnmcu.kernels.kernel import Function
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
 from nnmcu.ops import Binary, Convert, Interpolate, Table, TfliteSigmoid, Unary
-from nnmcu.ops.activations import TFLITE_SIGMOID_POINTS
+from nnmcu.ops.activations import TFLITE_SIGMOID_POINTS, TfliteRsqrt
 
 Value = Int | str  # a string is a float expression
 Formula = Callable[..., Value]
@@ -114,6 +114,8 @@ def _curve(node: Node, curve: Any, f: Function) -> Formula:
         table = _centre(f, curve.points)
         bits = f"{curve.step_bits}, {curve.extra_bits}"
         return lambda x: Int.raw(f"nn_interpolate({table}, {x.text}, {bits})", node.output)
+    if isinstance(curve, TfliteRsqrt):
+        return functools.partial(_inverse_root, node, curve)
     assert isinstance(curve, TfliteSigmoid), curve
     half = np.append(TFLITE_SIGMOID_POINTS, 65535)  # mirrored, so that the sign needs no branch
     table = _centre(f, np.append(65536 - half[:0:-1], half).astype(np.uint16))
@@ -129,6 +131,13 @@ def _curve(node: Node, curve: Any, f: Function) -> Formula:
     return compute
 
 
+def _inverse_root(node: Node, curve: TfliteRsqrt, raw: Int) -> Int:
+    x, output = raw - node.inputs[0].zero_point, node.output
+    root = Int(f"nn_times(1, nn_inverse_root({x.text}), 20)", 0, 1 << 20)
+    y = (rescaled(root, curve.rescale) + output.zero_point).clamp(*output.limits)
+    return Int.raw(f"({x.text} > 0 ? {y.text} : {output.limits[1]})", output)
+
+
 def _centre(f: Function, points: Array) -> str:
     """A pointer to the middle of a table, so that signed values index it directly."""
     known = set(f.constants)
@@ -142,6 +151,9 @@ def _binary(node: Node, op: Binary, *raw: Int) -> Int:
     assert op.rescales
     first, second, last = op.rescales
     a, b = (value - tensor.zero_point for value, tensor in zip(raw, node.inputs, strict=True))
+    if op.kind == "div":
+        text = f"nn_quotient({a.text}, {b.text}, {last.multiplier}, {last.right - last.left})"
+        return stored(Int(text, -(1 << 30), 1 << 30), op, node.output)
     if op.kind == "prelu":
         above = stored(Int(a.text, 0, max(a.high, 0)), op, node.output, first)
         below = stored(Int(a.text, min(a.low, 0), 0) * b, op, node.output, last)

@@ -57,23 +57,13 @@ def _softmax8(f: Function, node: Node, op: Softmax, each: str) -> None:
     if op.log:
         _log_of_shares(f, op, each, power)
         return
-    _reciprocal(f, "(int32_t)(total << (32 - bits) >> 1)")
+    f("const int32_t inverse = nn_reciprocal((int32_t)(total << (32 - bits) >> 1));")
     f(f"const int shift = {plus('bits', 10 + round(np.log2(output.scale)))};")
     with f.block(each):
         f(f"const int32_t scaled = nn_high_product(inverse, {power});")
         f("const int32_t steps = shift > 31 ? 0 : ((scaled >> shift) + 1) >> 1;")
         raw = f"nn_min({plus('steps', output.zero_point)}, {output.limits[1]})"
         f(f"y[i] = ({c_type(output.dtype)}){raw};")
-
-
-def _reciprocal(f: Function, half: str) -> None:
-    """Declares `inverse`, the reciprocal of twice `half`."""
-    intercept, slope = gemmlowp.NEWTON_INTERCEPT, gemmlowp.NEWTON_SLOPE
-    f(f"const int32_t half = {half};")
-    f(f"int32_t inverse = {intercept} + nn_high_product(half, {slope});")
-    with f.loop("step", 3):
-        f("inverse += 4 * nn_high_product(inverse, (1 << 29) - nn_high_product(half, inverse));")
-    f("inverse = inverse >= 1 << 30 ? INT32_MAX : 2 * inverse;")
 
 
 def _log_of_shares(f: Function, op: Softmax, each: str, power: str) -> None:
@@ -90,9 +80,9 @@ def _log_of_shares(f: Function, op: Softmax, each: str, power: str) -> None:
         f"int32_t below = {constant} + t + nn_high_product(t2, {square});",
         f"below = nn_high_product({centre} + ((t + 2) >> 2), below);",
     )
-    _reciprocal(f, f"((below + nn_high_product(t, {linear})) >> 1) + (1 << 30)")
+    f(f"below = ((below + nn_high_product(t, {linear})) >> 1) + (1 << 30);")
     f(f"int32_t log_total = nn_high_product((4 * bits + 2 * upper - 79) << 23, {gemmlowp.LOG_2});")
-    f("log_total = 2 * (log_total + nn_high_product(above, inverse));")
+    f("log_total = 2 * (log_total + nn_high_product(above, nn_reciprocal(below)));")
     logit = rescaled(Int("(x[i] - most)", -255, 0), op.rescale).clamp(-1 << 30, 0)
     steps = f"nn_shift_half_away({logit.text} - log_total, 22)"
     f(f"{each} y[i] = (int8_t)({power} ? nn_max({steps} + 127, -128) : -128);")
@@ -142,13 +132,7 @@ def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> Non
 
 def _unit_length(f: Function, node: Node, op: UnitLength, each: str) -> None:
     x = Int.raw("x[i]", node.inputs[0]) - node.inputs[0].zero_point
-    f("int32_t total = 0, root = 1 << 28;", f"{each} total += {(x * x).text};")
-    f("const int pairs = (__builtin_clz((uint32_t)total | 2) - 3) >> 1;")
-    f("const int32_t half = ((nn_max(total, 2) << 2 * pairs) + 2) >> 2;")
-    with f.loop("step", 5):
-        f("const int32_t cube = nn_high_product(nn_high_product(root, root), root) << 6;")
-        f("root = (nn_high_product(3 << 27, root) - nn_high_product(half, cube)) << 3;")
-    f(f"root = nn_high_product(root, {gemmlowp.ROOT_HALF}) << nn_max(pairs - 11, 0);")
-    f("root = total > 1 ? root : INT32_MAX;")
-    steps = f"nn_rescale_twice({x.text}, root, nn_clamp(pairs - 4, 0, 7), nn_max(4 - pairs, 0))"
-    f(f"{each} y[i] = (int8_t){stored(Int(steps, -256, 256), op, node.output).text};")
+    f("int32_t total = 0;", f"{each} total += {(x * x).text};")
+    f("const nn_factor gain = nn_inverse_root(total);")
+    steps = Int(f"nn_times({x.text}, gain, 7)", -256, 256)
+    f(f"{each} y[i] = (int8_t){stored(steps, op, node.output).text};")

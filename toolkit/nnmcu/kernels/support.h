@@ -157,6 +157,49 @@ NN_SHARED uint32_t nn_root(uint32_t x) {
     return root;
 }
 
+/* 1 / (2 * half) in Q0.31, for `half` from 1/2 to 1, by Newton's method from 48/17 - 32/17 half. */
+NN_INLINE int32_t nn_reciprocal(int32_t half) {
+    int32_t inverse = 1515870810 + nn_high_product(half, -1010580540);
+    for (int step = 0; step < 3; step++) {
+        inverse += 4 * nn_high_product(inverse, (1 << 29) - nn_high_product(half, inverse));
+    }
+    return inverse >= 1 << 30 ? INT32_MAX : 2 * inverse;
+}
+
+/* a / b, times a Q0.31 multiplier and shifted right. A divisor of 0 gives 2**16 with a's sign. */
+NN_SHARED int32_t nn_quotient(int32_t a, int32_t b, int32_t multiplier, int right) {
+    if (b == 0) return ((a > 0) - (a < 0)) * 65536;
+    if (b < 0) a = -a, b = -b;
+    const int spare = __builtin_clz(2 * (uint32_t)(a ^ (a >> 31)) + 1);
+    const int zeros = __builtin_clz((uint32_t)b), shift = right + spare + 31 - zeros;
+    const int32_t ratio = nn_high_product(nn_shift_left(a, spare), nn_reciprocal(b << (zeros - 1)));
+    return shift > 31 ? 0 : nn_shift_half_away(nn_high_product(ratio, multiplier), shift);
+}
+
+/* 1 / sqrt(x) for x from 0, which counts as 1, to 2**29: a Q0.31 number and a right shift. */
+typedef struct { int32_t multiplier; int right; } nn_factor;
+
+NN_SHARED nn_factor nn_inverse_root(int32_t x) {
+    nn_factor result = {INT32_MAX, 0};
+    if (x <= 1) return result;
+    const int pairs = (__builtin_clz((uint32_t)x) - 3) >> 1;
+    const int32_t half = ((x << 2 * pairs) + 2) >> 2;
+    int32_t root = 1 << 28;
+    for (int step = 0; step < 5; step++) {
+        const int32_t cube = 64 * nn_high_product(nn_high_product(root, root), root);
+        root = 8 * (nn_high_product(3 << 27, root) - nn_high_product(half, cube));
+    }
+    result.multiplier = nn_high_product(root, 1518500250) << nn_max(pairs - 11, 0); /* sqrt(1/2) */
+    result.right = nn_max(11 - pairs, 0);
+    return result;
+}
+
+NN_INLINE int32_t nn_times(int32_t x, nn_factor factor, int left) {
+    const int shift = left - factor.right;
+    const int32_t product = nn_high_product(nn_shift_left(x, nn_max(shift, 0)), factor.multiplier);
+    return nn_shift_half_away(product, nn_max(-shift, 0));
+}
+
 /* A straight line between two of 2**n + 1 points that span the int16 values, from the middle one. */
 NN_INLINE int32_t nn_interpolate(const int16_t *centre, int32_t x, int step_bits, int extra_bits) {
     const int16_t *pair = centre + (x >> step_bits);

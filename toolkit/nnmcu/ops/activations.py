@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.fixed import ints, round_away, shift_half_up
+from nnmcu.ir.fixed import Rescale, ints, round_away, shift_half_up
 from nnmcu.ir.graph import Array, Node, Op, Tensor
+from nnmcu.ops.clamp import centred
 from nnmcu.ops.elementwise import Elementwise
+from nnmcu.ops.gemmlowp import over_root
 
 
 def _sigmoid(x: Array) -> Array:
@@ -130,11 +132,25 @@ class TfliteSigmoid(Elementwise):
 
 
 @dataclass(frozen=True, eq=False)
+class TfliteRsqrt(Elementwise):
+    """TFLite's 1 / sqrt(x). What is not positive gives the largest output."""
+
+    rescale: Rescale  # from 2**20 / sqrt(steps) to the output's steps
+
+    def __call__(self, steps: Array) -> Array:
+        return np.where(steps > 0, self.rescale(over_root(1, steps.clip(0), 20)), 1 << 16)
+
+    def integer(self, node: Node, *values: Array) -> Array:
+        steps = self(centred(node.inputs[0], values[0]))
+        return np.asarray(np.minimum(steps + node.output.zero_point, node.output.limits[1]))
+
+
+@dataclass(frozen=True, eq=False)
 class Unary(Elementwise):
     function: str  # a key of UNARY
     alpha: float = 0.0
     beta: float = 0.0
-    curve: Table | Interpolate | TfliteSigmoid | None = None  # how integers compute it
+    curve: Table | Interpolate | TfliteSigmoid | TfliteRsqrt | None = None  # for integers
 
     def real(self, *values: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ import numpy as np
 from nnmcu.ir.fixed import Rescale, round_away
 from nnmcu.ir.graph import FLOAT32, Array, Node, Op, Shape, Tensor
 from nnmcu.ops.clamp import Clamped, centred
+from nnmcu.ops.gemmlowp import quotient
 
 
 class Elementwise(Op):
@@ -64,7 +65,7 @@ class Binary(Clamped, Elementwise):
 
     On integers, with a and b the inputs' steps and (first, second, last) the rescales, the
     output's steps are `last(kind(first(a), second(b)))`. For `prelu` they are `first(a)` where a
-    is not negative, and `last(a * b)` elsewhere.
+    is not negative, and `last(a * b)` elsewhere. For `div` they are TFLite's `last(a / b)`.
     """
 
     kind: str
@@ -77,6 +78,8 @@ class Binary(Clamped, Elementwise):
         assert self.rescales
         first, second, last = self.rescales
         a, b = (centred(*pair) for pair in zip(node.inputs, values, strict=True))
+        if self.kind == "div":
+            return self.stored(node.output, quotient(a, b, last))
         if self.kind == "prelu":
             return self.stored(node.output, np.where(a >= 0, first(a), last(a * b)))
         return self.stored(node.output, last(BINARY[self.kind](first(a), second(b))))

@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnmcu.ir.fixed import INT32_MAX, Ints, high_product, ints, saturate32, shift_half_away
+from nnmcu.ir.fixed import INT32_MAX, Ints, Rescale, high_product, ints, saturate32, shift_half_away
 
 
 def fixed(real: float, integer_bits: int = 0) -> int:
@@ -19,8 +20,6 @@ ROOT_HALF, LOG_2 = fixed(0.5**0.5), fixed(math.log(2))
 # The logarithm is a ratio of polynomials around 2**-0.25. These are that point and the weights.
 LOG_CENTRE = fixed(2**-0.25)
 LOG_WEIGHTS = [fixed(n * 2**0.25) for n in (11 / 240, 2**0.5 - 1, 1 / 20, 1 / 4)]
-# Newton's method for a reciprocal starts from the line 48/17 - 32/17 x, in Q2.29.
-NEWTON_INTERCEPT, NEWTON_SLOPE = fixed(48 / 17, 2), fixed(-32 / 17, 2)
 
 
 def exp_of_negative(x: Ints, integer_bits: int) -> Ints:
@@ -45,7 +44,7 @@ def exp_of_negative(x: Ints, integer_bits: int) -> Ints:
 def twice_reciprocal(x: Ints) -> Ints:
     """2 / (1 + x) in Q2.29, for x in Q0.31 that is not negative."""
     half = (x + INT32_MAX + 1) >> 1
-    estimate = NEWTON_INTERCEPT + high_product(half, NEWTON_SLOPE)
+    estimate = fixed(48 / 17, 2) + high_product(half, fixed(-32 / 17, 2))  # for Newton's method
     for _ in range(3):
         error = (1 << 29) - high_product(half, estimate)
         estimate = estimate + saturate32(high_product(estimate, error) << 2)
@@ -71,12 +70,24 @@ def log(x: Ints) -> Ints:
     return 2 * (high_product((4 * bits + 2 * upper - 79) << 23, LOG_2) + ratio)
 
 
-def inverse_root(x: Ints) -> tuple[Ints, Ints]:
-    """1 / sqrt(x) for whole x below 2**29, as a Q0.31 number and a right shift. 0 counts as 1."""
+def over_root(factor: ArrayLike, x: Ints, left: int) -> Ints:
+    """factor * 2**left / sqrt(x), for whole x below 2**29. An x of 0 counts as 1."""
     pairs = (29 - bit_length(np.maximum(x, 2))) >> 1  # brings x between 1/4 and 1
     half, root = ((x << 2 * pairs) + 2) >> 2, ints(1 << 28)
     for _ in range(5):  # Newton's method, in Q3.28
         cube = saturate32(high_product(high_product(root, root), root) << 6)
         root = saturate32(high_product(3 << 27, root) - high_product(half, cube) << 3)
     root = high_product(root, ROOT_HALF) << (pairs - 11).clip(0)
-    return ints(np.where(x > 1, root, INT32_MAX)), ints((11 - pairs).clip(0))
+    shift = left - (11 - pairs).clip(0)
+    rescale = Rescale(np.where(x > 1, root, INT32_MAX), shift.clip(0), (-shift).clip(0), True)
+    return rescale(factor)
+
+
+def quotient(a: Ints, b: Ints, rescale: Rescale) -> Ints:
+    """rescale(a / b), for 16-bit operands. A divisor of 0 gives 2**16 with the sign of `a`."""
+    above, below = np.where(b < 0, -a, a), np.maximum(np.abs(b), 1)
+    spare, bits = 31 - bit_length(above ^ (above >> 31)), bit_length(below)
+    ratio = high_product(above << spare, reciprocal((below << (32 - bits)) - (1 << 31)))
+    shift = np.minimum(rescale.right - rescale.left + spare + bits - 1, 32)
+    steps = shift_half_away(high_product(ratio, rescale.multiplier), shift)
+    return ints(np.where(b == 0, np.sign(a) << 16, steps))

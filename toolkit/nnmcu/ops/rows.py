@@ -152,6 +152,4 @@ class UnitLength(Normalize):
 
     def integer(self, node: Node, *values: Array) -> Array:
         x = centred(node.inputs[0], values[0])
-        multiplier, right = gemmlowp.inverse_root((x * x).sum(-1, keepdims=True))
-        rescale = Rescale(multiplier, (7 - right).clip(0), (right - 7).clip(0), twice=True)
-        return self.stored(node.output, rescale(x))
+        return self.stored(node.output, gemmlowp.over_root(x, (x * x).sum(-1, keepdims=True), 7))

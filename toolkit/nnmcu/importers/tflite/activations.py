@@ -13,13 +13,14 @@ from nnmcu.importers.tflite.call import CLAMPS, Call, convert, operator
 from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Quant, Tensor
 from nnmcu.ops import Binary, Clip, Normalize, Softmax, Table, TfliteSigmoid, Unary, constant
+from nnmcu.ops.activations import TfliteRsqrt
 from nnmcu.ops.compose import Storage
 from nnmcu.ops.rows import UnitLength
 
 Q7: Storage = (INT8, Quant(2.0**-7))
 Q15: Storage = (INT16, Quant(2.0**-15))
 _CLIPS = {"RELU": CLAMPS[1], "RELU_N1_TO_1": CLAMPS[2], "RELU6": CLAMPS[3], "RELU_0_TO_1": (0, 1)}
-_TABLES = {"ELU": tables.elu, "HARD_SWISH": tables.hard_swish, "RSQRT": tables.rsqrt}
+_TABLES = {"ELU": tables.elu, "HARD_SWISH": tables.hard_swish}
 _PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN", "SIN", "SQRT", "SQUARE")
 
 
@@ -77,9 +78,16 @@ def gelu(call: Call) -> Tensor:
 @operator(*_TABLES)
 def tabulated(call: Call) -> Tensor:
     op = Unary(call.kind.lower(), alpha=1.0 if call.kind == "ELU" else 0.0)
-    if call.kind == "RSQRT" and call.x.dtype == INT16:
-        call.note_inexact()
     return _tabulated(call, op, _TABLES[call.kind])
+
+
+@operator("RSQRT")
+def inverse_root(call: Call) -> Tensor:
+    x, output = call.x, call.output
+    curve = TfliteRsqrt(Rescale.tflite(2**-20 / (math.sqrt(x.scale) * output.scale)))
+    if x.quant and output.quant and x.dtype == output.dtype == INT16:
+        return call.add(Unary("rsqrt", curve=curve), x)
+    return _tabulated(call, Unary("rsqrt"), lambda steps, *_: curve(steps))
 
 
 def _two_slopes(call: Call, x: Tensor, above: Rescale, below: Rescale, slope: float) -> Tensor:

@@ -37,6 +37,10 @@ def _rescales(kind: str, a: Tensor, b: Tensor, output: Tensor) -> Rescales | Non
     if kind in ("mul", "prelu"):
         first = SAME if kind == "mul" else Rescale.tflite(a.scale / output.scale)
         return first, SAME, Rescale.tflite(a.scale * b.scale / output.scale)
+    if kind == "div":
+        factor = a.scale / (b.scale * output.scale)
+        fits = factor * np.ptp(a.limits) < 2**30
+        return (SAME, SAME, Rescale.tflite(factor)) if fits else None
     return (SAME, SAME, SAME) if kind in ("max", "min") else None
 
 
@@ -49,8 +53,6 @@ def binary(call: Call) -> Tensor:
     if kind == "pow":
         return functions.power(call.builder, call.real(a), call.real(b))
     op = Binary(kind, _rescales(kind, a, b, call.output), clamp=call.clamp())
-    if kind == "div":
-        call.note_inexact()
     return call.add(op, a, b) if op.rescales else call.compute(op, a, b)
 
 

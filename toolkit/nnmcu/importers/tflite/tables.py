@@ -3,15 +3,12 @@
 Each takes the inputs' steps away from zero and both scales, and gives the output's steps.
 """
 
-import math
-
 import numpy as np
 
 from nnmcu.ir.fixed import (
     INT32_MAX,
     Ints,
     Rescale,
-    high_product,
     ints,
     round_away,
     saturate32,
@@ -65,11 +62,3 @@ def hard_swish(steps: Ints, scale: float, output_scale: float) -> Ints:
     multiplier, left, right = factor(output_scale)
     product = ramp * shift_half_up(x * multiplier, 15)
     return shift_half_away(np.sign(product) * (np.abs(product) >> 15) << left, right)
-
-
-def rsqrt(steps: Ints, scale: float, output_scale: float) -> Ints:
-    """What is not positive gives the largest output."""
-    multiplier, right = gemmlowp.inverse_root(steps.clip(0))
-    root = high_product(1 << (20 - right), multiplier)
-    factor = 1 / (math.sqrt(scale) * output_scale)
-    return ints(np.where(steps > 0, Rescale.tflite(factor / 2**20)(root), 256))
