@@ -34,7 +34,8 @@ def test_an_output_that_is_only_its_offset_fails():
     save_with_offset(1e4)
     done = nnmcu(*DEPLOY, "--precision", "int8")
     assert done.status == 1 and done.json["scores"][0]["sqnr_db"] > 20
-    assert "without its constant offset" in done.json["checks"][1]["detail"]
+    detail = done.json["checks"][1]["detail"]
+    assert "without its constant offset" in detail and "alone leaves -" in detail
 
 
 def test_lost_accuracy_fails():

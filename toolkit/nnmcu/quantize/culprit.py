@@ -6,7 +6,7 @@ from typing import Literal
 
 from nnmcu.ir.graph import Array, Node, Op, Tensor
 from nnmcu.ops import evaluate
-from nnmcu.quantize.measure import affordable, covered, run_float, worst_db
+from nnmcu.quantize.measure import affordable, covered, run_float, strict_db
 from nnmcu.quantize.precision import Quantized
 from nnmcu.quantize.walk import all_nodes, map_ops
 
@@ -33,7 +33,7 @@ def find_culprit(quantized: Quantized, inputs: Sequence[Array]) -> Culprit | Non
     reference = run_float(map_ops(graph, quantized.unrounded), inputs)
 
     def result_db(names: Collection[str], faults: Collection[Fault] = _FAULTS) -> float:
-        return worst_db(reference, _run_with_faults(quantized, inputs, names, faults))
+        return strict_db(reference, _run_with_faults(quantized, inputs, names, faults))
 
     suspects = list(layers)
     while len(suspects) > 1:  # a few parts at a time, so that time grows little faster than depth

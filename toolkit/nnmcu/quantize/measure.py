@@ -49,6 +49,11 @@ def worst_db(references: Sequence[Array], outputs: Sequence[Array]) -> float:
     return min(sqnr_db(*pair) for pair in [p for p in pairs if p[0].dtype == FLOAT32] or pairs)
 
 
+def strict_db(references: Sequence[Array], outputs: Sequence[Array]) -> float:
+    """The SQNR of the worst output, with no credit for a constant offset."""
+    return min(worst_db(references, outputs), worst_variation_db(references, outputs))
+
+
 @dataclass(frozen=True, eq=False)
 class _InDouble(Op):
     """In float32, a product's last bit depends on the processor and on the number of threads."""
@@ -79,10 +84,9 @@ def run_integer(
 
 
 def fidelity_db(graph: Graph, quantized: Graph, inputs: Sequence[Array]) -> float:
-    """The worst SQNR, plain or about its mean, of an output on some of the samples."""
+    """`strict_db` of the quantised graph against the float one, on some of the samples."""
     inputs = affordable(graph, inputs, _CHECKED_ELEMENTS)
-    outputs = run_float(graph, inputs), run_integer(quantized, inputs)
-    return min(worst_db(*outputs), worst_variation_db(*outputs))
+    return strict_db(run_float(graph, inputs), run_integer(quantized, inputs))
 
 
 def affordable(graph: Graph, inputs: Sequence[Array], elements: int) -> list[Array]:
