@@ -12,6 +12,7 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import FLOAT32
 from nnmcu.isa.ctext import CText
 from nnmcu.plan.program import Program
+from nnmcu.text import largest
 
 # A fused multiply-add rounds differently, and on these cores is slower too.
 _NO_FUSED_FLOATS = [
@@ -102,10 +103,9 @@ def _reset(program: Program, definitions: Definitions) -> CText:
 
 def _check_flash(needed: int, free: int, layers: tuple[Layer, ...]) -> None:
     if needed > free:
-        largest = sorted(layers, key=lambda layer: -layer.constant_bytes)[:3]
         raise DoesNotFit(
             f"the model's constants need {needed:,} B of flash, {needed - free:,} B more than the "
             f"{free:,} B that are free; the largest are those of "
-            + ", ".join(f"{layer.name} ({layer.constant_bytes:,} B)" for layer in largest),
+            + largest((layer.constant_bytes, layer.name) for layer in layers),
             hint="choose a board with more flash, or quantise or shrink the model",
         )

@@ -17,6 +17,7 @@ from nnmcu.isa.assembler import Assembler, Pointer
 from nnmcu.isa.instructions import Register
 from nnmcu.machine import Machine
 
+Shapes = tuple[tuple[int, int], ...]  # the tiles to try, as pixels and channels
 Sums = dict[tuple[int, int], Register]  # by pixel and channel; empty before the first step
 
 
@@ -25,7 +26,7 @@ class Mac:
     thumb2: bool = True
 
     name: ClassVar[str]
-    shapes: ClassVar[tuple[tuple[int, int], ...]]  # the tiles to try, as pixels and channels
+    shapes: ClassVar[Shapes]
     depth = 2  # inputs in a step
     channel_multiple = 1
     weight_bytes = 1  # as the tile reads them
@@ -65,7 +66,7 @@ class Unpacked(Mac):
     """ARMv7E-M. A word holds two weights of each of two channels, and each is widened."""
 
     name = "SMLAD"
-    shapes = ((2, 4), (1, 8), (1, 6), (1, 4))
+    shapes: ClassVar[Shapes] = ((2, 4), (1, 8), (1, 6), (1, 4))
     channel_multiple = 2
 
     def pack(self, weights: Array) -> Array:

@@ -101,7 +101,7 @@ def float_plane_in_c(plane: Plane) -> Routine:
             c(f"const int n = channel * {multiplier} + {m};")
             c(f"const float *w = (const float *)p3 + n * {taps + 1};", f"float sum = w[{taps}];")
             with c.loops("k", window.size) as tap:
-                steps = [*window.stride, *window.dilation] * np.array([pitch, 1, pitch, 1])
+                steps = np.multiply([*window.stride, *window.dilation], [pitch, 1, pitch, 1])
                 c(f"sum += x[{offset(at + tap, steps.tolist())}] * *w++;")
             to = plus(offset(at, plane.steps(plane.output, 1)), "n")
             c(f"((float *)p2)[{to}] = {plane.form.in_c('sum')};")

@@ -64,7 +64,7 @@ def high_word_form(
     (form, columns), varies = found, wanted.varies
     right = 1 if form.right is None else form.right
     addend = (wanted.outputs(wanted.low) << right) + (1 << right >> 1)
-    steady = {"addend": addend, "right": right, "sign": 32}
+    steady: dict[str, Ints | int] = {"addend": addend, "right": right, "sign": 32}
     return form, {n: np.where(varies, column, steady.get(n, 0)) for n, column in columns.items()}
 
 

@@ -35,5 +35,5 @@ def candidates(node: Node, setting: Setting) -> list[Kernel]:
 
 def count_macs(node: Node) -> int:
     if isinstance(node.op, ops.Weighted):
-        return node.output.size * node.op.matrix.shape[1]
+        return node.output.size * int(node.op.matrix.shape[1])
     return node.output.size * node.inputs[0].shape[-1] * isinstance(node.op, ops.MatMul)

@@ -192,7 +192,7 @@ class Staging:
         loops = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
         if not self.machine.has_thumb2 or self.source.dtype.kind == "u":
             loops = [(0, g.row_step, self.pitch), *loops]
-            counts = ["count", *(loop[0] for loop in loops[1:])]
+            counts: list[int | str] = ["count", *(loop[0] for loop in loops[1:])]
             with f.loops("i", counts, unroll=len(loops) > 1) as at:
                 to, source = (offset(at, [loop[side] for loop in loops]) for side in (2, 1))
                 f(f"to[{to}] = from[{source}];")

@@ -1,7 +1,6 @@
 """The search for the best program that fits."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from nnmcu.choices import Optimize
@@ -9,7 +8,7 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Graph
 from nnmcu.kernels.kernel import aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Conv, Scan, Weighted
+from nnmcu.ops import Conv, Weighted
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
@@ -17,6 +16,8 @@ from nnmcu.plan.chunks import in_chunks
 from nnmcu.plan.lower import lower
 from nnmcu.plan.memory import place_buffers
 from nnmcu.plan.program import Call, Program
+from nnmcu.quantize.walk import all_nodes
+from nnmcu.text import largest
 
 # A program's score is cycles * RAM ** weight. For speed, 10% more RAM must save 1% of the cycles.
 _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
@@ -85,18 +86,10 @@ class _Search:
 def _interpreter_bytes(chooser: Chooser) -> int:
     """Speed is bought with RAM only while the model needs less than it would in an interpreter:
     its tensors without overlap, two columns of a convolution, and each channel's multiplier."""
-    layers = list(_weighted(chooser.program.graph))
+    layers = [n.op for n in all_nodes(chooser.program.graph) if isinstance(n.op, Weighted)]
     column = max((op.weights[0].nbytes for op in layers if isinstance(op, Conv)), default=0)
     tables = 1536 + 8 * sum(op.channels for op in layers)
     return int(0.9 * (chooser.alive.max() + 4 * column + tables))
-
-
-def _weighted(graph: Graph) -> Iterator[Weighted]:
-    for node in graph.nodes:
-        if isinstance(node.op, Scan):
-            yield from _weighted(node.op.body)
-        elif isinstance(node.op, Weighted):
-            yield node.op
 
 
 def pack(chooser: Chooser, choice: Choice) -> Program:
@@ -114,10 +107,9 @@ def _too_large(choosers: list[Chooser], machine: Machine) -> DoesNotFit:
     steps = zip(choosers[0].alive.tolist(), choosers[0].program.steps, strict=False)
     calls = sorted((nbytes, step.name) for nbytes, step in steps if isinstance(step, Call))
     layers = {name: nbytes for nbytes, name in calls}
-    largest = sorted(layers, key=lambda name: -layers[name])[:3]
     return DoesNotFit(
         f"the model needs {needed:,} B of RAM, {needed - machine.ram_bytes:,} B more than the "
-        f"{machine.ram_bytes:,} B that are free; the layers with the most in use are "
-        + ", ".join(f"{name} ({layers[name]:,} B of tensors)" for name in largest),
+        f"{machine.ram_bytes:,} B that are free; the most tensors are in use at "
+        + largest((nbytes, name) for name, nbytes in layers.items()),
         hint="choose a board with more RAM, or quantise or shrink the model",
     )

@@ -1,12 +1,11 @@
 """Builds the firmware: the board's runner, which is compiled once, and then the model."""
 
-import heapq
-
 from nnmcu.boards import Board
 from nnmcu.boards.profile import LEAST_STACK_BYTES
 from nnmcu.bundled import bundled
 from nnmcu.emit.library import Library
 from nnmcu.errors import DoesNotFit
+from nnmcu.text import largest
 from nnmcu.toolchain.compiler import Job, run_cached
 from nnmcu.toolchain.glue import glue_source
 from nnmcu.toolchain.image import Image, read_image
@@ -88,7 +87,7 @@ def _check_flash(image: Image) -> None:
         raise DoesNotFit(
             f"{_excess(image.board, 'flash', image.flash_bytes, image.board.flash_bytes)};"
             f" {code_bytes:,} B are code, and the largest constants are those of"
-            f" {_largest(constants)}",
+            f" {largest(constants)}",
             _WAY_OUT,
         )
 
@@ -98,7 +97,7 @@ def _check_ram(library: Library, board: Board, needed_bytes: int) -> None:
         buffers = [(region.nbytes, region.name) for region in library.regions]
         raise DoesNotFit(
             f"{_excess(board, 'RAM', needed_bytes, board.ram_bytes)}; the largest buffers are"
-            f" {_largest([*buffers, (library.state_bytes, 'the state')])}",
+            f" {largest([*buffers, (library.state_bytes, 'the state')])}",
             _WAY_OUT,
         )
 
@@ -108,7 +107,3 @@ def _excess(board: Board, memory: str, needed_bytes: int, board_bytes: int) -> s
         f"the firmware needs {needed_bytes:,} bytes of {memory}, which is"
         f" {needed_bytes - board_bytes:,} more than the {board_bytes:,} of {board.name}"
     )
-
-
-def _largest(parts: list[tuple[int, str]]) -> str:
-    return ", ".join(f"{name} ({nbytes:,} B)" for nbytes, name in heapq.nlargest(3, parts))
