@@ -7,7 +7,8 @@ import pytest
 
 from nnmcu import ops
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32
+from nnmcu.importers import functions
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Tensor
 from nnmcu.passes import optimize
 from nnmcu.quantize import quantize, sqnr_db
 from nnmcu.quantize.equalize import equalize
@@ -316,3 +317,15 @@ def test_a_sample_that_the_model_cannot_compute_is_named():
     values[13, 0, 1] = -1
     with pytest.raises(BadInput, match=r"logarithm holds NaN .* sample 13"):
         quantize(graph, [values])
+
+
+@pytest.mark.parametrize("precision", ["int8", "auto"])
+def test_a_mask_value_is_still_recognised(precision):
+    """Even if no calibration sample holds it."""
+    builder, x = ops.Builder("masking"), Tensor("x", (1, 6))
+    differs = functions.compare(builder, "!=", x, -9.7)
+    graph = builder.finish([x], [builder.binary("add", differs, builder.binary("mul", x, 0.01))])
+    samples = np.random.default_rng(0).normal(size=(32, 1, 6)).astype(FLOAT32)
+    quantized = quantize(optimize(graph), [samples], precision).graph
+    masked = np.float32([[[-9.7, 1, -9.7, -9.69, 0, -20]]])
+    assert (run_integer(quantized, [masked])[0] > 0.5).ravel().tolist() == [0, 1, 0, 1, 1, 1]

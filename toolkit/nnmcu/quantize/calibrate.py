@@ -41,7 +41,7 @@ def calibrate(
 
     narrow, wide = {}, {}
     for group, seen in ranges.items():
-        if not group.holds_indices:
+        if not group.exact:
             limits = _overlap(bounds.written(group, seen.span), bounds.distinguished(group, reach))
             narrow[group] = seen.narrow(limits, power_of_two)
             wide[group] = seen.wide(limits, _headroom(graph, group, reach))

@@ -17,20 +17,13 @@ class Group:
     readers: list[tuple[Node, Tensor]] = field(default_factory=list)  # and that compute with them
     inputs: list[Tensor] = field(default_factory=list)  # those that are the model's inputs
     outputs: list[Tensor] = field(default_factory=list)
+    exact: bool = False  # the least error could change a decision, so it stays float
     recurrent: bool = False  # its errors are fed back, so it is always 16 bits wide
 
     @property
     def uses(self) -> list[tuple[Node | None, Tensor]]:
         """The readers, and None for each output of the model."""
         return [*self.readers, *((None, tensor) for tensor in self.outputs)]
-
-    @property
-    def holds_indices(self) -> bool:
-        """Floats that will be truncated to integers, which the least error could change."""
-        return any(
-            isinstance(node.op, Convert) and node.output.dtype != FLOAT32 and not node.output.quant
-            for node, _ in self.readers
-        )
 
 
 def find_groups(graph: Graph) -> dict[Tensor, Group]:
@@ -54,7 +47,27 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
             for tensor in node.outputs if isinstance(node.op, Weighted) else node.inputs:
                 groups[tensor].recurrent = True
             groups[node.output].recurrent = True
+    for tensor in _decisive(graph):
+        groups[tensor].exact = True
     return groups
+
+
+def _decisive(graph: Graph) -> Iterator[Tensor]:
+    """Floats that are truncated to indices, or tested for equality with a constant such as a
+    mask value. That test is the size of the sign of a difference."""
+    makers = {node.output: node for node in all_nodes(graph)}
+
+    def operand(node: Node | None, function: str) -> Tensor | None:
+        return node.inputs[0] if node and getattr(node.op, "function", "") == function else None
+
+    for node in makers.values():
+        if isinstance(node.op, Convert) and node.output.dtype != FLOAT32 and not node.output.quant:
+            yield node.inputs[0]
+        sign = operand(node, "abs")
+        difference = sign and operand(makers.get(sign), "sign")
+        maker = difference and makers.get(difference)
+        if maker and any(tensor.data is not None for tensor in maker.inputs):
+            yield from (t for t in (*maker.inputs, maker.output, *node.inputs) if t.data is None)
 
 
 def is_copy(node: Node) -> bool:

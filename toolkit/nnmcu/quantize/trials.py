@@ -90,7 +90,7 @@ def _logits(graph: Graph, groups: dict[Tensor, Group]) -> tuple[Port, ...]:
         return isinstance(node.op, Softmax) or (sigmoid and node.output.size == 1)
 
     final = [node for node in graph.nodes if classifies(node) and groups[node.output].outputs]
-    return tuple(Port(n.name, n.inputs[0]) for n in final if not groups[n.inputs[0]].holds_indices)
+    return tuple(Port(n.name, n.inputs[0]) for n in final if not groups[n.inputs[0]].exact)
 
 
 def _joined(runs: Sequence[Sequence[Array]]) -> list[Array]:
