@@ -92,6 +92,17 @@ def test_bands_change_no_output(seed):
     assert_runs_exactly(rng, plan_at_random(rng, banded or graph, MACHINE), BOARD)
 
 
+def test_rows_that_no_window_reads_are_not_computed():
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, "int8", mixed=False)
+    x = layers.weighted(ops.Dense, (32, 1), layers.input(1, 12, 8, 1))
+    x = layers.add(ops.Unary("tanh"), x, to=layers.storage())
+    x = layers.add(ops.Pool("max", ops.Window((1, 8), (4, 8))), x)
+    banded = in_bands(layers.builder.finish(layers.inputs, [x]), 32)
+    assert sum(isinstance(node.op, ops.Dense) for node in banded.nodes) == 3
+    assert_runs_exactly(rng, plan_at_random(rng, banded, MACHINE), BOARD)
+
+
 @pytest.mark.parametrize("seed", range(6 * len(SEEDS)))
 def test_loops_and_state(seed):
     rng, graph = np.random.default_rng(seed), recurrent_network(seed)

@@ -8,7 +8,7 @@ which the planner turns into a line buffer. No row is computed twice, and kernel
 from dataclasses import replace
 
 from nnmcu.ir.graph import Graph
-from nnmcu.ops import verify
+from nnmcu.ops import prune, verify
 from nnmcu.plan.bands.chains import choose_chains
 from nnmcu.plan.bands.pipeline import Pipeline
 from nnmcu.plan.bands.sums import with_plain_sums
@@ -26,4 +26,4 @@ def in_bands(graph: Graph, bands: int, target_bytes: int = 0) -> Graph | None:
         made = (node.output for node in members)
         shared = {t for t in made if t in results or not set(readers[t]) <= set(members)}
         nodes[chain.start : chain.stop] = Pipeline(members, shared, bands).run()
-    return verify(replace(graph, nodes=tuple(nodes)))
+    return verify(prune(replace(graph, nodes=tuple(nodes))))  # a stride may pass over whole bands
