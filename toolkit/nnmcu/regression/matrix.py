@@ -44,7 +44,8 @@ def check_all(
 
 def _work(case: Case, update: bool) -> Outcome:
     def stop(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        # The pool may send a second one. SIG_IGN would race with it, and print a traceback.
+        signal.signal(signal.SIGTERM, lambda *_: None)
         raise KeyboardInterrupt
 
     # With a handler that does nothing, the compiler that we start does hear Ctrl-C.
