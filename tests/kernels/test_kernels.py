@@ -16,6 +16,7 @@ from support.running import assert_runs_exactly, plan_at_random
 
 FAMILIES = {
     "weighted": ["conv"] * 6 + ["conv3x3"] * 2 + ["depthwise"] * 4 + ["dense"] * 4,
+    "wide": ["conv_wide"] * 8,
     "others": ["pool", "reduce", "binary", "binary", "unary", "convert", "rows", "movement"] * 3
     + ["argmax", "matmul"],
 }

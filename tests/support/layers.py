@@ -110,6 +110,19 @@ class Layers:
         window = self.pick(ops.Window((3, 3)), ops.Window((3, 3)).same(*x.shape[1:3]))
         return self.weighted(ops.Conv, (self.pick(4, 6, 8, 16), 3, 3, x.shape[3]), x, window=window)
 
+    def conv_wide(self):
+        """In one or two dimensions, with a window of three or more taps along its rows."""
+        size = self.pick(1, 1, self.count(5)), self.pick(3, 5, self.count(11, 3))
+        window = ops.Window(size, (self.count(2), self.pick(1, 1, 2, 3)))
+        height = self.pick(1, 1, self.count(4)) + size[0] - 1
+        width = self.count(50 if height == 1 else 14, 5) + size[1]
+        window = self.pick(window, window.same(height, width))
+        if height == 1 and self.rng.random() < 0.3:
+            window, height, width = window.transposed(), width, height
+        x = self.input(1, height, width, self.pick(4, 6, 8, 10, 16))
+        shape = self.pick(3, 4, 6, 8), *window.size, x.shape[3]
+        return self.weighted(ops.Conv, shape, x, window=window)
+
     def depthwise(self):
         window, x = self.window(self.channels())
         shape = x.shape[3] * self.pick(1, 1, 1, 2, 3), *window.size

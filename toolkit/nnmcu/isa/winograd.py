@@ -16,6 +16,8 @@ GROUP = 4  # output channels at a time
 MOST_TAPS = 16_000  # the last step holds up to 8 times each sum, in 32 bits
 _THIRD = pow(3, -1, 1 << 32)
 
+Runs = tuple[tuple[int, int], ...]  # in a row of stored weights: a count of triples, and their taps
+
 
 def _doubled(asm: Assembler, value: Register, times: int = 1) -> Register:
     for _ in range(times):
@@ -24,16 +26,16 @@ def _doubled(asm: Assembler, value: Register, times: int = 1) -> Register:
 
 
 @functools.cache
-def input_routine(depth: int, plane_bytes: int) -> Routine | None:
-    """`(row, transformed, tiles)`: from a padded row of int16 pixels to one row of each of the six
-    planes of each tile."""
+def input_routine(pixel_bytes: int, gap: int, plane_bytes: int, tile_bytes: int) -> Routine | None:
+    """`(row, transformed, tiles)`: from every `gap`th int16 pixel of a padded row, to a pixel in
+    each of the six planes of each tile."""
 
     def write(asm: Assembler) -> None:
         row, planes = asm.arguments(False, False)
         add, sub = (functools.partial(asm.new, name) for name in ("sadd16", "ssub16"))
-        tile = {row: 2 * OUTPUTS * depth, planes: POINTS * plane_bytes}
-        with asm.loop(None, tile), asm.loop(depth // 2, {row: 4, planes: 4}):
-            d = [asm.load(row, 2 * depth * n) for n in range(POINTS)]
+        tile = {row: OUTPUTS * gap * pixel_bytes, planes: tile_bytes}
+        with asm.loop(None, tile), asm.loop(pixel_bytes // 4, {row: 4, planes: 4}):
+            d = [asm.load(row, n * gap * pixel_bytes) for n in range(POINTS)]
 
             def put(point: int, value: Register) -> None:
                 asm.store(value, planes, point * plane_bytes)
@@ -51,32 +53,33 @@ def input_routine(depth: int, plane_bytes: int) -> Routine | None:
 
 
 @functools.cache
-def weight_routine(plane_bytes: int) -> Routine | None:
-    """`(stored, transformed, count)`: from three words, one for each tap, that each hold two
-    inputs of two channels, to two words in each of the six planes."""
+def weight_routine(runs: Runs, plane_bytes: int) -> Routine | None:
+    """`(stored, transformed, rows)`: from a word for each tap of a triple, which holds two inputs
+    of two channels, to two words in each of the six planes."""
+
+    def points(asm: Assembler, g: list[Register]) -> list[Register]:
+        add, sub = (functools.partial(asm.new, name) for name in ("sadd16", "ssub16"))
+        if len(g) == 1:
+            return [*g * 5, asm.constant(0)]
+        near, far, last = g[0], g[0], g[2] if len(g) == 3 else asm.constant(0)
+        if len(g) == 3:
+            near, far = add(near, last), add(far, _doubled(asm, last, 2))
+        twice = _doubled(asm, g[1])
+        return [g[0], add(near, g[1]), sub(near, g[1]), add(far, twice), sub(far, twice), last]
 
     def write(asm: Assembler) -> None:
         stored, planes = asm.arguments(False, False)
-        add, sub = (functools.partial(asm.new, name) for name in ("sadd16", "ssub16"))
-        with asm.loop(None, {stored: 12, planes: 8}):
-            words = [asm.load(stored, 4 * tap) for tap in range(3)]
-            for channel, turn in enumerate(((), ("ror #8",))):
-                g = [asm.new("sxtb16", word, *turn) for word in words]
-                near, far, twice = (
-                    add(g[0], g[2]),
-                    add(g[0], _doubled(asm, g[2], 2)),
-                    _doubled(asm, g[1]),
-                )
-                values = [
-                    g[0],
-                    add(near, g[1]),
-                    sub(near, g[1]),
-                    add(far, twice),
-                    sub(far, twice),
-                    g[2],
-                ]
-                for point, value in enumerate(values):
-                    asm.store(value, planes, point * plane_bytes + 4 * channel)
+        row = {stored: 4 * sum(n * taps for n, taps in runs), planes: 8 * sum(n for n, _ in runs)}
+        source, target = 0, 0
+        with asm.loop(None, row):
+            for count, taps in runs:
+                with asm.loop(count, {stored: 4 * taps, planes: 8}):
+                    words = [asm.load(stored, source + 4 * tap) for tap in range(taps)]
+                    for channel, turn in enumerate(((), ("ror #8",))):
+                        g = [asm.new("sxtb16", word, *turn) for word in words]
+                        for point, value in enumerate(points(asm, g)):
+                            asm.store(value, planes, target + point * plane_bytes + 4 * channel)
+                source, target = source + 4 * taps * count, target + 8 * count
 
     return assemble(write, thumb2=True)
 
@@ -118,8 +121,9 @@ def output_routine(
                 asm.store(value, out, (index * OUTPUTS + n) * pixel_bytes, form.store[0])
 
         with asm.loop(None, {sums: (whole + bool(rest)) * tile_bytes, out: width * pixel_bytes}):
-            with asm.loop(whole, {sums: tile_bytes, out: OUTPUTS * pixel_bytes}):
-                tile(0, OUTPUTS)
+            if whole:
+                with asm.loop(whole, {sums: tile_bytes, out: OUTPUTS * pixel_bytes}):
+                    tile(0, OUTPUTS)
             if rest:
                 tile(whole, rest)
 
