@@ -115,6 +115,8 @@ class Assembler:
         return register
 
     def load(self, pointer: Pointer, offset: int, name: str = "ldr") -> Register:
+        if name.startswith("ldrs") and not self.thumb2:  # a signed load there takes no offset
+            return self.new("sxt" + name[-1], self.load(pointer, offset, "ldr" + name[-1]))
         result = Register("float" if name == "vldr" else "low")
         self.emit(name, (result,), address=pointer.at(offset, name))
         return result

@@ -86,6 +86,34 @@ class HighWord:
 
 
 @dataclass(frozen=True)
+class Split:
+    """For 8-bit outputs on Thumb-1, which has no long multiply.
+
+    With t = clamp(sum + bias, 0, span), it is (t * upper + (t * lower >> bits) + addend) >> SHIFT.
+    """
+
+    bits: int
+
+    SHIFT = 23
+    store = "strb", 1
+
+    def finish(self, asm: Assembler, column: Column, t: Register) -> Register:
+        """From the biased sum, in its own register."""
+        asm.update("bics", t, asm.new("asrs", t, 31))
+        asm.update("subs", t, column("span"))
+        asm.update("ands", t, asm.new("asrs", t, 31))
+        asm.update("adds", t, column("span"))
+        low = asm.new("movs", t)
+        asm.emit("muls", (low,), column("lower"), low)
+        asm.emit("muls", (t,), column("upper"), t)
+        asm.update("adds", t, asm.update("lsrs", low, self.bits))
+        return asm.update("asrs", asm.update("add", t, column("addend")), self.SHIFT)
+
+    def in_c(self, biased: str) -> str:
+        return f"nn_split_rescale({biased}, span, upper, lower, addend, {self.bits}, {self.SHIFT})"
+
+
+@dataclass(frozen=True)
 class FloatBias:
     rectifies: bool
 

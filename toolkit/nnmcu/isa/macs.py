@@ -175,6 +175,9 @@ class Paired(Mac):
     def suits(self, weights: Array, input_bytes: int) -> bool:
         return bool(input_bytes == 1 and weights.min() > -128)
 
+    def pack(self, weights: Array) -> Array:
+        return weights[..., ::-1]
+
     def step(
         self, asm: Assembler, sums: Sums, xs: Sequence[Register], w: Pointer, at: int, channels: int
     ) -> None:

@@ -1,7 +1,8 @@
-"""Depthwise convolution on Thumb-2, one channel at a time.
+"""Depthwise convolution, one channel at a time.
 
 A channel is copied to a padded plane. Borders then need no code of their own, and the output may
 replace the input. On ARMv7E-M a word of the plane holds two neighbours, and SMLAD does two taps.
+On Thumb-1, whose signed loads are slow, the plane holds unsigned bytes.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, INT32, Array
-from nnmcu.isa.assembler import Assembler, assemble
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, UINT8, Array, DType
+from nnmcu.isa.assembler import Assembler, Pointer, assemble
 from nnmcu.isa.copies import Move, write_copy
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord
+from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord, Split
 from nnmcu.isa.instructions import Register
 from nnmcu.ops.window import Pair, Window
 
@@ -31,13 +32,23 @@ class Plane:
     source: tuple[int, int, int]  # height, width and channels
     output: tuple[int, int, int]
     input_bytes: int
-    form: Form
+    form: Form | Split
     columns: tuple[str, ...]
     turned: bool  # the plane's rows are the tensors' columns; window and shapes are the plane's
 
     @property
+    def dtype(self) -> DType:
+        return {FloatBias: FLOAT32, HighWord: INT16, Split: UINT8}[type(self.form)]
+
+    @property
     def value_bytes(self) -> int:
-        return max(self.input_bytes, 2)
+        """Of a value in the plane, and of a stored weight."""
+        return self.dtype.itemsize
+
+    @property
+    def offset(self) -> int:
+        """What the plane adds to each input."""
+        return 128 * (self.dtype == UINT8)
 
     @property
     def lanes(self) -> int:
@@ -79,18 +90,19 @@ class Plane:
 
     @property
     def constant_bytes(self) -> int:
-        return 4 * (len(self.columns) + self.window.size[0] * len(self.weight_words))
+        weights = self.window.size[0] * len(self.weight_words) * self.lanes * self.value_bytes
+        return 4 * len(self.columns) + weights + -weights % 4
 
     def pack(self, weights: Array, columns: Columns) -> Array:
         """For each channel: its weights, shifted left as the form asks, then its columns."""
-        if isinstance(self.form, FloatBias):
-            stored = weights.astype(FLOAT32)
-        else:
-            stored = weights.astype(f"<i{4 // self.lanes}") << (self.form.left or 0)
-        words = np.ascontiguousarray(stored[:, :, np.ravel(self.weight_words)])
-        return np.column_stack(
-            [words.reshape(len(words), -1).view(INT32), *columns.values()]
-        ).astype(INT32)
+        stored = weights.astype(self.dtype)
+        if isinstance(self.form, HighWord):
+            stored <<= self.form.left or 0
+        if self.offset:
+            columns = columns | {"bias": columns["bias"] - self.offset * weights.sum((1, 2))}
+        rows = stored[:, :, np.ravel(self.weight_words)].reshape(len(stored), -1).copy().view(UINT8)
+        words = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4))).view(INT32)
+        return np.column_stack([words, *columns.values()]).astype(INT32)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -107,10 +119,11 @@ def plane_routine(plane: Plane) -> Routine | None:
     def write(block: Pair, asm: Assembler) -> None:
         _PlaneWriter(asm, plane).write(block)
 
+    thumb2 = not isinstance(plane.form, Split)
     routines: list[Routine] = []
     for block in [*sorted(blocks, key=lambda block: (overhead(block), block)), (1, min(width, 2))]:
         comfort = int(block[0] * block[1] < 7 or plane.input_bytes == 4)
-        if routine := assemble(functools.partial(write, block), True, comfort):
+        if routine := assemble(functools.partial(write, block), thumb2, comfort):
             routines.append(routine)
         if sum(each.loop_bytes <= CODE_CACHE_BYTES for each in routines) == 2:
             break
@@ -122,7 +135,8 @@ def plane_routine(plane: Plane) -> Routine | None:
 class _PlaneWriter:
     def __init__(self, asm: Assembler, plane: Plane) -> None:
         self.asm, self.plane = asm, plane
-        self.source, self.x, self.out, self.constants = asm.arguments(True, False, True, False)
+        parked = True, not asm.thumb2, True, False
+        self.source, self.x, self.out, self.constants = asm.arguments(*parked)
         self.sums: dict[Pair, Register] = {}
         self.products: list[tuple[Pair, Register]] = []  # floats that wait to be added
 
@@ -143,7 +157,8 @@ class _PlaneWriter:
         levels = [(height, down, plane.pitch_bytes), (width, across, plane.value_bytes)]
         levels.sort(key=lambda level: -level[1])  # read in order, so that offsets stay in reach
         target = self.x, top * plane.pitch_bytes + left * plane.value_bytes
-        write_copy(self.asm, _MOVES[plane.input_bytes], levels, (self.source, 0), target, 16)
+        move = "unsign" if plane.offset else _MOVES[plane.input_bytes]
+        write_copy(self.asm, move, levels, (self.source, 0), target, 16)
         self.x.move_to(0)
         self.asm.barrier()
 
@@ -157,7 +172,10 @@ class _PlaneWriter:
     def _cover(self, axis: int, corner: Pair, block: Pair) -> None:
         """Whole blocks along an axis in a loop, and then a smaller one for what is left."""
         if axis == 2:
-            self._block(corner, block)
+            rows, columns = (
+                range(start, start + n) for start, n in zip(corner, block, strict=True)
+            )
+            (self._block if self.asm.thumb2 else self._thumb1_block)(rows, columns)
             return
 
         def changed(pair: Pair, value: int) -> Pair:
@@ -170,16 +188,35 @@ class _PlaneWriter:
         if rest:
             self._cover(axis + 1, changed(corner, whole * block[axis]), changed(block, rest))
 
-    def _block(self, corner: Pair, block: Pair) -> None:
+    def _thumb1_block(self, rows: range, columns: range) -> None:
+        """One tap at a time, with the sums in the registers that cannot multiply."""
+        asm, plane, bias = self.asm, self.plane, self._column("bias")
+        assert isinstance(plane.form, Split)
+        sums = {
+            self._offsets(r, c): asm.new("mov", bias, bank="high") for r in rows for c in columns
+        }
+        steps = np.multiply(plane.window.dilation, (plane.pitch_bytes, 1))
+        for tap in np.ndindex(plane.window.size):
+            weight = self._weight(*tap)
+            for (start, _), total in sums.items():
+                product = asm.load(self.x, start + int(np.dot(tap, steps)), "ldrb")
+                asm.emit("muls", (product,), weight, product)
+                asm.update("add", total, product)
+        asm.barrier()
+        column_of = functools.cache(self._column)
+        for (_, place), total in sums.items():
+            value = plane.form.finish(asm, column_of, asm.new("mov", total))
+            asm.store(value, self.out, place, "strb")
+
+    def _block(self, rows: range, columns: range) -> None:
         asm, plane, form = self.asm, self.plane, self.plane.form
-        rows, columns = (range(start, start + n) for start, n in zip(corner, block, strict=True))
+        assert not isinstance(form, Split)
         self.sums = {}
         if form.biased:
             self.sums = dict.fromkeys([(r, c) for r in rows for c in columns], self._column("bias"))
         uses = sorted(
             (at, column, taps) for column in columns for at, taps in plane.taps(column).items()
         )
-        load = "ldrsh" if form.load == "ldr" and plane.lanes == 1 else form.load
         for window_row in range(plane.window.size[0]):
             weight = functools.cache(functools.partial(self._weight, window_row))
             for row in rows:
@@ -190,9 +227,7 @@ class _PlaneWriter:
                 loaded: dict[int, Register] = {}
                 for at, column, taps in uses:
                     if at not in loaded:
-                        loaded[at] = asm.load(
-                            self.x, start + at * plane.lanes * plane.value_bytes, load
-                        )
+                        loaded[at] = self._load(self.x, start, at)
                     word = next(n for n, w in enumerate(plane.weight_words) if _holds(w, taps))
                     self._multiply(
                         (row, column), loaded[at], weight(word), taps, plane.weight_words[word]
@@ -225,14 +260,18 @@ class _PlaneWriter:
             self.sums[place] = self.asm.new("vadd.f32", self.sums[place], product)
 
     def _weight(self, window_row: int, index: int) -> Register:
-        words = window_row * len(self.plane.weight_words) + index
-        return self.asm.load(self.constants, 4 * words, self.plane.form.load)
+        return self._load(self.constants, 0, window_row * len(self.plane.weight_words) + index)
+
+    def _load(self, pointer: Pointer, start: int, index: int) -> Register:
+        """Signed values, as many as one load takes."""
+        size = self.plane.lanes * self.plane.value_bytes
+        name = "vldr" if self.plane.dtype == FLOAT32 else {1: "ldrsb", 2: "ldrsh", 4: "ldr"}[size]
+        return self.asm.load(pointer, start + index * size, name)
 
     def _column(self, name: str) -> Register:
         later = len(self.plane.columns) - self.plane.columns.index(name)
-        return self.asm.load(
-            self.constants, self.plane.constant_bytes - 4 * later, self.plane.form.load
-        )
+        name = "vldr" if self.plane.dtype == FLOAT32 else "ldr"
+        return self.asm.load(self.constants, self.plane.constant_bytes - 4 * later, name)
 
 
 def _holds(word: tuple[int, ...], taps: Taps) -> bool:

@@ -8,6 +8,7 @@ long multiply. Where no such constants exist, TFLite's two roundings are spelt o
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -15,10 +16,9 @@ import numpy as np
 
 from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import Array
-from nnmcu.isa.forms import Columns, HighWord
+from nnmcu.isa.forms import Columns, HighWord, Split
 
 _ADDEND_BITS = 30  # for the output's own bits and the shift: the addend holds the zero point
-SPLIT_SHIFT = 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Requantization:
     def outputs(self, sums: Ints) -> Ints:
         return ints(np.clip(self.rescale(sums) + self.zero_point, *self.clamp))
 
-    @property
+    @functools.cached_property
     def varies(self) -> Array:
         """The channels that are not constant. The others may have any scale, and must not count."""
         return np.asarray(self.outputs(self.low) != self.outputs(self.high))
@@ -128,9 +128,7 @@ def _two_roundings(
     return replace(form, left=left, right=right, rounds=True, sign=sign), columns
 
 
-def split_form(wanted: Requantization) -> tuple[int, Columns] | None:
-    """For 8-bit outputs from two 32-bit multiplications. With t = clamp(sum + bias, 0, span), the
-    output is (t * upper + (t * lower >> bits) + addend) >> SPLIT_SHIFT. Gives `bits` too."""
+def split_form(wanted: Requantization) -> tuple[Split, Columns] | None:
     varies, real = wanted.varies, wanted.rescale.real
     if wanted.clamp[1] - wanted.clamp[0] > 255 or not varies.any() or real[varies].max() > 0.9:
         return None
@@ -139,15 +137,15 @@ def split_form(wanted: Requantization) -> tuple[int, Columns] | None:
     start[varies] = steps.short[:, 0]
     span[varies] = steps.reaching[:, -1] - steps.short[:, 0]
     bits = 32 - int(span.max()).bit_length()
-    multipliers = ints(np.rint(real * varies * 2.0 ** (SPLIT_SHIFT + bits)))
+    multipliers = ints(np.rint(real * varies * 2.0 ** (Split.SHIFT + bits)))
     fitted = _Steps.of(wanted, start).fit(
-        lambda t, m, _: t * m >> bits, multipliers, SPLIT_SHIFT, []
+        lambda t, m, _: t * m >> bits, multipliers, Split.SHIFT, []
     )
     if fitted is None:
         return None
     upper, lower = np.divmod(fitted["multiplier"], 1 << bits)
-    addend = np.where(varies, fitted["addend"], wanted.outputs(wanted.low) << SPLIT_SHIFT)
-    return bits, {
+    addend = np.where(varies, fitted["addend"], wanted.outputs(wanted.low) << Split.SHIFT)
+    return Split(bits), {
         "bias": wanted.bias - start,
         "span": span,
         "upper": upper,

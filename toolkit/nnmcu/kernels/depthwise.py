@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, INT16, Array, DType, Node, Tensor
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, DType, Node, Tensor
 from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.forms import FloatBias, HighWord
 from nnmcu.isa.plane import Plane, plane_routine
@@ -23,9 +23,8 @@ _MOST_UNROLLED_TAPS = 32
 
 def depthwise_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Depthwise)
-    # SMLAD takes int16 weights, which leaves them room for a shift of 7.
-    most_left = 7 if setting.machine.instruction_set == "v7em" else 23
-    layer = _Layer(Finishing(node, node.op, setting.machine, most_left), turned=False)
+    # Weights are stored as int16, which leaves them room for a shift of 7.
+    layer = _Layer(Finishing(node, node.op, setting.machine, most_left=7), turned=False)
     turns = [node.output.shape[2] == 1] if setting.is_band else [False, True]
     tuned = [replace(layer, turned=turned).tuned() for turned in turns]
     yield from [kernel for kernel in tuned if kernel] or [layer.portable()]
@@ -51,7 +50,7 @@ class _Layer:
 
     @property
     def dtype(self) -> DType:
-        """Of the plane."""
+        """Of the plane in portable C."""
         return INT16 if self.node.output.quant else FLOAT32
 
     def _extent(self, tensor: Tensor) -> tuple[int, int, int]:
@@ -61,14 +60,19 @@ class _Layer:
         return self._extent(self.node.inputs[0])[axis] + sum(self.window.padding[axis])
 
     def _kernel(
-        self, title: str, cycles: float, nbytes: int, body: Callable[[Function], None]
+        self,
+        title: str,
+        cycles: float,
+        nbytes: int,
+        zero: np.generic,
+        body: Callable[[Function], None],
     ) -> Kernel:
         source, output = self.node.inputs[0], self.node.output
 
         def write(f: Function) -> None:
-            f.carve("plane", self.dtype, 0)
+            f.carve("plane", zero.dtype, 0)
             if np.any(self.window.padding):
-                f.fill("plane", source.zero_point, aligned(nbytes))
+                f.fill("plane", zero, aligned(nbytes))
             with f.loop("image", source.shape[0]) as image:
                 starts = (times(image, math.prod(tensor.shape[1:])) for tensor in (source, output))
                 f(f"const {c_type(source.dtype)} *in = {plus('in0', next(starts))};")
@@ -80,7 +84,10 @@ class _Layer:
         return Kernel(title, cycles, write, aligned(nbytes), [Overlap(exact=True)] * alike)
 
     def tuned(self) -> Kernel | None:
-        source, output, solved = self.node.inputs[0], self.node.output, self.finishing.in_assembly
+        source, output = self.node.inputs[0], self.node.output
+        solved = self.finishing.in_assembly or (
+            self.finishing.split if source.dtype == INT8 else None
+        )
         if not solved or source.dtype.kind == "u" or self.weights[0].size > _MOST_TUNED_TAPS:
             return None
         form, columns = solved
@@ -102,14 +109,16 @@ class _Layer:
             )
             f.call(routine, "in", "plane", "out", constants, source.shape[3])
 
-        title = "depthwise, " + ("FPU" if floats else "SMLAD" if plane.lanes == 2 else "MLA")
+        title = "depthwise, " + ("FPU" if floats else "SMLAD" if plane.lanes == 2 else "MUL")
+        zero = plane.dtype.type(source.zero_point + plane.offset)
         cycles = source.shape[0] * routine.cycles(source.shape[3]) * routine.cache_penalty
-        return self._kernel(title, cycles, plane.nbytes, in_assembly)
+        return self._kernel(title, cycles, plane.nbytes, zero, in_assembly)
 
     def portable(self) -> Kernel:
         cycles = self.node.output.size * (6 * self.weights[0].size + 30)
         nbytes = self._padded(0) * self._padded(1) * self.dtype.itemsize
-        return self._kernel("depthwise, portable C", cycles, nbytes, self._write_portable)
+        zero = self.dtype.type(self.node.inputs[0].zero_point)
+        return self._kernel("depthwise, portable C", cycles, nbytes, zero, self._write_portable)
 
     def _write_portable(self, f: Function) -> None:
         window, pitch, weights = self.window, self._padded(1), self.weights

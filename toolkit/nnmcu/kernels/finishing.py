@@ -11,8 +11,8 @@ import numpy as np
 from nnmcu.ir.fixed import INT32_MAX
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType, Node
 from nnmcu.isa.ctext import c_float, c_type
-from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord
-from nnmcu.isa.requantize import SPLIT_SHIFT, Requantization, high_word_form, split_form
+from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord, Split
+from nnmcu.isa.requantize import Requantization, high_word_form, split_form
 from nnmcu.kernels.kernel import Function
 from nnmcu.kernels.values import Int, clamped
 from nnmcu.machine import Machine
@@ -74,6 +74,12 @@ class Finishing:
         form, columns = self._high_word
         return replace(form, dsp=self.machine.instruction_set == "v7em"), columns
 
+    @functools.cached_property
+    def split(self) -> tuple[Split, Columns] | None:
+        """The form for a core without a long multiply."""
+        suits = self.machine.instruction_set == "v6m" and self.sum_type != FLOAT32
+        return split_form(self.wanted) if suits and self.wanted.headroom > 0 else None
+
     def in_c(self, f: Function) -> Callable[[str], str]:
         """Declares the layer's constants. The result takes a channel's index, loads its constants,
         and gives the output as an expression of `sum`."""
@@ -93,27 +99,24 @@ class Finishing:
         return load
 
     @property
-    def _shift_fits(self) -> bool:
-        wanted = self.wanted
-        addend_bits = int(wanted.rescale.right.max()) + abs(wanted.zero_point).bit_length()
-        return wanted.headroom > 0 and addend_bits < 30 and self.sum_type == INT32
+    def is_shift(self) -> bool:
+        """Scales that are powers of two need a shift alone. The bias holds the rounding."""
+        wanted, rescale = self.wanted, self.wanted.rescale
+        addend_bits = int(rescale.right.max()) + abs(wanted.zero_point).bit_length()
+        fits = wanted.headroom > 0 and addend_bits < 30 and self.sum_type == INT32
+        return fits and not rescale.twice and bool((rescale.multiplier == 1).all())
 
     def _expression(self) -> tuple[Columns, str]:
         if self.op.scaling is None:
             return {"bias": self.op.bias}, f"({clamped('sum + bias', self.op)})"
-        wanted, lacks_long_multiply = self.wanted, self.machine.instruction_set == "v6m"
-        rescale = wanted.rescale
-        if not rescale.twice and (rescale.multiplier == 1).all() and self._shift_fits:
-            # Scales that are powers of two need a shift alone. The bias holds the rounding.
+        wanted, rescale = self.wanted, self.wanted.rescale
+        if self.is_shift:
             bias = wanted.bias + (wanted.zero_point << rescale.right) + (1 << rescale.right >> 1)
             steps = Int("((sum + bias) >> right)", *_ANY)
             return {"bias": bias, "right": rescale.right}, steps.clamp(*wanted.clamp).text
-        if lacks_long_multiply and wanted.headroom > 0 and (split := split_form(wanted)):
-            bits, columns = split[0], {name: each.astype(INT32) for name, each in split[1].items()}
-            return (
-                columns,
-                f"nn_split_rescale(sum + bias, span, upper, lower, addend, {bits}, {SPLIT_SHIFT})",
-            )
+        if self.split:
+            words = {name: column.astype(INT32) for name, column in self.split[1].items()}
+            return words, self.split[0].in_c("sum + bias")
         if self._high_word and not self._high_word[0].rounds:
             form, columns = self._high_word
             biased = f"nn_shift_left(sum, {form.left})"

@@ -75,9 +75,9 @@ class Function(CText):
     def call(self, routine: Routine, *arguments: str | int) -> None:
         self(f"{self.name_routine(routine)}({', '.join(map(str, arguments))});")
 
-    def fill(self, target: str, value: int, nbytes: int, when: str = "") -> None:
-        """With an int16 value, or with zeros of any type."""
-        call = f"nn_fill({target}, {(value & 0xFFFF) * 0x10001:#x}u, {nbytes // 4});"
+    def fill(self, target: str, value: np.generic, nbytes: int, when: str = "") -> None:
+        word = np.full(4 // value.itemsize, value).view(np.uint32).item()
+        call = f"nn_fill({target}, {word:#x}u, {nbytes // 4});"
         self(f"if ({when}) {call}" if when else call)
 
     def carve(self, name: str, dtype: DType, offset_bytes: int) -> None:

@@ -98,7 +98,7 @@ class _Product:
     def write(self, f: Function) -> None:
         operand, total = self._types
         f.carve_all({"w": operand, "x": operand, "sums": total}, self.scratch)
-        f.fill("scratch", 0, sum(self.scratch[:2]))
+        f.fill("scratch", INT32.type(0), sum(self.scratch[:2]))
         tensors = (*self.node.inputs, self.node.output)
         with f.loops("i", self.node.output.shape[:-2]) as at:
             a, b, out = (offset(at, dense_strides(tensor.shape)[:-2]) for tensor in tensors)

@@ -14,12 +14,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from nnmcu.ir.graph import Node
+import numpy as np
+
+from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.copies import copy_routine
 from nnmcu.isa.ctext import c_type, plus, times
+from nnmcu.isa.finish import finish_routine
 from nnmcu.isa.macs import Mac, Paired, macs_for
 from nnmcu.isa.portable import Portable
 from nnmcu.kernels.finishing import Finishing
@@ -28,6 +32,7 @@ from nnmcu.kernels.staging import Geometry, Staging
 from nnmcu.kernels.tiling import DRIVER_BYTES, Home, Part, Tiling, best_tilings
 from nnmcu.ops import Weighted
 
+_Finish = Callable[[str, int], None]  # writes the code for a first channel, and a count of them
 _SUMS_AT_ONCE = 32
 _CYCLES_TO_FINISH_IN_C = 20
 
@@ -141,7 +146,10 @@ class _Schedule:
 
     def _write_fetch(self, f: Function, target: str, source: str, nbytes: int) -> None:
         if isinstance(self.tiling.mac, Paired):
-            f(f"nn_pair_weights({target}, {source}, {nbytes // 4});")
+            pairs = math.gcd(nbytes // 4, 4)
+            levels = (0, 2 * pairs, 4 * pairs), (pairs, 2, 4)
+            routine = copy_routine("pair", levels, self.staging.machine.has_thumb2)
+            f.call(routine, source, target, nbytes // 4 // pairs)
         elif self.staging.machine.has_thumb2 and nbytes % 32 == 0 and self.home == "group":
             f.call(copy_routine("word", ((0, 32, 32), (8, 4, 4))), source, target, nbytes // 32)
         else:
@@ -153,13 +161,13 @@ class _Schedule:
         if self.home != "layer":
             weights = f.constant("weights", tiling.packed_weights())
             f(f"const uint8_t *const stored = (const void *){weights};")
-        load_finish = None
+        finish = None
         if tiling.solved:
             table = f.constant("table", tiling.packed_constants())
             f(f"const {c_type(self.finishing.sum_type)} *const constants = {table};")
         else:
             f.carve("sums", self.finishing.sum_type, sum(self._scratch[:2]))
-            load_finish = self.finishing.in_c(f)
+            finish = self._finisher(f)
         with (
             f.loops("image", [geometry.batch]) as (image,),
             f.loop("row", height, step=self.rows) as row,
@@ -178,7 +186,7 @@ class _Schedule:
             f(f"{c_type(output.dtype)} *const out = {at};")
             for part in tiling.parts:
                 with f.loop("group", len(part.channels), step=self._groups_at_once(part)) as group:
-                    self._write_groups(f, part, group, load_finish)
+                    self._write_groups(f, part, group, finish)
 
     def _write_weights(self, f: Function, part: Part, group: str) -> str:
         """Where the tile finds a group's weights."""
@@ -194,9 +202,7 @@ class _Schedule:
         self._write_fetch(f, copy, source, ready)
         return copy
 
-    def _write_groups(
-        self, f: Function, part: Part, group: str, load_finish: Callable[[str], str] | None
-    ) -> None:
+    def _write_groups(self, f: Function, part: Part, group: str, finish: _Finish | None) -> None:
         tiling, tile, at_once = self.tiling, part.tile, self._groups_at_once(part)
         weights, channel = (
             self._write_weights(f, part, group),
@@ -213,12 +219,32 @@ class _Schedule:
                 x = f"band + (rows - 2) * {tile.partner[0] // self.staging.dtype.itemsize}"
                 y = f"{out} + (rows - 2) * {tile.partner[1] // tiling.output_bytes}"
                 f.call(part.routine, x, weights, y, constants, 1)
-        if load_finish:
-            channels, width = at_once * tile.channels, self.staging.geometry.output[1]
+        if finish:
+            finish(channel, at_once * tile.channels)
+
+    def _finisher(self, f: Function) -> _Finish:
+        """Declares the constants that turn the band's raw `sums` into outputs."""
+        finishing, stride = self.finishing, self.finishing.op.channels
+        pixels = 1 if self.tiling.single_pixel else times("rows", self.staging.geometry.output[1])
+        if finishing.split and not (self.tiling.single_pixel or finishing.is_shift):
+            form, columns = finishing.split
+            table = f.constant("finish", np.column_stack([*columns.values()]).astype(INT32))
+
+            def in_assembly(first: str, channels: int) -> None:
+                routine = finish_routine(form, tuple(columns), 4 * channels, stride)
+                with f.loop("c", channels) as c:
+                    own = f"{table} + ({plus(first, c)}) * {len(columns)}"
+                    f.call(routine, plus("sums", c), plus("out", first, c), own, pixels)
+
+            return in_assembly
+        load = finishing.in_c(f)
+
+        def in_c(first: str, channels: int) -> None:
             with f.loop("c", channels) as c:
-                value = load_finish(plus(channel, c))
-                with f.loop("pixel", 1 if tiling.single_pixel else times("rows", width)) as pixel:
+                value = load(plus(first, c))
+                with f.loop("pixel", pixels) as pixel:
                     total = f"sums[{plus(times(pixel, channels), c)}]"
-                    f(f"const {c_type(self.finishing.sum_type)} sum = {total};")
-                    at = plus(times(pixel, self.finishing.op.channels), channel, c)
-                    f(f"out[{at}] = {value};")
+                    f(f"const {c_type(finishing.sum_type)} sum = {total};")
+                    f(f"out[{plus(times(pixel, stride), first, c)}] = {value};")
+
+        return in_c

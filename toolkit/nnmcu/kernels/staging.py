@@ -110,6 +110,11 @@ class Staging:
         return self.narrow or (dual and whole_words)
 
     @property
+    def _pairs_later(self) -> bool:
+        """Whether pairs may straddle pixels, and so are made only once the band is whole."""
+        return isinstance(self.mac, Paired) and self.geometry.depth % 2 == 1
+
+    @property
     def _must_align(self) -> bool:
         return self.mac.depth > 1 and self.machine.instruction_set != "v7em"
 
@@ -157,8 +162,8 @@ class Staging:
 
     def cycles(self, output_rows: int) -> float:
         g = self.geometry
-        each = 1.7 if self.interleaved else 2.5 if self.machine.has_thumb2 else 7
-        each += 4 * isinstance(self.mac, Paired)
+        each = 1.7 if self.interleaved else 2.5 if self.machine.has_thumb2 else 6
+        each += 4 * self._pairs_later
         return self.copied * (60 + g.window.reach(0, output_rows) * (g.width * g.depth * each + 8))
 
     def write(self, f: Function, source: str, row: str, rows: str, most_rows: int) -> None:
@@ -172,8 +177,11 @@ class Staging:
         if window.padding != NO_PADDING:
             start, stop = "nn_max(top, 0)", f"nn_min(bottom, {g.height})"
             # The sides stay as the first band leaves them, unless the pairs are rewritten.
-            when = "" if isinstance(self.mac, Paired) else f"top <= 0 || bottom > {g.height}"
-            f.fill("band", self.source.zero_point, self.nbytes(most_rows), when)
+            when = "" if self._pairs_later else f"top <= 0 || bottom > {g.height}"
+            zero = self.dtype.type(self.source.zero_point)
+            if isinstance(self.mac, Paired) and not self._pairs_later:
+                zero = np.int32(self.source.zero_point * 0x10001)
+            f.fill("band", zero, self.nbytes(most_rows), when)
         if isinstance(self.mac, Crossed):  # it adds to what lies past the inputs: keep that small
             f(*(f"band[{n}] = 0;" for n in range(g.depth, aligned(g.depth, 4))))
         f(f"const int start = {start}, count = {stop} - start;")
@@ -182,7 +190,7 @@ class Staging:
             to = plus("band", f"(start - top) * {self.pitch}", left * self.depth)
             f(f"{c_type(self.dtype)} *to = {to};")
             self._write_copy(f)
-        if isinstance(self.mac, Paired):
+        if self._pairs_later:
             with f.loop("i", f"(bottom - top) * {self.pitch // 2}"):
                 f("nn_word *pair = (nn_word *)(void *)band + i;")
                 f("*pair -= (*pair & 0x8000u) << 1;")
@@ -190,7 +198,7 @@ class Staging:
     def _write_copy(self, f: Function) -> None:
         g = self.geometry
         loops = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
-        if not self.machine.has_thumb2 or self.source.dtype.kind == "u":
+        if self.machine.instruction_set == "portable" or self.source.dtype.kind == "u":
             loops = [(0, g.row_step, self.pitch), *loops]
             counts: list[int | str] = ["count", *(loop[0] for loop in loops[1:])]
             with f.loops("i", counts, unroll=len(loops) > 1) as at:
@@ -199,10 +207,15 @@ class Staging:
             return
         source_size, size = self.source.dtype.itemsize, self.dtype.itemsize
         move: Move = "word" if self.dtype == FLOAT32 else "half" if source_size == 2 else "widen"
-        group = 4 if self.interleaved else 2 if move == "half" and g.depth % 2 == 0 else 1
+        group = 1
+        if self.interleaved:
+            move, group = "interleave", 4
+        elif isinstance(self.mac, Paired) and not self._pairs_later:
+            move, group = "pair", 2
+        elif move == "half" and g.depth % 2 == 0 and self.machine.has_thumb2:  # at any alignment
+            move, group = "word", 2
         if group > 1:
-            move = "interleave" if self.interleaved else "word"
             loops[-1] = (loops[-1][0] // group, group, group)
         levels = [(0, g.row_step, self.pitch), *loops]
-        routine = copy_routine(move, tuple((n, a * source_size, b * size) for n, a, b in levels))
-        f.call(routine, "from", "to", "count")
+        in_bytes = tuple((n, a * source_size, b * size) for n, a, b in levels)
+        f.call(copy_routine(move, in_bytes, self.machine.has_thumb2), "from", "to", "count")

@@ -215,13 +215,6 @@ NN_INLINE int32_t nn_sigmoid_curve(const uint16_t *centre, int32_t x, int bits, 
     return (y + (x >> 31) + (1 << (shift - 1))) >> shift;
 }
 
-/* Brings pairs of weights to the form w1 + w0 * 2**16, in which one multiply does two. */
-NN_SHARED void nn_pair_weights(void *target, const void *source, int pairs) {
-    nn_word *to = (nn_word *)target;
-    const int8_t *from = (const int8_t *)source;
-    for (; pairs > 0; pairs--, from += 2) *to++ = (uint32_t)(from[0] * 65536 + from[1]);
-}
-
 /* ---- Four int8 values in a word. */
 
 #if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
