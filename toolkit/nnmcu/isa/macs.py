@@ -163,6 +163,22 @@ class Wide(Mac):
             _dual(asm, sums, xs, asm.load(w, at + 4 * channel), channel)
 
 
+class Long(Mac):
+    """ARMv7E-M, with int16 weights and 64-bit sums. Each sum takes two of the tile's channels."""
+
+    name = "SMLALD"
+
+    def step(
+        self, asm: Assembler, sums: Sums, xs: Sequence[Register], w: Pointer, at: int, channels: int
+    ) -> None:
+        for low in range(0, channels, 2):
+            word = asm.load(w, at + 2 * low)
+            for pixel, x in enumerate(xs):
+                if (pixel, low) not in sums:
+                    sums[pixel, low], sums[pixel, low + 1] = asm.constant(0), asm.constant(0)
+                asm.emit("smlald", (sums[pixel, low], sums[pixel, low + 1]), x, word)
+
+
 class Paired(Mac):
     """ARMv6-M and ARMv7-M. The top half of (x0 + x1 * 2**16) * (w1 + w0 * 2**16) is
     x0 * w0 + x1 * w1, less a borrow that bit 15 gives back: two products for one multiply.

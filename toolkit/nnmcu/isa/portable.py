@@ -55,6 +55,7 @@ def _in_c(tile: Tile, mac: Portable) -> Routine:
     x_size, w_size, sum_size = (t.itemsize for t in (mac.x_type, mac.weight_type, mac.sum_type))
     pixels, channels = range(tile.pixels), range(tile.channels)
     grid = list(itertools.product(pixels, channels))
+    factor_type = "int32_t" if sum_size == 8 and max(x_size, w_size) <= 2 else sum_type
     c = CText()
     c("(void)p3;")
     with c.loops("i", [walk.count or "count" for walk in tile.walks]) as walked:
@@ -68,10 +69,10 @@ def _in_c(tile: Tile, mac: Portable) -> Routine:
             k_at = offset(reduced, [stride // x_size for _, stride in tile.reduction])
             c(f"const {x_type} *x = {plus(f'(const {x_type} *)p0', x_at, k_at)};")
             for p in pixels:
-                c(f"const {sum_type} x{p} = x[{p * tile.partner[0] // x_size}];")
+                c(f"const {factor_type} x{p} = x[{p * tile.partner[0] // x_size}];")
             for n in channels:
                 weight = f"nn_from_half(w[{n}])" if w_type == "uint16_t" else f"w[{n}]"
-                c(f"const {sum_type} w{n} = {weight};")
+                c(f"const {factor_type} w{n} = {weight};")
                 c(*(f"s{p}{n} += x{p} * w{n};" for p in pixels))
             c(f"w += {mac.step_bytes(tile.channels) // w_size};")
         group = offset(walked, [walk.constants // 4 for walk in tile.walks])

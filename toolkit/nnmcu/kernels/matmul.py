@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
 from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.macs import Mac, Single, Wide
+from nnmcu.isa.macs import Long, Mac, Single, Wide
 from nnmcu.isa.portable import Portable, routine_for
 from nnmcu.isa.tile import Tile, Walk
 from nnmcu.kernels.finishing import INT64
@@ -19,7 +19,7 @@ from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.machine import Machine
 from nnmcu.ops import MatMul
 
-_ROWS, _COLUMNS = 2, 4  # of the tile
+_ROWS, _SUM_WORDS = 2, 4  # of the tile
 
 
 def matmul_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -59,8 +59,8 @@ class _Product:
     @property
     def mac(self) -> Mac:
         operand, total = self._types
-        if (operand, total, self.machine.instruction_set) == (INT16, INT32, "v7em"):
-            return Wide()
+        if (operand, self.machine.instruction_set) == (INT16, "v7em"):
+            return Wide() if total == INT32 else Long()
         if operand == FLOAT32 and self.machine.has_fpu:
             return Single()
         return Portable(x_type=operand, weight_type=operand, sum_type=total)
@@ -70,14 +70,19 @@ class _Product:
         return aligned(self.node.inputs[0].shape[-1], self.mac.depth)
 
     @property
+    def across(self) -> int:
+        """The columns of the tile."""
+        return _SUM_WORDS * 4 // self._types[1].itemsize
+
+    @property
     def groups(self) -> int:
-        return -(-self.node.output.shape[-1] // _COLUMNS)
+        return -(-self.node.output.shape[-1] // self.across)
 
     @property
     def scratch(self) -> list[int]:
         """The bytes of the packed second operand, of two rows of the first, and of their sums."""
         operand, total = (dtype.itemsize for dtype in self._types)
-        columns = self.groups * _COLUMNS
+        columns = self.groups * self.across
         sizes = (
             columns * self.depth * operand,
             _ROWS * self.depth * operand,
@@ -88,9 +93,10 @@ class _Product:
     @property
     def routine(self) -> Routine:
         (operand, total), unit = (dtype.itemsize for dtype in self._types), self.mac.depth
-        walk = Walk(None, out=_COLUMNS * total, w=_COLUMNS * self.depth * operand)
-        partner = self.depth * operand, self.groups * _COLUMNS * total
-        tile = Tile(_ROWS, _COLUMNS, ((self.depth // unit, unit * operand),), partner, (walk,))
+        walk = Walk(None, out=self.across * total, w=self.across * self.depth * operand)
+        partner = self.depth * operand, self.groups * self.across * total
+        channels = _SUM_WORDS if isinstance(self.mac, Long) else self.across
+        tile = Tile(_ROWS, channels, ((self.depth // unit, unit * operand),), partner, (walk,))
         routine = routine_for(tile, self.mac, 8, CODE_CACHE_BYTES // 2)
         assert routine
         return routine
@@ -115,8 +121,10 @@ class _Product:
     def _pack_columns(self, f: Function, start: str) -> None:
         (depth, columns), unit = self.node.inputs[1].shape[-2:], self.mac.depth
         with f.loop("c", columns) as c, f.loops("k", [depth], unroll=True) as (k,):
-            column = f"{c} / {_COLUMNS} * {_COLUMNS * self.depth} + {c} % {_COLUMNS} * {unit}"
-            step = f"(unsigned){k} / {unit} * {_COLUMNS * unit} + (unsigned){k} % {unit}"
+            column = (
+                f"{c} / {self.across} * {self.across * self.depth} + {c} % {self.across} * {unit}"
+            )
+            step = f"(unsigned){k} / {unit} * {self.across * unit} + (unsigned){k} % {unit}"
             f(f"(w + {column})[{step}] = {self._packed(1, plus(start, times(k, columns), c))};")
 
     def _multiply_rows(self, f: Function, start: str, target: str, row: str) -> None:
@@ -129,8 +137,8 @@ class _Product:
         value = clamped("sum", self.op)
         if self.op.rescale:
             value = stored(self._sum, self.op, output, self.op.rescale).text
-        with f.loops("j", [some, columns]) as (r, c):
-            at = offset((r, c), (self.groups * _COLUMNS, 1))
+        with f.loops("j", [some, columns], unroll=output.size >= 256) as (r, c):
+            at = offset((r, c), (self.groups * self.across, 1))
             f(f"NN_VALUE {c_type(self._types[1])} sum = sums[{at}];")
             at = plus(target, f"({row} + {r}) * {columns}", c)
             f(f"out0[{at}] = ({c_type(output.dtype)}){value};")

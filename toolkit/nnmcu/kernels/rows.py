@@ -20,7 +20,7 @@ def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         with f.loop("row", source.size // length) as row:
             f(f"const {c_type(source.dtype)} *x = {plus('in0', times(row, length))};")
             f(f"{c_type(output.dtype)} *y = {plus('out0', times(row, length))};")
-            each = f"for (int i = 0; i < {length}; i++)"
+            each = "NN_UNROLL " * (source.size >= 256) + f"for (int i = 0; i < {length}; i++)"
             if isinstance(op, UnitLength):
                 _unit_length(f, node, op, each)
                 return
@@ -51,19 +51,17 @@ def _softmax8(f: Function, node: Node, op: Softmax, each: str) -> None:
     output = node.output
     last = min(int(np.flatnonzero(op.exponentials)[-1]) + 1, 255)
     powers = f.constant("powers", op.exponentials[: last + 1].astype(INT32))
-    power = f"{powers}[nn_min(most - x[i], {last})]"
+    power = f"{powers}[{Int('(most - x[i])', 0, 255).clamp(0, last).text}]"
     f("uint32_t total = 0;", f"{each} total += ((uint32_t){power} + 2048) >> 12;")
     f("const int bits = 32 - __builtin_clz(total);")
     if op.log:
         _log_of_shares(f, op, each, power)
         return
     f("const int32_t inverse = nn_reciprocal((int32_t)(total << (32 - bits) >> 1));")
-    f(f"const int shift = {plus('bits', 10 + round(np.log2(output.scale)))};")
-    with f.block(each):
-        f(f"const int32_t scaled = nn_high_product(inverse, {power});")
-        f("const int32_t steps = shift > 31 ? 0 : ((scaled >> shift) + 1) >> 1;")
-        raw = f"nn_min({plus('steps', output.zero_point)}, {output.limits[1]})"
-        f(f"y[i] = ({c_type(output.dtype)}){raw};")
+    f(f"const int shift = nn_min({plus('bits', 10 + round(np.log2(output.scale)))}, 31);")
+    halves = Int(f"(nn_high_product(inverse, {power}) >> shift)", -(1 << 30), 1 << 30)
+    raw = ((halves + (2 * output.zero_point + 1)) >> 1).clamp(*output.limits)
+    f(f"{each} y[i] = ({c_type(output.dtype)}){raw.text};")
 
 
 def _log_of_shares(f: Function, op: Softmax, each: str, power: str) -> None:
@@ -122,10 +120,11 @@ def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> Non
     f(f"variance = variance * {length} - (int64_t)total * total + {op.raw_epsilon(source)};")
     f("const int half = (34 - __builtin_clzll((uint64_t)variance)) >> 1;")
     f("variance = half < 0 ? variance << -2 * half : variance >> 2 * half;")
-    f("const int32_t gain = (int32_t)(0x80000000u / nn_root((uint32_t)variance));")
+    f("const uint32_t inverse = 0x80000000u / nn_root((uint32_t)variance);")
+    f("const int32_t gain = (int32_t)(inverse << 14 >> nn_max(half + 1, 0));")
     with f.block(each):
-        f(f"const int64_t scaled = (int64_t)({x.text} * {length} - total) * gain;")
-        f("const int32_t normal = (int32_t)nn_shift_half_up(scaled, 19 + half);")
+        f(f"const int32_t away = nn_shift_left({x.text} * {length} - total, nn_max(-1 - half, 0));")
+        f("const int32_t normal = nn_high_rounded(away, gain);")
         raw = stored(Int("normal", -(1 << 20), 1 << 20), op, output, op.rescale)
         f(f"y[i] = ({c_type(output.dtype)}){raw.text};")
 

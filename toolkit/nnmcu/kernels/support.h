@@ -112,9 +112,10 @@ NN_INLINE int32_t nn_high_rounded(int32_t a, int32_t b) {
 #endif
 }
 
-/* The product of two Q0.31 numbers, with halves rounded up. */
+/* The product of two Q0.31 numbers, with halves rounded up. Where 2 * a wraps, b makes up for it. */
 NN_INLINE int32_t nn_high_product(int32_t a, int32_t b) {
-    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+    const int32_t twice = nn_shift_left(a, 1), wraps = (a >> 31) - (twice >> 31);
+    return (int32_t)((uint32_t)nn_high_rounded(twice, b) + (uint32_t)wraps * (uint32_t)b);
 }
 
 NN_INLINE int64_t nn_shift_half_up(int64_t x, int bits) {

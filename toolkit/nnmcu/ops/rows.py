@@ -132,7 +132,9 @@ class Normalize(Clamped):
         variance += self.raw_epsilon(node.inputs[0])
         half = (gemmlowp.bit_length(variance) - 30) >> 1  # brings the variance to 30 or 31 bits
         root = ints(np.sqrt(variance << (-2 * half).clip(0) >> (2 * half).clip(0)))
-        normal = shift_half_up((length * x - total) * ((1 << 31) // root), 19 + half)
+        # The two factors share the shift, so that the result is their product's high word.
+        gain = (1 << 31) // root << 14 >> (half + 1).clip(0)
+        normal = shift_half_up((length * x - total << (-1 - half).clip(0)) * gain, 32)
         return self.stored(node.output, self.rescale(normal))
 
     def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Op | None:
