@@ -122,6 +122,14 @@ def test_a_slice_of_one_part_needs_no_concatenation(m):
     assert "Concat" in m.ops(m.slice(joined, 3, range(2, 8)))
 
 
+def test_a_norm_and_a_relu_fold_into_the_groups_of_a_layer(f):
+    def after(*parts):
+        return f.ops(f.add(Clip(clamp=RELU), f.norm(f.add(Concat(3), *parts))))
+
+    assert after(f.dense(f.x, 3), f.dense(f.x, 5)) == "Dense3 Dense5 Concat"
+    assert after(f.dense(f.x, 3), f.x) == "Dense3 Concat mul add"
+
+
 def test_duplicates_are_computed_once(m):
     assert m.ops(m.unary("tanh", m.x), m.unary("tanh", m.x), m.unary("sin", m.x)) == "tanh sin"
 

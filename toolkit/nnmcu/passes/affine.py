@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Binary, Depthwise, Pool, Reduce, Softmax, Weighted
+from nnmcu.ops import NO_CLAMP, Binary, Concat, Depthwise, Pool, Reduce, Softmax, Weighted
 from nnmcu.ops.window import NO_PADDING
 from nnmcu.passes.rewrite import Rewriter, respread, rule
 from nnmcu.passes.windows import is_padded
@@ -90,12 +90,24 @@ def merge_affine(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
 
 @rule(Binary)
 def affine_into_producer(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
-    """Into the layer before; an offset also through a sum of layers, as in a recurrent cell."""
+    """Into the layer before, or the groups of one; an offset also through a sum of layers, as in
+    a recurrent cell."""
     affine = _as_affine(node, op, node.output)
     if not affine:
         return None
     if folded := _fold_back(at, affine, affine.x):
         return at.instead(folded[0], replace(folded[1], clamp=op.clamp), *folded[0].inputs)
+    joined = at.sole_source(affine.x, Concat)
+    if joined and joined.op.axis == len(affine.x.shape) - 1:
+        parts = joined.node.inputs
+        ends = np.cumsum([x.shape[-1] for x in parts])[:-1]
+        shares = map(_Affine, parts, np.split(affine.scale, ends), np.split(affine.offset, ends))
+        groups = [found for share in shares if (found := _fold_back(at, share, share.x))]
+        if len(groups) == len(parts):
+            made = [
+                at.instead(old, replace(new, clamp=op.clamp), *old.inputs) for old, new in groups
+            ]
+            return at.instead(joined.node, joined.op, *made)
     total = at.sole_source(affine.x, Binary)
     if total and (total.op.kind, total.op.clamp) == ("add", NO_CLAMP) and (affine.scale == 1).all():
         for term, other in (total.node.inputs, total.node.inputs[::-1]):

@@ -11,6 +11,7 @@ from nnmcu.ops import (
     Binary,
     Clamped,
     Clip,
+    Concat,
     Convert,
     Reshape,
     Selecting,
@@ -45,12 +46,17 @@ def clip_into_producer(at: Rewriter, node: Node, op: Convert) -> Tensor | None:
             break
         moves.append(move)
         x = move.x
-    producer = at.sole_source(x, Clamped)
-    if not producer or not (y.quant or y.dtype == FLOAT32):
+    joined = at.sole_source(x, Concat)
+    parts = joined.node.inputs if joined else (x,)
+    producers = [found for part in parts if (found := at.sole_source(part, Clamped))]
+    if len(producers) < len(parts) or not (y.quant or y.dtype == FLOAT32):
         return None
-    low, high = op.clamped(np.array(producer.op.clamp))
-    clamped = replace(producer.op, clamp=(float(low), float(high)))
-    x = at.instead(producer.node, clamped, *producer.node.inputs)
+    made = []
+    for producer in producers:
+        low, high = op.clamped(np.array(producer.op.clamp))
+        clamped = replace(producer.op, clamp=(float(low), float(high)))
+        made.append(at.instead(producer.node, clamped, *producer.node.inputs))
+    x = at.instead(joined.node, joined.op, *made) if joined else made[0]
     for move in reversed(moves):
         x = at.instead(move.node, move.op, x)
     return x
