@@ -9,11 +9,14 @@ from onnx import helper
 class Model:
     """Collects nodes. Inputs to `add` are names, or values that become initializers."""
 
-    def __init__(self, opset=22, **inputs):
+    def __init__(self, opset=22, prefix="", **inputs):
+        self.prefix = prefix  # keeps the names of a subgraph apart
         self.opset, self.inputs, self.nodes, self.weights = opset, inputs, [], []
 
     def add(self, kind, *inputs, outputs=1, **attributes):
-        names = [f"{kind.lower()}{len(self.nodes)}_{index}" for index in range(outputs)]
+        names = [
+            f"{self.prefix}{kind.lower()}{len(self.nodes)}_{index}" for index in range(outputs)
+        ]
         self.nodes.append(helper.make_node(kind, [*map(self.name, inputs)], names, **attributes))
         return names[0] if outputs == 1 else names
 
@@ -22,7 +25,9 @@ class Model:
             return value
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype == float else array
-        self.weights.append(onnx.numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        self.weights.append(
+            onnx.numpy_helper.from_array(array, f"{self.prefix}w{len(self.weights)}")
+        )
         return self.weights[-1].name
 
     def proto(self, *outputs):

@@ -37,6 +37,7 @@ def test_the_outputs_are_the_frameworks(exported, name):
     "name",
     [
         "keras2_siamese.h5",
+        "keras3_convolutional_lstm.keras",
         "keras3_embedding.keras",
         "keras3_masked_embedding.keras",
         "keras3_time_distributed.keras",

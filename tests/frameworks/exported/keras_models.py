@@ -183,6 +183,14 @@ def shared_between_models(x):
 CASES["masked"] = [SERIES], masked
 CASES["masked_embedding"] = [(5,)], lambda x: L.LSTM(3)(L.Embedding(9, 4, mask_zero=True)(x))
 CASES["shared_between_models"] = [VECTOR], shared_between_models
+each(
+    "convolutional_lstm",
+    (3, *IMAGE),
+    L.ConvLSTM2D(2, (2, 3), 2, "same", return_state=True),
+    L.ConvLSTM2D(2, 2, dilation_rate=2, go_backwards=True, return_sequences=True, use_bias=False),
+    L.Bidirectional(L.ConvLSTM2D(1, (1, 3), activation="relu", return_sequences=True)),
+    lambda x: L.ConvLSTM1D(3, 4, return_sequences=True, return_state=True)(x[:, :, 0]),
+)
 if NEW:
     ops = keras.ops
     each(

@@ -1,7 +1,8 @@
 """Recurrent cells, and the loop that runs any of them over a sequence.
 
 A cell takes one step's input [batch, features] and its states, each [batch, width], and gives the
-next states. The first of them is also the step's output.
+next states. The first of them is also the step's output. An LSTM of convolutions has the two axes
+of an image after the batch.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Protocol
 
 from nnmcu.importers.functions import choose
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import Builder, Clip, Dense, Scan
+from nnmcu.ops import Builder, Clip, Dense, Scan, Weighted
 from nnmcu.ops.compose import split
 
 Activation = Callable[[Builder, Tensor], Tensor]
@@ -80,8 +81,8 @@ class Lstm:
     The states are the hidden state, then the cell.
     """
 
-    from_input: Dense
-    from_state: Dense
+    from_input: Weighted
+    from_state: Weighted
     gate: Activation
     candidate: Activation
     output: Activation  # of the cell, on its way to the hidden state
@@ -92,7 +93,7 @@ class Lstm:
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return self.from_state.weights.shape[1], self.from_state.channels // 4
+        return self.from_state.weights.shape[-1], self.from_state.channels // 4
 
     def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]:
         def gate(sums: Tensor, which: int, cell: Tensor) -> Tensor:
@@ -103,7 +104,8 @@ class Lstm:
 
         hidden, cell = states
         products = builder.add(self.from_input, x), builder.add(self.from_state, hidden)
-        i, f, c, o = split(builder, builder.binary("add", *products), 1, [self.widths[1]] * 4)
+        sums = builder.binary("add", *products)
+        i, f, c, o = split(builder, sums, len(sums.shape) - 1, [self.widths[1]] * 4)
         admit = gate(i, 0, cell)
         added = builder.binary("mul", admit, self.candidate(builder, c))
         keep = builder.binary("sub", 1, admit) if self.coupled else gate(f, 1, cell)
@@ -145,7 +147,8 @@ def recur(
 
     With `reverse` the steps run from last to first, and each output lies where its input does.
     """
-    if len(x.shape) != 3 or [s.shape for s in states] != [(x.shape[1], n) for n in cell.widths]:
+    found = [(len(state.shape), state.shape[0], state.shape[-1]) for state in states]
+    if found != [(len(x.shape) - 1, x.shape[1], width) for width in cell.widths]:
         shapes = ", ".join(str(state.shape) for state in states)
         raise ValueError(f"states {shapes} and steps {x.shape} do not suit {cell.widths} units")
     if x.shape[0] == 1:

@@ -46,6 +46,8 @@ def unary(builder: Builder, name: str, x: Tensor, alpha: float = 0.0, beta: floa
             return binary("sub", kept, binary("mul", apply("sign", kept), beta)) if beta else kept
         case "tan":
             return binary("div", apply("sin", x), apply("cos", x))
+        case "erfc":
+            return binary("sub", 1, apply("erf", x))
         case "log1p":
             return apply("log", binary("add", x, 1))
     raise ValueError(f"the function {name!r} is not supported")

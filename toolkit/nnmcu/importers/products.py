@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnmcu.importers.arrays import reduce
+from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Builder, Dense, MatMul
 
@@ -14,6 +15,12 @@ def dense(weights: Array, bias: Array | None = None) -> Dense:
     """From weights [outputs, inputs]."""
     offsets = np.zeros(len(weights)) if bias is None else bias.ravel()
     return Dense(weights=np.ascontiguousarray(weights, np.float32), bias=offsets.astype(np.float32))
+
+
+def running_sum_weights(length: int, exclusive: bool, reverse: bool) -> Array:
+    check_shape("the sums", [length] * 2)
+    ones = np.tri(length, k=-int(exclusive), dtype=np.int8)
+    return ones.T.copy() if reverse else ones
 
 
 def swap_last(builder: Builder, x: Tensor) -> Tensor:

@@ -14,13 +14,13 @@ class Refusals:
     """Layers that are refused for the same reason share one line."""
 
     def __init__(self) -> None:
-        self._layers: dict[tuple[str, str], list[str]] = {}
+        self._layers: dict[tuple[str, str], dict[str, None]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._layers)
 
     def add(self, layer: str, reason: str, hint: str = "") -> None:
-        self._layers.setdefault((reason, hint), []).append(layer)
+        self._layers.setdefault((reason, hint), {})[layer] = None
 
     @contextmanager
     def layer(self, name: str, kind: str) -> Iterator[None]:
@@ -40,7 +40,7 @@ class Refusals:
         lines = ["the model cannot be compiled:"]
         for (reason, _), layers in self._layers.items():
             more = len(layers) - _NAMES_SHOWN
-            names = ", ".join(layers[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+            names = ", ".join([*layers][:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
             lines.append(f"  {reason} (in {names})")
         hints = dict.fromkeys(hint for _, hint in self._layers if hint)
         raise UnsupportedModel("\n".join(lines), "; ".join(hints))

@@ -21,6 +21,7 @@ Formula = Callable[..., Value]
 
 FLOAT_UNARY = {
     "abs": "fabsf({x})",
+    "atan": "atanf({x})",
     "ceil": "ceilf({x})",
     "cos": "cosf({x})",
     "elu": "({x} > 0.0f ? {x} : {a} * nn_exp_minus({x}, 1.0f))",

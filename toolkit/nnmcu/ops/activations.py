@@ -26,6 +26,7 @@ def _erf(x: Array) -> Array:
 # Each takes x, alpha and beta.
 UNARY: dict[str, Callable[[Array, float, float], Array]] = {
     "abs": lambda x, a, b: np.abs(x),
+    "atan": lambda x, a, b: np.arctan(x),
     "ceil": lambda x, a, b: np.ceil(x),
     "cos": lambda x, a, b: np.cos(x),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(np.minimum(x, 0))),

@@ -23,7 +23,7 @@ def spatial_axes(x: Tensor, data_format: str | None) -> range:
     return range(2, len(x.shape)) if channels_first(data_format) else range(1, len(x.shape) - 1)
 
 
-def _padded(window: Window, padding: str, image: Tensor) -> Window:
+def padded(window: Window, padding: str, image: Tensor) -> Window:
     match padding.lower():
         case "valid":
             return window
@@ -58,7 +58,7 @@ def convolution(
 
     def build(image: Tensor) -> Tensor:
         window = spatial.window(len(x.shape) - 2, kernel_size, strides, dilation_rate)
-        window, channels = _padded(window, padding, image), image.shape[-1]
+        window, channels = padded(window, padding, image), image.shape[-1]
         if depth_multiplier:
             kernel = layer.weight(*kernel_size, channels, depth_multiplier)
             kernel = kernel.reshape(*window.size, 1, -1)
@@ -127,7 +127,7 @@ def pooling(
 ) -> Tensor:
     def build(image: Tensor) -> Tensor:
         window = spatial.window(len(x.shape) - 2, pool_size, strides or pool_size)
-        op = Pool("max", _padded(window, padding, image))
+        op = Pool("max", padded(window, padding, image))
         return layer.builder.add(
             op if "Max" in layer.spec.kind else replace(op, kind="average"), image
         )

@@ -8,18 +8,23 @@ from typing import Any
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.importers import arrays, cells
+from nnmcu.importers import arrays, cells, spatial
 from nnmcu.importers.keras.activations import activate
+from nnmcu.importers.keras.convolutions import padded
 from nnmcu.importers.keras.layer import LAYERS, Layer, flatten
 from nnmcu.importers.keras.masks import HINT
 from nnmcu.importers.keras.specs import Spec
 from nnmcu.importers.operators import ANY, Operator
 from nnmcu.importers.products import dense
-from nnmcu.ir.graph import State, Tensor
+from nnmcu.ir.graph import Shape, State, Tensor
 from nnmcu.ops import Builder, constant
 
 _INERT = dict.fromkeys(("unit_forget_bias", "implementation", "use_cudnn", "unroll"), ANY)
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def _activations(layer: Layer, *names: Any) -> list[cells.Activation]:
+    return [partial(activate, name=name, version=layer.importer.version) for name in names]
 
 
 def _cell(
@@ -40,10 +45,7 @@ def _cell(
     else:
         biases = [layer.weight_or(0, use_bias, rows), None]
     from_input, from_state = (dense(k.T, bias) for k, bias in zip(kernels, biases, strict=True))
-    main, gate = (
-        partial(activate, name=name, version=layer.importer.version)
-        for name in (activation, recurrent_activation)
-    )
+    main, gate = _activations(layer, activation, recurrent_activation)
     if kind == "LSTM":
         return cells.Lstm(from_input, from_state, gate, main, main)
     if kind == "GRU":
@@ -85,27 +87,31 @@ def rnn(
     x: Any,
     initial_state: Any = None,
     *,
-    cell: Spec,
+    cell: Spec | cells.Cell,
     return_sequences: bool = False,
     return_state: bool = False,
     go_backwards: bool = False,
     stateful: bool = False,
     zero_output_for_mask: bool = False,
     keep_order: bool = False,
+    image: Shape = (),
 ) -> list[Tensor]:
-    """Keras gives a backward layer's outputs in the order computed, unless it is `keep_order`."""
+    """Keras gives a backward layer's outputs in the order computed, unless it is `keep_order`.
+
+    `image` is the height and width of a convolutional cell's states.
+    """
     builder, (x, *states) = layer.builder, flatten([x, initial_state])
-    made = layer.apply(cell, x.shape[-1])
+    made = layer.apply(cell, x.shape[-1]) if isinstance(cell, Spec) else cell
     if isinstance(made, _Stack) and (states or return_state):
         raise UnsupportedModel("stacked cells cannot take or return states", "stack layers instead")
     if stateful and (states or layer.importer.calls[layer.spec] > 1):
         raise UnsupportedModel("a stateful layer cannot be shared, or take initial_state")
     if layer.mask and states:  # Keras 2 then heeds the mask, and Keras 3 may not
         raise UnsupportedModel("a layer with a mask cannot take initial_state", HINT)
-    zeros = [np.zeros((x.shape[0], width), np.float32) for width in made.widths]
+    zeros = [np.zeros((x.shape[0], *image, width), np.float32) for width in made.widths]
     if stateful:
         states = [Tensor(layer.spec.name, each.shape) for each in zeros]
-    steps, first = builder.transpose(x, (1, 0, 2)), states or [*map(constant, zeros)]
+    steps, first = arrays.move_axes(builder, x, 1, 0), states or [*map(constant, zeros)]
     masks = [builder.transpose(layer.mask, (1, 0, 2))] if layer.mask else []
     if masks:
         made, first = cells.Masked(made, zero_output_for_mask), [constant(zeros[0]), *first]
@@ -115,7 +121,9 @@ def rnn(
         layer.importer.states += map(State, states, last, zeros)
     if return_sequences:
         step = -1 if go_backwards and not keep_order else 1
-        y = arrays.cut(builder, builder.transpose(sequence, (1, 0, 2)), 1, slice(None, None, step))
+        y = arrays.cut(
+            builder, arrays.move_axes(builder, sequence, 0, 1), 1, slice(None, None, step)
+        )
     return [y, *last] if return_state else [y]
 
 
@@ -134,6 +142,58 @@ def _define(kind: str) -> None:
 
 for _kind in _GATES:
     _define(_kind)
+
+
+@LAYERS.define(
+    "ConvLSTM1D ConvLSTM2D",
+    data_format="channels_last",
+    time_major=False,
+    zero_output_for_mask=ANY,
+    **_INERT,
+)
+def convolutional_lstm(
+    layer: Layer,
+    x: Any,
+    initial_state: Any = None,
+    *,
+    filters: int,
+    kernel_size: list[int],
+    strides: Any,
+    padding: str,
+    activation: Any,
+    recurrent_activation: Any,
+    dilation_rate: Any = 1,
+    use_bias: bool = True,
+    return_sequences: bool = False,
+    return_state: bool = False,
+    go_backwards: bool = False,
+    stateful: bool = False,
+    keep_order: bool = False,
+) -> list[Tensor]:
+    builder, rank, given = layer.builder, len(kernel_size), flatten([x, initial_state])
+    x, *states = (arrays.expand_dims(builder, each, [-3] * (rank == 1)) for each in given)
+    frame = Tensor(x.name, x.shape[1:])
+    window = padded(spatial.window(rank, kernel_size, strides, dilation_rate), padding, frame)
+    image = window.output_shape(frame.shape, filters)[1:3]
+    kernels = [layer.weight(*kernel_size, depth, 4 * filters) for depth in (x.shape[-1], filters)]
+    biases = layer.weight_or(0, use_bias, 4 * filters), None
+    windows = window, spatial.window(rank, kernel_size).same(*image)
+    weights = (np.moveaxis(kernel, -1, 0) for kernel in kernels)
+    from_input, from_state = map(spatial.convolution, weights, biases, windows)
+    main, gate = _activations(layer, activation, recurrent_activation)
+    outputs = rnn(
+        layer,
+        x,
+        states,
+        cell=cells.Lstm(from_input, from_state, gate, main, main),
+        return_sequences=return_sequences,
+        return_state=return_state,
+        go_backwards=go_backwards,
+        stateful=stateful,
+        keep_order=keep_order,
+        image=image,
+    )
+    return [arrays.squeeze(builder, y, [-3] * (rank == 1)) for y in outputs]
 
 
 @LAYERS.define("Bidirectional")

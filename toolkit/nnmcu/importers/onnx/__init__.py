@@ -13,6 +13,7 @@ from nnmcu.importers.onnx import (  # noqa: F401 (each enters its operators in O
     convolutions,
     layers,
     logic,
+    loops,
     quantised,
     recurrent,
     scikit,

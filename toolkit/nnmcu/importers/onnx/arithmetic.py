@@ -18,8 +18,8 @@ from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import FLOAT32, INT32, DType, Tensor
 from nnmcu.ops import Convert
 
-_PLAIN = """Abs Ceil Cos Erf Exp Floor Log Mish Neg Reciprocal Relu Round Sigmoid Sign Sin Softplus
-    Softsign Sqrt Tan Tanh"""
+_PLAIN = """Abs Atan Ceil Cos Erf Erfc Exp Floor Log Mish Neg Reciprocal Relu Round Sigmoid Sign
+    Sin Softplus Softsign Sqrt Tan Tanh"""
 # ONNX's name: ours, then the defaults of as many of alpha and beta as the function takes.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **{name: (name.lower(),) for name in _PLAIN.split()},

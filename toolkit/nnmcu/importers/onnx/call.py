@@ -28,7 +28,7 @@ OPERATORS = Operators()  # those of other domains than ONNX's own are named "dom
 
 # Operators that also take integers computed at run time. All take integer constants.
 _ON_INTEGERS = """ArgMax ArgMin ArrayFeatureExtractor Cast CastLike Concat DepthToSpace
-    DequantizeLinear Expand Flatten Gather Identity MaxPool Pad Reshape Shape Size Slice
+    DequantizeLinear Expand Flatten Gather Identity Loop MaxPool Pad Reshape Shape Size Slice
     SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Resize QGemm QLinear"""
 _REWRITE = "rewrite that part with the operators that docs/models.md lists"
 
@@ -51,9 +51,9 @@ class Importer:
     ) -> list[Tensor | None]:
         stored: Scope = {each.name: self.file.tensor(each) for each in graph.initializer}
         scope = ChainMap(stored, outer)
-        return self._run(graph.node, scope, [each.name for each in graph.output], {}, depth)
+        return self.run_nodes(graph.node, scope, [each.name for each in graph.output], {}, depth)
 
-    def _run(
+    def run_nodes(
         self,
         nodes: Iterable[onnx.NodeProto],
         scope: Scope,
@@ -102,7 +102,7 @@ class Importer:
                 }
                 scope: Scope = dict(zip(function.input, inputs, strict=True))
                 given = defaults | attributes
-                return self._run(function.node, scope, function.output, given, call.depth + 1)
+                return self.run_nodes(function.node, scope, function.output, given, call.depth + 1)
         if call.kind not in OPERATORS:
             raise UnsupportedModel("this operator is not supported", _REWRITE)
         if objections := OPERATORS[call.kind].objections(attributes):

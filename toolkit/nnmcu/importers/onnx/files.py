@@ -54,7 +54,7 @@ class ModelFile:
             return self.tensor(value)
         if stored.type == onnx.AttributeProto.STRINGS:
             return [each.decode() for each in value]
-        return value.decode() if isinstance(value, bytes) else value
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _external(self, stored: onnx.TensorProto) -> bytes:
         entries: dict[str, str] = {entry.key: entry.value for entry in stored.external_data}

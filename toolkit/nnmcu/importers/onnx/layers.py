@@ -5,7 +5,8 @@ import numpy as np
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import arrays, functions, products
 from nnmcu.importers.arrays import along, axis_of, known, over_rows
-from nnmcu.importers.onnx.call import OPERATORS, Call
+from nnmcu.importers.onnx.call import OPERATORS, Call, numbers
+from nnmcu.importers.onnx.files import held
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import Tensor
 from nnmcu.ops import Normalize, Softmax
@@ -48,6 +49,17 @@ def gemm(
 @OPERATORS.define("Einsum")
 def einsum(call: Call, *operands: Tensor, equation: str) -> Tensor:
     return products.einsum(call.builder, equation, *operands)
+
+
+@OPERATORS.define("CumSum")
+def running_sum(
+    call: Call, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0
+) -> Tensor:
+    (along_axis,) = numbers(axis, "axis")
+    ones = products.running_sum_weights(x.shape[along_axis], bool(exclusive), bool(reverse))
+    if x.data is not None:  # often positions, which stay integers
+        return held(np.apply_along_axis(ones.dot, along_axis, x.data))
+    return over_rows(call.builder, products.dense(ones), x, along_axis)
 
 
 @OPERATORS.define("Softmax LogSoftmax")

@@ -13,7 +13,7 @@ from nnmcu.importers.onnx.call import OPERATORS, Call, numbers
 from nnmcu.importers.onnx.files import as_int32
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import FLOAT32, INT32, Array, Tensor
-from nnmcu.ops import compose
+from nnmcu.ops import Convert, compose
 
 
 @OPERATORS.define("Identity")
@@ -79,6 +79,18 @@ def cut(
     for axis, start, end, step in zip(which, first, last, strides, strict=True):
         x = arrays.cut(call.builder, x, axis, slice(max(start, -x.shape[axis]), end, step))
     return x
+
+
+@OPERATORS.define("ReverseSequence")
+def reverse_sequence(
+    call: Call, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
+) -> Tensor:
+    parts = []
+    for index, length in enumerate(numbers(lengths, "lengths")):
+        one = arrays.cut(call.builder, x, batch_axis, slice(index, index + 1))
+        order = [*range(x.shape[time_axis])[:length][::-1], *range(length, x.shape[time_axis])]
+        parts.append(arrays.take(call.builder, one, time_axis, order))
+    return call.builder.reshape(arrays.concatenate(call.builder, parts, batch_axis), x.shape)
 
 
 @OPERATORS.define("Gather")
@@ -165,13 +177,15 @@ def resize(
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
-    if mode != "nearest" and (mode != "linear" or x.dtype != FLOAT32):
+    if mode != "nearest" and (mode != "linear" or not (x.dtype == FLOAT32 or x.quant)):
         raise UnsupportedModel(
             f"mode={mode!r} on {x.dtype} is not supported", "use nearest or linear"
         )
     if call.opset < 11:
         scales, coordinate_transformation_mode, nearest_mode = scales or roi, "asymmetric", "floor"
-    lengths = numbers(sizes, "sizes")
+    lengths, stored = numbers(sizes, "sizes"), (x.dtype, x.quant)
+    if blends_integers := mode == "linear" and x.quant:
+        x = call.builder.add(Convert(), x, to=(FLOAT32, None))
     for axis, given in zip(
         axes or range(len(x.shape)), lengths or numbers(scales, "scales"), strict=True
     ):
@@ -183,7 +197,7 @@ def resize(
         if mode == "nearest":
             at = _ROUNDINGS[nearest_mode](at)
         x = spatial.resample(call.builder, x, axis, at)
-    return x
+    return call.builder.add(Convert(), x, to=stored) if blends_integers else x
 
 
 _ROUNDINGS = {

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.importers.arrays import arg_extreme, axis_of, over_rows, squeeze
-from nnmcu.importers.limits import check_shape
-from nnmcu.importers.products import dense
+from nnmcu.importers.products import dense, running_sum_weights
 from nnmcu.importers.tflite.arithmetic import sum_bits
 from nnmcu.importers.tflite.call import Call, operator
 from nnmcu.ir.fixed import Rescale, ints
@@ -83,9 +82,7 @@ def arg_max(call: Call) -> Tensor:
 def running_sum(call: Call) -> Tensor:
     (axis,), x, output = call.ints(1), call.x, call.output
     length = x.shape[axis]
-    check_shape("the sums", [length] * 2)
-    ones = np.tri(length, k=-int(call.option("Exclusive")), dtype=INT8)
-    ones = ones.T.copy() if call.option("Reverse") else ones
+    ones = running_sum_weights(length, call.option("Exclusive"), call.option("Reverse"))
     if not all(each.quant and each.dtype == INT8 for each in (x, output)):
         return over_rows(call.builder, dense(ones), call.real(x), axis)
     bits = sum_bits(call, [x], length)

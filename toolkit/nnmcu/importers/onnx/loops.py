@@ -1,0 +1,163 @@
+"""Loop, as which Keras's recurrent layers are exported, as a Scan.
+
+Counters are the step's number, the condition and the constant integers among the variables. They
+run at compile time. What a counter gathers is a sequence, and what else changes is a carry. A loop
+that uses its counters in any other way is unrolled.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from nnmcu.errors import UnsupportedModel
+from nnmcu.importers import arrays
+from nnmcu.importers.limits import MAX_LAYERS, BoundedBuilder, check_limit
+from nnmcu.importers.onnx.call import OPERATORS, Call, Scope
+from nnmcu.importers.onnx.files import held
+from nnmcu.ir.graph import FLOAT32, Tensor
+from nnmcu.ops import Scan
+
+
+@OPERATORS.define("Loop")
+def loop(
+    call: Call, most: Tensor | None, go: Tensor | None, *first: Tensor, body: onnx.GraphProto
+) -> Sequence[Tensor | None]:
+    made = _Loop(call, body, most, [go or held(True), *first])
+    return made.as_scan() or made.unrolled()
+
+
+class _Loop:
+    """Its variables go by their names in the body. The first is the condition."""
+
+    def __init__(
+        self, call: Call, body: onnx.GraphProto, most: Tensor | None, first: Sequence[Tensor]
+    ) -> None:
+        self.call, self.body, self.most = call, body, most
+        self.number, *names = (each.name for each in body.input)
+        outputs = [each.name for each in body.output]
+        self.first = dict(zip(names, first, strict=True))
+        self.following = dict(zip(names, outputs[: len(names)], strict=True))
+        self.stacked = outputs[len(names) :]
+        stored: Scope = {each.name: call.importer.file.tensor(each) for each in body.initializer}
+        self.outer = ChainMap(stored, call.scope)
+
+    def _run(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> Scope:
+        self.call.importer.run_nodes(nodes, scope, [], {}, self.call.depth + 1)
+        return scope
+
+    def _steps(self, nodes: Sequence[onnx.NodeProto], variables: Scope) -> Iterator[Scope]:
+        """Runs the nodes once for each step, and updates the variables."""
+        number, condition = 0, next(iter(self.first))
+        while _holds(variables[condition]) and (not self.most or number < _fixed(self.most)):
+            check_limit("the number of steps", number, MAX_LAYERS)
+            own = {**variables, self.number: held(np.int64(number))}
+            yield (scope := self._run(nodes, self.outer.new_child(own)))
+            variables.update({name: scope[self.following[name]] for name in variables})
+            number += 1
+
+    def unrolled(self) -> Sequence[Tensor | None]:
+        variables: Scope = dict(self.first)
+        rows = [[step[n] for n in self.stacked] for step in self._steps(self.body.node, variables)]
+        if self.call.importer.refusals:
+            return [None] * len(self.call.node.output)
+        stacks = ([*filter(None, parts)] for parts in zip(*rows, strict=True))
+        return [*variables.values()][1:] + [arrays.stack(self.call.builder, s, 0) for s in stacks]
+
+    def _origin(self, name: str) -> str:
+        for node in reversed(self.body.node):
+            if node.op_type == "Identity" and name in node.output:
+                name = node.input[0]
+        return name
+
+    def as_scan(self) -> Sequence[Tensor | None]:
+        """Nothing if the loop is no Scan."""
+        first, builder = self.first, self.call.builder
+        steady = {n: x for n, x in [*first.items()][1:] if self._origin(self.following[n]) == n}
+        changing = {name: x for name, x in first.items() if name not in steady}
+        counters = {n: x for n, x in changing.items() if x.data is not None and x.dtype != FLOAT32}
+        carries = [name for name in changing if name not in counters]
+        nests = any(each.HasField("g") for node in self.body.node for each in node.attribute)
+        if nests or next(iter(first)) not in counters:
+            return []
+        self.outer = self.outer.new_child(dict(steady))
+        known = {"", *(n for n, x in self.outer.items() if x and x.data is not None)}
+        fixed, rest = _reachable(self.body.node, known, known.issuperset)
+        counted = {self.number, *counters}
+        counting, rest = _reachable(rest, counted, lambda names: {*names} <= known | counted)
+        gathers = [node for node in rest if counted.intersection(node.input)]
+        rest = [node for node in rest if node not in gathers]
+        results = [self.following[name] for name in carries] + self.stacked
+        self._run(fixed, self.outer)
+        if not (
+            gathers
+            and all(node.op_type == "Gather" and self._is_row(node, counted) for node in gathers)
+            and all(self.following[name] in counted | known for name in counters)
+            and counted.isdisjoint(results)
+        ):
+            return []
+        last: Scope = dict(counters)
+        steps = list(self._steps(counting, last))
+        read = dict.fromkeys([*(name for node in rest for name in node.input), *results])
+        outside = {n: x for n in read if (x := self.outer.get(n)) and x.data is None}
+        starts = {name: first[name] for name in carries} | outside
+        sequences = {node.output[0]: self._sequence(node, steps) for node in gathers if steps}
+        if len(steps) < 2 or any(x.dtype != FLOAT32 for x in (starts | sequences).values()):
+            return []
+
+        takes = {name: replace(x, data=None) for name, x in starts.items()}
+        takes |= {name: replace(x, shape=x.shape[1:], data=None) for name, x in sequences.items()}
+        inner = self.call.importer.builder = BoundedBuilder(builder.layer)
+        try:
+            scope = self._run(rest, self.outer.new_child(dict(takes)))
+        finally:
+            self.call.importer.builder = builder
+        gives = [scope[name] for name in (*results[: len(carries)], *outside, *self.stacked)]
+        if not all(y and y.dtype == FLOAT32 for y in gives) or any(
+            y and y.shape != x.shape for x, y in zip(starts.values(), gives, strict=False)
+        ):
+            return []
+        op = Scan(inner.finish([*takes.values()], [*filter(None, gives)]), len(starts))
+        ends = builder.scan(op, *starts.values(), *sequences.values())
+        finals = {**first, **last, **dict(zip(carries, ends, strict=False))}
+        return [*finals.values(), *ends[len(starts) :]][1:]
+
+    def _is_row(self, gather: onnx.NodeProto, counted: set[str]) -> bool:
+        table, _ = gather.input
+        on_first_axis = all(each.i == 0 for each in gather.attribute)
+        return on_first_axis and table not in counted and bool(self.outer.get(table))
+
+    def _sequence(self, gather: onnx.NodeProto, steps: Sequence[Scope]) -> Tensor:
+        table, indices = self.outer[gather.input[0]], (step[gather.input[1]] for step in steps)
+        assert table
+        rows = [arrays.known(index, "index") for index in indices if index]
+        return arrays.take(self.call.builder, table, 0, rows)
+
+
+def _reachable(
+    nodes: Sequence[onnx.NodeProto], names: set[str], suffice: Callable[[Sequence[str]], bool]
+) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
+    """The nodes whose inputs suffice, and the others. The outputs of the first join `names`."""
+    found, others = [], []
+    for node in nodes:
+        if suffice(node.input):
+            names.update(node.output)
+            found.append(node)
+        else:
+            others.append(node)
+    return found, others
+
+
+def _fixed(x: Tensor) -> int:
+    if x.data is None:
+        raise UnsupportedModel(
+            "its number of steps depends on the data", "export the model with a fixed length"
+        )
+    return int(x.data.item())
+
+
+def _holds(condition: Tensor | None) -> bool:
+    """That of a step which was refused does not."""
+    return condition is not None and bool(_fixed(condition))
