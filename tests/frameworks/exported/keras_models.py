@@ -222,7 +222,23 @@ if NEW:
         lambda x: [ops.take(x, [2, 0], 1), ops.cast(x, "float32"), ops.hard_sigmoid(x)],
         lambda x: [keras.activations.relu(x), keras.activations.gelu(x)],
     )
+    each(
+        "logic_and_sums",
+        SERIES,
+        lambda x: [ops.where(x > 0.2, x, 2.0), ops.where(x <= ops.flip(x, 1), x * x, -x)],
+        lambda x: [ops.cast(x >= 0, "float32") * x, ops.where(ops.relu(x), 1.0, x), ops.arctan(x)],
+        lambda x: [ops.cumsum(x, 1), ops.diff(x, 2, 1), ops.roll(x, (2, -1), (1, 2))],
+        lambda x: [ops.norm(x, axis=-1), ops.norm(x, 1, 1, True), ops.dot(x, ops.tri(4, 3))],
+        lambda x: ops.concatenate([ops.zeros_like(x), x, ops.ones_like(x)], 1),
+    )
 else:
+    each(
+        "logic_and_sums",
+        SERIES,
+        lambda x: [tf.where(x > 0.2, x, 2.0), tf.where(x <= tf.reverse(x, [1]), x * x, -x)],
+        lambda x: [tf.cumsum(x, 1, True, True), tf.roll(x, 2, 1), tf.norm(x, axis=-1), tf.atan(x)],
+        lambda x: tf.concat([tf.zeros_like(x), x, tf.ones_like(x)], 1),
+    )
     each(
         "operations",
         SERIES,

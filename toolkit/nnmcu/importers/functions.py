@@ -7,10 +7,11 @@ import numpy as np
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.arrays import Axes, along, axis_of, over_rows, reduce
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import UNARY, Builder, Clip, Normalize, Unary
+from nnmcu.ops import UNARY, Binary, Builder, Clip, Elementwise, Normalize, Selecting, Unary
 
 Operand = Tensor | Array | float
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
+_UNBOUNDED = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt")
 
 
 def unary(builder: Builder, name: str, x: Tensor, alpha: float = 0.0, beta: float = 0.0) -> Tensor:
@@ -79,6 +80,31 @@ def choose(builder: Builder, condition: Tensor, a: Operand, b: Operand) -> Tenso
     """`a` where the condition is 1, and `b` where it is 0. Both must be finite."""
     other = builder.binary("mul", builder.binary("sub", 1, condition), b)
     return builder.binary("add", builder.binary("mul", condition, a), other)
+
+
+def choose_finite(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The same for a model's own choice, which may be there to avoid what is not finite."""
+    if not (_is_finite(builder, a) and _is_finite(builder, b)):
+        raise UnsupportedModel(
+            "it chooses at run time between values that may be infinite or NaN",
+            hint="clamp the values instead of choosing between them",
+        )
+    return choose(builder, condition, *(x if x.data is None else x.data for x in (a, b)))
+
+
+def _is_finite(builder: Builder, x: Tensor) -> bool:
+    """Whether finite inputs to the last layer that is not elementwise keep `x` finite."""
+    sources = {x}
+    for node in reversed(builder.nodes):
+        op = node.op
+        if node.output in sources and isinstance(op, Elementwise | Selecting):
+            name = (
+                op.function if isinstance(op, Unary) else op.kind if isinstance(op, Binary) else ""
+            )
+            if name in _UNBOUNDED and (name != "div" or node.inputs[1].data is None):
+                return False
+            sources.update(node.inputs)
+    return all(np.isfinite(each.data).all() for each in sources if each.data is not None)
 
 
 def affine(builder: Builder, x: Tensor, gain: Operand, offset: Operand = 0.0) -> Tensor:

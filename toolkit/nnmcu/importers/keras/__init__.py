@@ -10,6 +10,7 @@ from nnmcu.importers.keras import (  # noqa: F401 (each enters its layers in LAY
     attention,
     convolutions,
     core,
+    logic,
     normalisation,
     operations,
     recurrent,

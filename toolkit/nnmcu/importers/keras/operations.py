@@ -23,6 +23,7 @@ def _by_name(table: dict[str, str]) -> dict[str, str]:
 _UNARY = _by_name(
     {
         "abs": "ops.Abs ops.Absolute tf.math.abs",
+        "atan": "ops.Arctan tf.math.atan",
         "ceil": "ops.Ceil tf.math.ceil",
         "cos": "ops.Cos tf.math.cos",
         "erf": "ops.Erf tf.math.erf",
@@ -95,21 +96,43 @@ def binary(layer: Layer, x: Any, y: Any) -> Tensor:
     return layer.builder.binary(kind, *operands)
 
 
-@LAYERS.define("ops.NotEqual")
-def not_equal(layer: Layer, x: Tensor, y: Any) -> Tensor:
-    """Early releases of Keras 3 write masks out, with this and `any`."""
-    return functions.compare(layer.builder, "!=", x, y)
-
-
-@LAYERS.define("ops.Any")
-def any_true(layer: Layer, x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    truth = functions.compare(layer.builder, "!=", x, 0)
-    return arrays.reduce(layer.builder, "max", truth, axis, keepdims)
-
-
 @LAYERS.define(" ".join(_REDUCTIONS))
 def reduce(layer: Layer, x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return arrays.reduce(layer.builder, _REDUCTIONS[layer.spec.kind], x, axis, keepdims)
+
+
+@LAYERS.define("ops.Norm tf.compat.v1.norm")
+def norm(layer: Layer, x: Tensor, *, axis: int, ord: Any = None, keepdims: bool = False) -> Tensor:
+    if not isinstance(axis, int) or ord not in (None, "euclidean", 1, 2):
+        raise UnsupportedModel("only norms of order 1 or 2 along one axis are supported")
+    return arrays.reduce(layer.builder, "l1" if ord == 1 else "l2", x, axis, keepdims)
+
+
+@LAYERS.define("ops.Cumsum tf.math.cumsum")
+def running_sum(
+    layer: Layer,
+    x: Tensor,
+    *,
+    axis: int = 0,
+    exclusive: bool = False,
+    reverse: bool = False,
+    dtype: str | None = None,
+) -> Tensor:
+    ones = products.running_sum_weights(x.shape[axis], exclusive, reverse)
+    return arrays.over_rows(layer.builder, products.dense(ones), cast(layer, x, dtype=dtype), axis)
+
+
+@LAYERS.define("ops.Diff")
+def difference(layer: Layer, x: Tensor, *, n: int = 1, axis: int = -1) -> Tensor:
+    for _ in range(min(n, x.shape[axis])):
+        ends = (arrays.cut(layer.builder, x, axis, kept) for kept in (slice(1, None), slice(-1)))
+        x = layer.builder.binary("sub", *map(layer.real, ends))
+    return x
+
+
+@LAYERS.define("ops.ZerosLike ops.OnesLike tf.zeros_like tf.ones_like")
+def filled_like(layer: Layer, x: Tensor) -> Tensor:
+    return layer.real(np.full(x.shape, "ones" in layer.spec.kind.lower()))
 
 
 @LAYERS.define("ops.Argmax ops.Argmin tf.math.argmax tf.math.argmin", output_type=ANY)
@@ -145,6 +168,13 @@ def matmul(
         for x, turned in ((a, transpose_a), (b, transpose_b))
     )
     return products.matmul(layer.builder, a, b)
+
+
+@LAYERS.define("ops.Dot")
+def dot(layer: Layer, a: Any, b: Any) -> Tensor:
+    if len(layer.real(b).shape) not in (1, 2):
+        raise UnsupportedModel("its second operand must be a vector or a matrix", "use einsum")
+    return matmul(layer, a, b)
 
 
 @LAYERS.define("ops.Einsum")
@@ -241,6 +271,13 @@ def split(
 def flip(layer: Layer, x: Tensor, *, axis: Axes = None) -> Tensor:
     for each in arrays.axes_of(x, axis):
         x = arrays.cut(layer.builder, x, each, slice(None, None, -1))
+    return x
+
+
+@LAYERS.define("ops.Roll tf.roll")
+def roll(layer: Layer, x: Tensor, *, shift: Any, axis: Any) -> Tensor:
+    for places, each in np.broadcast(shift, axis):
+        x = arrays.take(layer.builder, x, each, np.roll(np.arange(x.shape[each]), places))
     return x
 
 

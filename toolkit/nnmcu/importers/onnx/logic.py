@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import arrays, functions
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.onnx.call import OPERATORS, Call
 from nnmcu.importers.onnx.files import held
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import Binary, Builder, Elementwise, Selecting, Softmax, Unary
+from nnmcu.ops import Builder, Softmax
 
 # How to compute each on constants, and at run time.
 _RELATIONS: dict[str, tuple[Callable[..., Any], str]] = {
@@ -24,7 +23,6 @@ _RELATIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "Or": (np.logical_or, "max"),
     "Xor": (np.logical_xor, "!="),
 }
-_UNBOUNDED = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt")
 
 
 @OPERATORS.define(" ".join(_RELATIONS))
@@ -58,27 +56,7 @@ def where(call: Call, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     check_shape(builder.layer, np.broadcast_shapes(condition.shape, a.shape, b.shape))
     if condition.data is not None:
         return _masked(builder, condition.data, a, b)
-    if not (_is_finite(builder, a) and _is_finite(builder, b)):
-        raise UnsupportedModel(
-            "it chooses at run time between values that may be infinite or NaN",
-            hint="clamp the values instead of choosing between them",
-        )
-    return functions.choose(builder, condition, *(x if x.data is None else x.data for x in (a, b)))
-
-
-def _is_finite(builder: Builder, x: Tensor) -> bool:
-    """Whether finite inputs to the last layer that is not elementwise keep `x` finite."""
-    sources = {x}
-    for node in reversed(builder.nodes):
-        op = node.op
-        if node.output in sources and isinstance(op, Elementwise | Selecting):
-            name = (
-                op.function if isinstance(op, Unary) else op.kind if isinstance(op, Binary) else ""
-            )
-            if name in _UNBOUNDED and (name != "div" or node.inputs[1].data is None):
-                return False
-            sources.update(node.inputs)
-    return all(np.isfinite(each.data).all() for each in sources if each.data is not None)
+    return functions.choose_finite(builder, condition, a, b)
 
 
 def _masked(builder: Builder, mask: Array, a: Tensor, b: Tensor) -> Tensor:
