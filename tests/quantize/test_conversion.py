@@ -9,13 +9,14 @@ from nnmcu import ops
 from nnmcu.errors import BadInput
 from nnmcu.importers import functions
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Tensor
+from nnmcu.ops import all_nodes
 from nnmcu.passes import optimize
 from nnmcu.quantize import quantize, sqnr_db
 from nnmcu.quantize.equalize import equalize
 from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.measure import run_float, run_integer, worst_db
 from nnmcu.quantize.prepare import prepare
-from nnmcu.quantize.walk import all_nodes, all_tensors
+from nnmcu.quantize.walk import all_tensors
 from support.float_networks import Net, random_network
 
 CELLS = "rnn", "gru", "gru_reset_before", "lstm", "lstm_with_options"

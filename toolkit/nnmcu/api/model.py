@@ -15,10 +15,9 @@ from nnmcu.data.samples import long_axes
 from nnmcu.errors import BadInput
 from nnmcu.importers import InputShapes, load_model
 from nnmcu.ir.graph import Array, Graph
-from nnmcu.ops import Weighted
+from nnmcu.ops import Weighted, all_nodes
 from nnmcu.passes import optimize
 from nnmcu.quantize import Quantized, is_quantized, quantize
-from nnmcu.quantize.walk import all_nodes
 
 FilePath = str | PathLike[str]
 Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]

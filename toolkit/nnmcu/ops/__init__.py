@@ -8,7 +8,7 @@ from nnmcu.ops.evaluate import evaluate, evaluate_node
 from nnmcu.ops.movement import Concat, Lookup, Pad, Reshape, Selecting, Slice, Take, Transpose
 from nnmcu.ops.reductions import ArgMax, MatMul, Pool, Reduce
 from nnmcu.ops.rows import SOFTMAX_QUANT, Normalize, Softmax
-from nnmcu.ops.scan import Scan
+from nnmcu.ops.scan import Scan, all_nodes
 from nnmcu.ops.verify import verify
 from nnmcu.ops.weighted import Conv, Dense, Depthwise, Scaling, Weighted
 from nnmcu.ops.window import Window
@@ -51,6 +51,7 @@ __all__ = [
     "Unary",
     "Weighted",
     "Window",
+    "all_nodes",
     "constant",
     "evaluate",
     "evaluate_node",

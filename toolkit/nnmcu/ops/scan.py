@@ -1,8 +1,9 @@
 """The one recurrence."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nnmcu.ir.graph import Graph, Op, Shape
+from nnmcu.ir.graph import Graph, Node, Op, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +33,11 @@ class Scan(Op):
         ):
             raise ValueError(f"a loop from {takes} to {gives} does not suit the inputs {inputs}")
         return (*carried, *((sequences[0][0], *shape) for shape in gives[self.carries :]))
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """In the order in which they finish: a loop's body comes before the loop."""
+    for node in graph.nodes:
+        if isinstance(node.op, Scan):
+            yield from all_nodes(node.op.body)
+        yield node

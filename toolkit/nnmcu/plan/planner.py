@@ -8,7 +8,7 @@ from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Graph
 from nnmcu.kernels.kernel import aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Conv, Weighted
+from nnmcu.ops import Conv, Weighted, all_nodes
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
@@ -16,7 +16,6 @@ from nnmcu.plan.chunks import in_chunks
 from nnmcu.plan.lower import lower
 from nnmcu.plan.memory import place_buffers
 from nnmcu.plan.program import Call, Program
-from nnmcu.quantize.walk import all_nodes
 from nnmcu.text import largest
 
 # A program's score is cycles * RAM ** weight. For speed, 10% more RAM must save 1% of the cycles.
@@ -30,36 +29,31 @@ _BANDS = (4, 8, 16, 32)
 def plan(graph: Graph, machine: Machine, optimize: Optimize = "speed") -> Program:
     """Raises DoesNotFit if no program fits the machine's RAM."""
     search = _Search(graph, machine, optimize)
-    wished = pack(search.whole, search.ranked(search.whole, search.allowance)[0])
-    tight = wished.ram_bytes > machine.ram_bytes
     search.consider(search.whole)
-    if optimize == "speed":
-        for chunked in filter(None, (in_chunks(graph, steps) for steps in _CHUNK_STEPS)):
-            search.consider(Chooser(lower(chunked, machine)))
+    if optimize == "ram":
+        search.consider_bands(0)
+        return search.best()
+    for chunked in filter(None, (in_chunks(graph, steps) for steps in _CHUNK_STEPS)):
+        search.consider(Chooser(lower(chunked, machine)))
+    wished = pack(search.whole, search.ranked(search.whole, search.allowance)[0])
+    if wished.ram_bytes <= machine.ram_bytes:
+        return search.best()
     # To fit, first band no more than it takes, with some room left for the kernels.
-    targets = [0] if optimize == "ram" else [int(0.8 * search.room), 0] * tight
-    for target in targets:
-        for banded in filter(None, (in_bands(graph, bands, target) for bands in _BANDS)):
-            names = frozenset(node.name for node in set(banded.nodes) - set(graph.nodes))
-            search.consider(Chooser(lower(banded, machine, names)))
-        if search.programs:
-            break
+    search.consider_bands(int(0.8 * search.room))
     if not search.programs:
-        raise _too_large(search.choosers, machine)
-    program = min(search.programs, key=lambda each: search.score(each.cycles, each.arena_bytes))
-    if optimize == "speed" and tight:
-        how = "layers run a few rows at a time" if program.banded else "smaller kernels were chosen"
-        note = (
-            f"The fastest plan needs {wished.ram_bytes:,} B of RAM, which the board lacks, so "
-            f"{how}. That takes about {max(program.cycles / wished.cycles - 1, 0):.0%} more cycles."
-        )
-        program = replace(program, notes=(note,))
-    return check_plan(replace(program, graph=graph))
+        search.consider_bands(0)
+    program = search.best()
+    how = "layers run a few rows at a time" if program.banded else "smaller kernels were chosen"
+    note = (
+        f"The fastest plan needs {wished.ram_bytes:,} B of RAM, which the board lacks, so "
+        f"{how}. That takes about {max(program.cycles / wished.cycles - 1, 0):.0%} more cycles."
+    )
+    return replace(program, notes=(note,))
 
 
 class _Search:
     def __init__(self, graph: Graph, machine: Machine, optimize: Optimize) -> None:
-        self.machine, self.ram_weight = machine, _RAM_WEIGHT[optimize]
+        self.graph, self.machine, self.ram_weight = graph, machine, _RAM_WEIGHT[optimize]
         self.whole = Chooser(lower(graph, machine))
         self.allowance = _interpreter_bytes(self.whole)
         self.room = machine.ram_bytes - self.whole.program.state_bytes
@@ -81,6 +75,17 @@ class _Search:
         programs = (pack(chooser, choice) for choice in choices if choice.peak_bytes <= most)
         fitting = (each for each in programs if each.ram_bytes <= self.machine.ram_bytes)
         self.programs += itertools.islice(fitting, _PLANS_PACKED)
+
+    def consider_bands(self, target_bytes: int) -> None:
+        for banded in filter(None, (in_bands(self.graph, n, target_bytes) for n in _BANDS)):
+            names = frozenset(node.name for node in set(banded.nodes) - set(self.graph.nodes))
+            self.consider(Chooser(lower(banded, self.machine, names)))
+
+    def best(self) -> Program:
+        if not self.programs:
+            raise _too_large(self.choosers, self.machine)
+        program = min(self.programs, key=lambda each: self.score(each.cycles, each.arena_bytes))
+        return check_plan(replace(program, graph=self.graph))
 
 
 def _interpreter_bytes(chooser: Chooser) -> int:

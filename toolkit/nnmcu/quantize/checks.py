@@ -7,11 +7,10 @@ import numpy as np
 
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Tensor
-from nnmcu.ops import Weighted
+from nnmcu.ops import Weighted, all_nodes
 from nnmcu.quantize.bounds import deciding
 from nnmcu.quantize.groups import find_groups
 from nnmcu.quantize.measure import run_float
-from nnmcu.quantize.walk import all_nodes
 
 
 def check_weights(graph: Graph) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnmcu.ir.graph import Array, Node, Op, Tensor
-from nnmcu.ops import evaluate
+from nnmcu.ops import all_nodes, evaluate
 from nnmcu.quantize.measure import affordable, covered, run_float, strict_db
 from nnmcu.quantize.precision import Quantized
-from nnmcu.quantize.walk import all_nodes, map_ops
+from nnmcu.quantize.walk import map_ops
 
 Fault = Literal["clipping", "rounding", "weights"]
 _FAULTS: tuple[Fault, ...] = ("clipping", "rounding", "weights")

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnmcu.ir.graph import Array, Graph, Port, Tensor
-from nnmcu.ops import Softmax, evaluate_node
+from nnmcu.ops import Softmax, all_nodes, evaluate_node
 from nnmcu.ops.evaluate import Observer
 from nnmcu.quantize import bounds
 from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, sqnr_db
 from nnmcu.quantize.precision import Quantized, is_quantized
-from nnmcu.quantize.walk import all_nodes, map_ops
+from nnmcu.quantize.walk import map_ops
 
 _ELEMENTS = 1 << 22
 _ONE_STEP = 1.01  # by which a value may pass the end of a range, as 1.0 does that of a softmax

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nnmcu.ir.graph import FLOAT32, Graph, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Convert, Lookup, Pool, Reduce, Scan, Selecting, Weighted
-from nnmcu.quantize.walk import across_loop, all_nodes, all_tensors, connected, weighted_layers
+from nnmcu.ops import NO_CLAMP, Convert, Lookup, Pool, Reduce, Scan, Selecting, Weighted, all_nodes
+from nnmcu.quantize.walk import across_loop, all_tensors, connected, weighted_layers
 
 
 @dataclass(eq=False)

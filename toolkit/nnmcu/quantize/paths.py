@@ -22,17 +22,11 @@ from nnmcu.ops import (
     Slice,
     Take,
     Transpose,
+    all_nodes,
 )
 from nnmcu.ops.window import NO_PADDING
 from nnmcu.quantize.features import Entry
-from nnmcu.quantize.walk import (
-    across_loop,
-    all_nodes,
-    all_tensors,
-    connected,
-    weighted,
-    weighted_layers,
-)
+from nnmcu.quantize.walk import across_loop, all_tensors, connected, weighted, weighted_layers
 
 
 @dataclass

@@ -9,6 +9,7 @@ import numpy as np
 from nnmcu.choices import DEFAULT_GOAL_DB, DEFAULT_MIN_SQNR_DB, Precision, check_choice
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Op
+from nnmcu.ops import all_nodes
 from nnmcu.quantize.calibrate import Calibration, calibrate
 from nnmcu.quantize.checks import check_activations, check_weights
 from nnmcu.quantize.convert import Conversion
@@ -18,7 +19,7 @@ from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.halves import with_half_weights
 from nnmcu.quantize.measure import fidelity_db
 from nnmcu.quantize.prepare import prepare
-from nnmcu.quantize.walk import all_nodes, all_tensors
+from nnmcu.quantize.walk import all_tensors
 from nnmcu.quantize.widen import choose_weights, choose_wide
 
 _FEW_SAMPLES = 16

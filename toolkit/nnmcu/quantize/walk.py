@@ -1,21 +1,13 @@
 """Walking over graphs, the bodies of their loops included."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from nnmcu.ir.graph import Graph, Node, Op, Tensor
-from nnmcu.ops import Builder, Scan, Weighted, prune
+from nnmcu.ops import Builder, Scan, Weighted, all_nodes, prune
 
 T = TypeVar("T")
-
-
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    """In the order in which they finish: a loop's body comes before the loop."""
-    for node in graph.nodes:
-        if isinstance(node.op, Scan):
-            yield from all_nodes(node.op.body)
-        yield node
 
 
 def all_tensors(graph: Graph) -> list[Tensor]:
