@@ -20,6 +20,8 @@ from nnmcu.importers.onnx.files import held
 from nnmcu.ir.graph import FLOAT32, Tensor
 from nnmcu.ops import Scan
 
+Nodes = Sequence[onnx.NodeProto]
+
 
 @OPERATORS.define("Loop")
 def loop(
@@ -44,11 +46,11 @@ class _Loop:
         stored: Scope = {each.name: call.importer.file.tensor(each) for each in body.initializer}
         self.outer = ChainMap(stored, call.scope)
 
-    def _run(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> Scope:
+    def _run(self, nodes: Nodes, scope: Scope) -> Scope:
         self.call.importer.run_nodes(nodes, scope, [], {}, self.call.depth + 1)
         return scope
 
-    def _steps(self, nodes: Sequence[onnx.NodeProto], variables: Scope) -> Iterator[Scope]:
+    def _steps(self, nodes: Nodes, variables: Scope) -> Iterator[Scope]:
         """Runs the nodes once for each step, and updates the variables."""
         number, condition = 0, next(iter(self.first))
         while _holds(variables[condition]) and (not self.most or number < _fixed(self.most)):
@@ -74,55 +76,68 @@ class _Loop:
 
     def as_scan(self) -> Sequence[Tensor | None]:
         """Nothing if the loop is no Scan."""
-        first, builder = self.first, self.call.builder
-        steady = {n: x for n, x in [*first.items()][1:] if self._origin(self.following[n]) == n}
+        first, (condition, *variables) = self.first, self.first
+        steady = {n: first[n] for n in variables if self._origin(self.following[n]) == n}
         changing = {name: x for name, x in first.items() if name not in steady}
-        counters = {n: x for n, x in changing.items() if x.data is not None and x.dtype != FLOAT32}
+        counters: Scope = {
+            name: x for name, x in changing.items() if x.data is not None and x.dtype != FLOAT32
+        }
         carries = [name for name in changing if name not in counters]
-        nests = any(each.HasField("g") for node in self.body.node for each in node.attribute)
-        if nests or next(iter(first)) not in counters:
-            return []
         self.outer = self.outer.new_child(dict(steady))
-        known = {"", *(n for n, x in self.outer.items() if x and x.data is not None)}
+        if condition not in counters or not (parts := self._parts(counters, carries)):
+            return []
+        counting, gathers, rest = parts
+        steps = list(self._steps(counting, counters))
+        if len(steps) < 2:
+            return []
+        sequences = {node.output[0]: self._sequence(node, steps) for node in gathers}
+        if not (ends := self._scan(rest, carries, sequences)):
+            return []
+        last = {**first, **counters, **dict(zip(carries, ends, strict=False))}
+        return [*(last[name] for name in variables), *ends[len(carries) :]]
+
+    def _parts(self, counters: Scope, carries: list[str]) -> tuple[Nodes, Nodes, Nodes] | None:
+        """Runs the nodes of constants. Gives those that count, those that gather, and the rest."""
+        if any(each.HasField("g") for node in self.body.node for each in node.attribute):
+            return None  # what a graph within reads is not among its node's inputs
+        known = {"", *(name for name, x in self.outer.items() if x and x.data is not None)}
         fixed, rest = _reachable(self.body.node, known, known.issuperset)
         counted = {self.number, *counters}
-        counting, rest = _reachable(rest, counted, lambda names: {*names} <= known | counted)
+        counting, rest = _reachable(rest, counted, lambda names: {*names} - counted <= known)
         gathers = [node for node in rest if counted.intersection(node.input)]
-        rest = [node for node in rest if node not in gathers]
-        results = [self.following[name] for name in carries] + self.stacked
         self._run(fixed, self.outer)
-        if not (
+        regular = (
             gathers
             and all(node.op_type == "Gather" and self._is_row(node, counted) for node in gathers)
-            and all(self.following[name] in counted | known for name in counters)
-            and counted.isdisjoint(results)
-        ):
-            return []
-        last: Scope = dict(counters)
-        steps = list(self._steps(counting, last))
-        read = dict.fromkeys([*(name for node in rest for name in node.input), *results])
-        outside = {n: x for n in read if (x := self.outer.get(n)) and x.data is None}
-        starts = {name: first[name] for name in carries} | outside
-        sequences = {node.output[0]: self._sequence(node, steps) for node in gathers if steps}
-        if len(steps) < 2 or any(x.dtype != FLOAT32 for x in (starts | sequences).values()):
-            return []
+            and {self.following[name] for name in counters} - counted <= known
+            and counted.isdisjoint([*map(self.following.get, carries), *self.stacked])
+        )
+        return (counting, gathers, [n for n in rest if n not in gathers]) if regular else None
 
+    def _scan(self, nodes: Nodes, carries: list[str], sequences: dict[str, Tensor]) -> list[Tensor]:
+        """The last carries, then the stacks. What the nodes read from outside is carried too."""
+        importer, builder = self.call.importer, self.call.builder
+        nexts = [self.following[name] for name in carries]
+        read = [*(name for node in nodes for name in node.input), *nexts, *self.stacked]
+        outside = {name: x for name in read if (x := self.outer.get(name)) and x.data is None}
+        starts = {name: self.first[name] for name in carries} | outside
         takes = {name: replace(x, data=None) for name, x in starts.items()}
         takes |= {name: replace(x, shape=x.shape[1:], data=None) for name, x in sequences.items()}
-        inner = self.call.importer.builder = BoundedBuilder(builder.layer)
-        try:
-            scope = self._run(rest, self.outer.new_child(dict(takes)))
-        finally:
-            self.call.importer.builder = builder
-        gives = [scope[name] for name in (*results[: len(carries)], *outside, *self.stacked)]
-        if not all(y and y.dtype == FLOAT32 for y in gives) or any(
-            y and y.shape != x.shape for x, y in zip(starts.values(), gives, strict=False)
-        ):
+        if any(x.dtype != FLOAT32 for x in takes.values()):
             return []
-        op = Scan(inner.finish([*takes.values()], [*filter(None, gives)]), len(starts))
+        inner = importer.builder = BoundedBuilder(builder.layer)
+        try:
+            scope = self._run(nodes, self.outer.new_child(dict(takes)))
+        finally:
+            importer.builder = builder
+        wanted = [scope[name] for name in (*nexts, *outside, *self.stacked)]
+        gives = [y for y in wanted if y and y.dtype == FLOAT32]
+        kept = [y.shape for y in gives[: len(starts)]] == [x.shape for x in starts.values()]
+        if gives != wanted or not kept:
+            return []
+        op = Scan(inner.finish([*takes.values()], gives), len(starts))
         ends = builder.scan(op, *starts.values(), *sequences.values())
-        finals = {**first, **last, **dict(zip(carries, ends, strict=False))}
-        return [*finals.values(), *ends[len(starts) :]][1:]
+        return [*ends[: len(carries)], *ends[len(starts) :]]
 
     def _is_row(self, gather: onnx.NodeProto, counted: set[str]) -> bool:
         table, _ = gather.input
@@ -137,8 +152,8 @@ class _Loop:
 
 
 def _reachable(
-    nodes: Sequence[onnx.NodeProto], names: set[str], suffice: Callable[[Sequence[str]], bool]
-) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
+    nodes: Nodes, names: set[str], suffice: Callable[[Sequence[str]], bool]
+) -> tuple[Nodes, Nodes]:
     """The nodes whose inputs suffice, and the others. The outputs of the first join `names`."""
     found, others = [], []
     for node in nodes:
