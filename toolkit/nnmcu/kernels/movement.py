@@ -1,5 +1,6 @@
 """Kernels that only move values."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,12 +11,26 @@ from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, d
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Pad, Slice, Take, Transpose
 
-_LONGEST_INLINE_RUN = 32  # bytes
+_LONGEST_INLINE_RUN = 64  # bytes
 
 
-def copy_kernel(tensor: Tensor) -> Kernel:
+def _write_run(
+    f: Function, machine: Machine, size: int, source: str, target: str, count: int
+) -> None:
+    """Copies `count` values of `size` bytes, upwards."""
+    if count * size > _LONGEST_INLINE_RUN or (count > 4 and not machine.has_thumb2):
+        f(f"nn_copy({target}, {source}, {count * size});")
+        return
+    per_word = 4 // size
+    words = count // per_word * (machine.has_thumb2 and per_word > 1)
+    for n in range(0, words * per_word, per_word):
+        f(f"nn_store4({plus(target, n)}, nn_load4({plus(source, n)}));")
+    f(*(f"({target})[{n}] = ({source})[{n}];" for n in range(words * per_word, count)))
+
+
+def copy_kernel(tensor: Tensor, machine: Machine) -> Kernel:
     def write(f: Function) -> None:
-        f(f"nn_copy(out0, in0, {tensor.nbytes});")
+        _write_run(f, machine, tensor.dtype.itemsize, "in0", "out0", tensor.size)
 
     return Kernel("copy", 30 + tensor.nbytes, write, overlaps=[Overlap()])
 
@@ -33,7 +48,7 @@ def movement_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
 class _Mover:
     def __init__(self, f: Function, node: Node, machine: Machine) -> None:
         self.f, self.node, self.size = f, node, node.output.dtype.itemsize
-        self.loose_words = machine.has_thumb2
+        self._run = functools.partial(_write_run, f, machine, self.size)
 
     def write(self) -> None:
         op, source, output = self.node.op, self.node.inputs[0], self.node.output
@@ -75,16 +90,6 @@ class _Mover:
         with self.f.loops("i", [loop[0] for loop in loops], unroll=many) as at:
             start, to = (offset(at, [loop[side] for loop in loops]) for side in (1, 2))
             self._run(plus(source, start), plus(target, to), run)
-
-    def _run(self, source: str, target: str, count: int) -> None:
-        if count * self.size > _LONGEST_INLINE_RUN or (count > 4 and not self.loose_words):
-            self.f(f"nn_copy({target}, {source}, {count * self.size});")
-            return
-        per_word = 4 // self.size
-        words = count // per_word * (self.loose_words and per_word > 1)
-        for n in range(0, words * per_word, per_word):
-            self.f(f"nn_store4({plus(target, n)}, nn_load4({plus(source, n)}));")
-        self.f(*(f"({target})[{n}] = ({source})[{n}];" for n in range(words * per_word, count)))
 
     def _fill(self, value: float) -> None:
         """Sets a few values, and doubles them until all are set."""

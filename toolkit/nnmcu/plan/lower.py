@@ -56,7 +56,7 @@ class _Lowering:
         return place
 
     def copy(self, name: str, source: Place, target: Place) -> Place:
-        kernels = [copy_kernel(source.tensor)]
+        kernels = [copy_kernel(source.tensor, self.machine)]
         self.steps.append(Call([source], [target], name, kernels, self.repeats))
         return target
 
