@@ -129,7 +129,7 @@ class Layers:
         return self.weighted(ops.Depthwise, shape, x, window=window)
 
     def dense(self):
-        depth = self.pick(self.channels(), self.count(150), self.count(700))
+        depth = self.pick(self.channels(), self.count(150), self.count(700), self.count(1500))
         x = self.input(
             *self.pick((1,), (1,), (self.count(5),), (2, 3)) if depth < 150 else (1,), depth
         )

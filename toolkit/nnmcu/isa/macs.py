@@ -7,7 +7,7 @@ that go with it, for all of the tile's channels.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -70,7 +70,7 @@ class Unpacked(Mac):
     channel_multiple = 2
 
     def pack(self, weights: Array) -> Array:
-        return weights.reshape(len(weights), -1, 2, 2).transpose(0, 1, 3, 2)
+        return weights.reshape(len(weights), -1, 2, weights.shape[2]).transpose(0, 1, 3, 2)
 
     def step(
         self, asm: Assembler, sums: Sums, xs: Sequence[Register], w: Pointer, at: int, channels: int
@@ -108,45 +108,66 @@ class Packed(Unpacked):
         return {channel: 8 for _, channel in odd}
 
 
-class Crossed(Packed):
-    """ARMv7E-M, for a single pixel. A step takes two words of inputs, x and y, and the even
-    channel's weights a and b are never widened alone: SXTAB16 adds an input as it widens, and
+@dataclass(frozen=True)
+class Crossed(Mac):
+    """ARMv7E-M, for a single pixel of 8-bit inputs. A step takes two words of inputs, x and y, and
+    a channel's weights a and b are never widened alone: SXTAB16 adds an input as it widens, and
 
         (y + a) * (x + b) = a * x + b * y + x * y + a * b
 
     is two products in one. The sum of x * y is the same for all channels, and that of a * b is
-    stored ahead of the weights. So eight products take five instructions rather than six.
+    stored ahead of the weights. So eight products take six instructions rather than eight; or five,
+    if the words are packed, since odd channels then need no widening.
     """
+
+    words: Unpacked = field(kw_only=True)
 
     name = "crossed SMLAD"
     shapes = ((1, 6), (1, 4), (1, 8))
     depth = 4
+    channel_multiple = 2
+
+    @property
+    def _every(self) -> int:
+        """From one channel that is crossed to the next."""
+        return 2 if isinstance(self.words, Packed) else 1
 
     def header_bytes(self, channels: int) -> int:
-        return 2 * (channels + channels % 2)
+        return 4 * (channels + channels % 2) // self._every
 
     def pack(self, weights: Array) -> Array:
-        even = weights[:, ::2].astype(np.int64)
-        header = -(even[..., :2] * even[..., 2:]).sum((0, 2))
-        return np.append(header.astype("<i4").view("<i2"), super().pack(weights))
+        crossed = weights[:, :: self._every].astype(np.int64)
+        header = -(crossed[..., :2] * crossed[..., 2:]).sum((0, 2))
+        words = self.words.pack(weights)
+        return np.append(header.astype("<i4").view(words.dtype), words)
 
     def start(self, asm: Assembler, shared: Register, w: Pointer, channels: int) -> Sums:
         return {
-            (0, n): asm.new("movw", 0) if n % 2 else asm.new("sub", asm.load(w, 2 * n), shared)
+            (0, n): asm.new("movw", 0)
+            if n % self._every
+            else asm.new("sub", asm.load(w, 4 * n // self._every), shared)
             for n in range(channels)
         }
 
     def step(
         self, asm: Assembler, sums: Sums, xs: Sequence[Register], w: Pointer, at: int, channels: int
     ) -> None:
-        for channel in range(0, channels, 2):
-            factors = []
+        for even in range(0, channels, 2):
+            factors: dict[int, list[Register]] = {}
             for n in (0, 1):
-                word = asm.load(w, at + 4 * (channel + n))
-                if channel + 1 < channels:
-                    _dual(asm, sums, [xs[n]], word, channel + 1)
-                factors.append(asm.new("sxtab16", xs[1 - n], word, bank="low"))
-            _dual(asm, sums, factors[:1], factors[1], channel)
+                word = asm.load(w, at + 4 * (even + n))
+                for channel in reversed(range(even, min(even + 2, channels))):
+                    if channel % self._every:
+                        _dual(asm, sums, [xs[n]], word, channel)
+                        continue
+                    turn = ["ror #8"] * (channel % 2)
+                    widened = asm.new("sxtab16", xs[1 - n], word, *turn, bank="low")
+                    factors.setdefault(channel, []).append(widened)
+            for channel, (a, b) in factors.items():
+                _dual(asm, sums, [a], b, channel)
+
+    def settle(self, asm: Assembler, sums: Sums) -> dict[int, int]:
+        return self.words.settle(asm, sums)
 
 
 class Wide(Mac):
@@ -303,6 +324,7 @@ def macs_for(machine: Machine, weights: Array, input_bytes: int) -> list[Mac]:
     if weights.dtype.kind == "f":
         return [Half() if weights.itemsize == 2 else Single()] * machine.has_fpu
     if machine.instruction_set == "v7em":
-        return [Packed(), Crossed()] if Packed().suits(weights, input_bytes) else [Unpacked()]
+        words = Packed() if Packed().suits(weights, input_bytes) else Unpacked()
+        return [words, Crossed(words=words)] if input_bytes == 1 else [words]
     thumb2 = machine.instruction_set == "v7m"
     return [mac for mac in (Paired(thumb2), Plain(thumb2)) if mac.suits(weights, input_bytes)]
