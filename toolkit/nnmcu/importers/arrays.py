@@ -32,6 +32,15 @@ def known(value: Tensor | ArrayLike, what: str) -> Array:
     return value.data
 
 
+def loop_bound(x: Tensor) -> int:
+    """A loop's condition, or its most steps."""
+    if x.data is None:
+        raise UnsupportedModel(
+            "its number of steps depends on the data", "export the model with a fixed length"
+        )
+    return int(x.data.item())
+
+
 def axis_of(x: Tensor, axis: int) -> int:
     return normalize_axis_index(axis, len(x.shape))
 

@@ -157,6 +157,7 @@ class Assembler:
 
         The outermost loop has the count None, which stands for the routine's last argument.
         """
+        assert count != 0, "the test comes after the first pass"
         if count == 1:
             yield
             return

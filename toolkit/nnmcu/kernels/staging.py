@@ -156,9 +156,13 @@ class Staging:
         weights = np.pad(weights, ((0, 0), (0, 0), (0, self.depth - self.geometry.depth)))
         runs = weights.reshape(channels, -1, run)
         weights = np.pad(runs, ((0, 0), (0, 0), (0, -run % self.unit)))
-        if self.interleaved:
-            weights = weights.reshape(channels, -1, 4)[..., [0, 2, 1, 3]]
-        return weights.reshape(channels, -1)
+        return self.in_staged_order(weights.reshape(channels, -1))
+
+    def in_staged_order(self, matrix: Array) -> Array:
+        """Each row's weights in the order in which the copy leaves their inputs."""
+        if not self.interleaved:
+            return matrix
+        return matrix.reshape(-1, 4)[:, [0, 2, 1, 3]].reshape(matrix.shape)
 
     def cycles(self, output_rows: int) -> float:
         g = self.geometry

@@ -155,11 +155,9 @@ class _Layer:
 
     def stored_weights(self) -> Array:
         """[group, row, triple, step, channel, tap]. An int8 word is two steps of two channels."""
-        weights, depth = self.finishing.op.weights, self.staging.depth
-        weights = np.pad(weights.reshape(len(weights), -1), ((0, -len(weights) % GROUP), (0, 0)))
-        if self.staging.interleaved:
-            weights = weights.reshape(-1, 4)[:, [0, 2, 1, 3]]
-        unit = self.staging.mac.depth
+        matrix = self.staging.in_staged_order(self.finishing.op.matrix)
+        weights = np.pad(matrix, ((0, -len(matrix) % GROUP), (0, 0)))
+        depth, unit = self.staging.depth, self.staging.mac.depth
         steps = weights.reshape(-1, GROUP, self.window.size[0], self.window.size[1] * depth)
         steps = steps.reshape(*steps.shape[:3], -1, unit).transpose(0, 2, 3, 1, 4)
         if weights.dtype != FLOAT32:

@@ -46,11 +46,14 @@ class Importer:
     _count: int = 0
     _elements: int = 0
 
+    def scope_of(self, graph: onnx.GraphProto, outer: Scope) -> ChainMap[str, Tensor | None]:
+        stored: Scope = {each.name: self.file.tensor(each) for each in graph.initializer}
+        return ChainMap(stored, outer)
+
     def run_graph(
         self, graph: onnx.GraphProto, outer: Scope, depth: int = 0
     ) -> list[Tensor | None]:
-        stored: Scope = {each.name: self.file.tensor(each) for each in graph.initializer}
-        scope = ChainMap(stored, outer)
+        scope = self.scope_of(graph, outer)
         return self.run_nodes(graph.node, scope, [each.name for each in graph.output], {}, depth)
 
     def run_nodes(

@@ -5,14 +5,12 @@ run at compile time. What a counter gathers is a sequence, and what else changes
 that uses its counters in any other way is unrolled.
 """
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
-from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import arrays
 from nnmcu.importers.limits import MAX_LAYERS, BoundedBuilder, check_limit
 from nnmcu.importers.onnx.call import OPERATORS, Call, Scope
@@ -43,8 +41,7 @@ class _Loop:
         self.first = dict(zip(names, first, strict=True))
         self.following = dict(zip(names, outputs[: len(names)], strict=True))
         self.stacked = outputs[len(names) :]
-        stored: Scope = {each.name: call.importer.file.tensor(each) for each in body.initializer}
-        self.outer = ChainMap(stored, call.scope)
+        self.outer = call.importer.scope_of(body, call.scope)
 
     def _run(self, nodes: Nodes, scope: Scope) -> Scope:
         self.call.importer.run_nodes(nodes, scope, [], {}, self.call.depth + 1)
@@ -53,7 +50,9 @@ class _Loop:
     def _steps(self, nodes: Nodes, variables: Scope) -> Iterator[Scope]:
         """Runs the nodes once for each step, and updates the variables."""
         number, condition = 0, next(iter(self.first))
-        while _holds(variables[condition]) and (not self.most or number < _fixed(self.most)):
+        while _holds(variables[condition]) and (
+            not self.most or number < arrays.loop_bound(self.most)
+        ):
             check_limit("the number of steps", number, MAX_LAYERS)
             own = {**variables, self.number: held(np.int64(number))}
             yield (scope := self._run(nodes, self.outer.new_child(own)))
@@ -165,14 +164,6 @@ def _reachable(
     return found, others
 
 
-def _fixed(x: Tensor) -> int:
-    if x.data is None:
-        raise UnsupportedModel(
-            "its number of steps depends on the data", "export the model with a fixed length"
-        )
-    return int(x.data.item())
-
-
 def _holds(condition: Tensor | None) -> bool:
     """That of a step which was refused does not."""
-    return condition is not None and bool(_fixed(condition))
+    return condition is not None and bool(arrays.loop_bound(condition))

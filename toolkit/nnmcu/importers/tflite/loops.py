@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.errors import UnsupportedModel
-from nnmcu.importers.arrays import known, take
+from nnmcu.importers.arrays import known, loop_bound, take
 from nnmcu.importers.limits import BoundedBuilder
 from nnmcu.importers.tflite.call import Call, Values, stored_as
 from nnmcu.importers.tflite.file import FileTensor, Operator, Subgraph
@@ -52,11 +51,7 @@ def _require(holds: object) -> None:
 
 def _continues(call: Call, condition: Subgraph, variables: Sequence[Tensor]) -> bool:
     (verdict,) = call.reader.call(BoundedBuilder(), condition, variables)
-    if verdict.data is None:
-        raise UnsupportedModel(
-            "its number of steps depends on the data", "export the model with a fixed length"
-        )
-    return bool(verdict.data.item())
+    return bool(loop_bound(verdict))
 
 
 def _unknown(like: Tensor) -> Tensor:
