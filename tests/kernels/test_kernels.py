@@ -7,9 +7,13 @@ import zlib
 import numpy as np
 import pytest
 
+from nnmcu import ops
 from nnmcu.boards import load_board
 from nnmcu.errors import DoesNotFit
+from nnmcu.ir.fixed import Rescale
+from nnmcu.ir.graph import INT16, Quant
 from nnmcu.machine import Machine
+from nnmcu.plan import plan
 from support.layers import SEEDS, Layers
 from support.qemu import M0_BOARD, M4_BOARD, run_in_qemu
 from support.running import assert_runs_exactly, plan_at_random
@@ -40,6 +44,24 @@ def check_layers(kinds, dtype, board, machine, seed, run=None):
 def test_kernels_equal_the_reference(family, dtype, core, seed):
     machine = Machine() if core == "portable" else load_board(BOARDS[core]).machine
     check_layers(FAMILIES[family], dtype, BOARDS[core], machine, seed)
+
+
+@pytest.mark.parametrize("kind", [ops.Conv, ops.Depthwise])
+@pytest.mark.parametrize("core", ["m4", "m3", "m0"])
+def test_an_int16_output_may_be_clamped_to_few_steps(kind, core):
+    """Constants that suit 8-bit outputs fit it too, and their code must not store bytes."""
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, "int8")
+    x, factors = layers.input(1, 6, 6, 4), np.full(4, 0.0031)
+    op = kind(
+        weights=rng.integers(-127, 128, (4, 3, 3, 4)[: 3 + (kind is ops.Conv)]).astype(np.int8),
+        bias=np.zeros(4, np.int64),
+        clamp=(0.0, 6.0),
+        scaling=ops.Scaling(x.scale, factors / 32 / x.scale, Rescale.once(factors)),
+        window=ops.Window((3, 3)),
+    )
+    graph = layers.builder.finish([x], [layers.builder.add(op, x, to=(INT16, Quant(1 / 32)))])
+    assert_runs_exactly(rng, plan(graph, load_board(BOARDS[core]).machine), BOARDS[core])
 
 
 @pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")

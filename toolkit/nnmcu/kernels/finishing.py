@@ -76,8 +76,8 @@ class Finishing:
 
     @functools.cached_property
     def split(self) -> tuple[Split, Columns] | None:
-        """The form for a core without a long multiply."""
-        suits = self.machine.instruction_set == "v6m" and self.sum_type != FLOAT32
+        """The form for 8-bit outputs on a core without a long multiply."""
+        suits = self.machine.instruction_set == "v6m" and self.node.output.dtype.itemsize == 1
         return split_form(self.wanted) if suits and self.wanted.headroom > 0 else None
 
     def in_c(self, f: Function) -> Callable[[str], str]:
