@@ -36,25 +36,25 @@ def recurrence(edit=lambda body, y: y, goes_on=None, most=9):
 
 
 def loops_in(proto, folder):
-    """Once the device is known to give ONNX Runtime's outputs."""
+    """Their names, once the device is known to give ONNX Runtime's outputs."""
     onnx.save(proto, folder / "model.onnx")
     graph = load_model(folder / "model.onnx")
     x = np.random.default_rng(1).normal(size=(3, 10, 1, 4)).astype(np.float32)
     for wanted, got in zip(in_runtime(proto, x=x), on_device(graph, [x]), strict=True):
         assert wanted.shape == got.shape and sqnr_db(wanted, got) > 100
-    return sum(isinstance(node.op, Scan) for node in graph.nodes)
+    return [node.name for node in graph.nodes if isinstance(node.op, Scan)]
 
 
 @pytest.mark.parametrize("most", [3, 9], ids=["ended by its count", "ended by its condition"])
 def test_a_loop_over_rows_stays_a_loop(tmp_path, most):
-    assert loops_in(recurrence(most=most), tmp_path) == 1
+    assert loops_in(recurrence(most=most), tmp_path) == ["loop1_0"]
 
 
 def test_a_loop_that_computes_with_its_counter_is_unrolled(tmp_path):
     def edit(body, y):
         return body.add("Add", y, body.add("Cast", "step", to=FLOAT))
 
-    assert loops_in(recurrence(edit), tmp_path) == 0
+    assert loops_in(recurrence(edit), tmp_path) == []
 
 
 @pytest.mark.parametrize(

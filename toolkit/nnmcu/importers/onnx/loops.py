@@ -44,7 +44,9 @@ class _Loop:
         self.outer = call.importer.scope_of(body, call.scope)
 
     def _run(self, nodes: Nodes, scope: Scope) -> Scope:
+        name = self.call.builder.layer
         self.call.importer.run_nodes(nodes, scope, [], {}, self.call.depth + 1)
+        self.call.builder.layer = name
         return scope
 
     def _steps(self, nodes: Nodes, variables: Scope) -> Iterator[Scope]:
