@@ -40,6 +40,7 @@ class Model:
     scored: Array | slice = field(repr=False)  # the samples of `data` that did not calibrate
     calibration: Samples | None = field(repr=False)
     notes: tuple[str, ...]
+    class_names: tuple[str, ...] = ()  # by class number; empty if they are not known
 
     @property
     def precision(self) -> str:

@@ -23,13 +23,20 @@ class Samples:
     inputs: list[Array]
     labels: Array | None = None  # a class number for each sample
     notes: tuple[str, ...] = ()  # choices made for the user, which the report shows
+    class_names: tuple[str, ...] = ()  # by class number; empty if they are not known
+    names: Sequence[str] | None = None  # where each sample came from, such as "yes/04.wav"
+    sample_rate: float | None = None  # of a recording, in steps a second
 
     def __len__(self) -> int:
         return len(self.inputs[0])
 
     def __getitem__(self, kept: slice | Array) -> Samples:
         labels = None if self.labels is None else self.labels[kept]
-        return replace(self, inputs=[each[kept] for each in self.inputs], labels=labels)
+        names = None
+        if self.names is not None:
+            names = [self.names[n] for n in np.arange(len(self))[kept]]
+        inputs = [each[kept] for each in self.inputs]
+        return replace(self, inputs=inputs, labels=labels, names=names)
 
     def split(self, share: float, *, stream: bool) -> tuple[Samples, Samples]:
         """That share of the samples, and the rest. A lone sample is in both.
