@@ -23,7 +23,7 @@ def tables():
     formats = {
         "Keras": by_module(keras.LAYERS),
         "ONNX": by_module(onnx.OPERATORS),
-        "TFLite": tflite.supported_operators(),
+        "TFLite": by_module(tflite.OPERATORS),
     }
     lines = []
     for title, families in formats.items():

@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 
-from nnmcu.importers.tflite import OPERATORS, supported_operators
 from nnmcu.ops import evaluate
 from support.tflite_writer import Subgraph, Value, const, load, single, write
 
@@ -150,12 +149,6 @@ def test_a_copy_to_a_far_other_scale_is_rescaled(tmp_path):
     x, y = Value((4,), "int8", 1.0), Value((4,), "int8", 0.1)
     graph = load(tmp_path, single("REVERSE_V2", [x, const([0])], y))
     assert evaluate(graph, [np.int8([[1, 2, 3, 4]])])[0].tolist() == [[40, 30, 20, 10]]
-
-
-def test_the_table_for_the_documentation_lists_every_operator():
-    assert sorted(kind for kinds in supported_operators().values() for kind in kinds) == sorted(
-        OPERATORS
-    )
 
 
 def coupled_lstm(rng):

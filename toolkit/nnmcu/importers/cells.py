@@ -18,6 +18,8 @@ Activation = Callable[[Builder, Tensor], Tensor]
 
 
 class Cell(Protocol):
+    """One step of a recurrent layer, built of primitives."""
+
     @property
     def widths(self) -> tuple[int, ...]:
         """The width of each state."""
@@ -27,6 +29,8 @@ class Cell(Protocol):
 
 @dataclass(frozen=True)
 class SimpleRnn:
+    """The next state is the activation of the input's products plus the state's."""
+
     from_input: Dense
     from_state: Dense
     activation: Activation

@@ -1,7 +1,8 @@
 """A table of a format's operators, in which a function's parameters are the options it knows.
 
 An option that is not a parameter is never dropped in silence: it must be unset, or have the value
-that the function assumes.
+that the function assumes. TFLite's operators share groups of options, such as a window's, so their
+functions ask the call for each one, and the same rule holds for those that were never asked for.
 """
 
 import inspect
@@ -15,6 +16,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Operator:
+    """The function that translates an operator, and the options that a file may give it."""
+
     build: Callable[..., Any]  # takes the importer's context, the inputs, then the options
     parameters: frozenset[str]
     assumed: Mapping[str, Any]
@@ -39,6 +42,8 @@ class Operator:
 
 
 class Operators(dict[str, Operator]):
+    """A format's operators, by the names that its files give them."""
+
     def define(self, names: str, /, **assumed: Any) -> Callable[[Function], Function]:
         """A decorator that enters a function under each of these space-separated names."""
 

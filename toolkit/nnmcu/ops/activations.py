@@ -148,6 +148,8 @@ class TfliteRsqrt(Elementwise):
 
 @dataclass(frozen=True, eq=False)
 class Unary(Elementwise):
+    """A function of one value. On integers it follows `curve`, which `quantize` makes."""
+
     function: str  # a key of UNARY
     alpha: float = 0.0
     beta: float = 0.0

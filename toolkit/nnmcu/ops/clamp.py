@@ -14,6 +14,8 @@ RELU: Clamp = (0.0, math.inf)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Clamped(Op):
+    """An op that limits its results to a range as it stores them."""
+
     clamp: Clamp = NO_CLAMP  # in real values
 
     def raw_clamp(self, output: Tensor) -> tuple[int, int]:

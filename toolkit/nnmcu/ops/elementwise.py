@@ -15,6 +15,8 @@ from nnmcu.ops.gemmlowp import quotient
 
 
 class Elementwise(Op):
+    """An op whose inputs have one rank, and broadcast. Neighbouring ones share a loop."""
+
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         if len({len(shape) for shape in inputs}) != 1:
             raise ValueError(f"the shapes {inputs} differ in rank")

@@ -32,6 +32,8 @@ def with_length(shape: Shape, axis: int, length: int) -> Shape:
 
 @dataclass(frozen=True)
 class Reshape(Selecting):
+    """The same values in the same order, in another shape."""
+
     shape: Shape
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
@@ -45,6 +47,8 @@ class Reshape(Selecting):
 
 @dataclass(frozen=True)
 class Transpose(Selecting):
+    """The same values, with the axes in another order."""
+
     order: tuple[int, ...]  # output axis i is input axis order[i]
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
@@ -58,6 +62,8 @@ class Transpose(Selecting):
 
 @dataclass(frozen=True)
 class Slice(Selecting):
+    """Evenly spaced values along each axis."""
+
     ranges: tuple[range, ...]  # for each axis, the indices kept; steps may be negative
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
@@ -95,6 +101,8 @@ class Take(Selecting):
 
 @dataclass(frozen=True)
 class Pad(Selecting):
+    """The input, with a border of one value around it."""
+
     amounts: tuple[tuple[int, int], ...]  # before and after, for each axis
     value: float = 0.0  # real
 
@@ -113,6 +121,8 @@ class Pad(Selecting):
 
 @dataclass(frozen=True)
 class Concat(Selecting):
+    """The inputs, one after another along an axis."""
+
     axis: int
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:

@@ -1,9 +1,11 @@
 """The one recurrence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nnmcu.ir.graph import Graph, Node, Op, Shape
+import numpy as np
+
+from nnmcu.ir.graph import Array, Graph, Node, Op, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,22 @@ class Scan(Op):
         ):
             raise ValueError(f"a loop from {takes} to {gives} does not suit the inputs {inputs}")
         return (*carried, *((sequences[0][0], *shape) for shape in gives[self.carries :]))
+
+    def run(
+        self,
+        node: Node,
+        values: Sequence[Array],
+        real: bool,
+        run_graph: Callable[[Graph, Sequence[Array]], list[Array]],
+    ) -> list[Array]:
+        carries, sequences = list(values[: self.carries]), values[self.carries :]
+        order = slice(None, None, -1 if self.reverse else 1)
+        steps = []
+        for step in range(sequences[0].shape[1])[order]:
+            results = run_graph(self.body, carries + [each[:, step] for each in sequences])
+            carries = results[: self.carries]
+            steps.append(results[self.carries :])
+        return carries + [np.stack(parts[order], 1) for parts in zip(*steps, strict=True)]
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

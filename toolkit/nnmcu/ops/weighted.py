@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from nnmcu.ir.fixed import Rescale
-from nnmcu.ir.graph import Array, Node, Shape
+from nnmcu.ir.graph import Array, Node, Shape, Tensor
 from nnmcu.ops.clamp import Clamped
 from nnmcu.ops.window import Window
 
@@ -80,6 +81,25 @@ class Weighted(Clamped):
         steps = values[0].astype(exact) - node.inputs[0].zero_point
         sums = self.products(steps, self.matrix.astype(exact)).astype(np.int64) + self.bias
         return self.stored(node.output, self.scaling.rescale(sums))
+
+    def quantize(
+        self, inputs: Sequence[Tensor], output: Tensor, weight_scale: Array | None = None
+    ) -> Self:
+        """Each weight goes to the nearest step of its channel's `weight_scale`: by default, the
+        finest that holds the channel. A caller with a better rounding does that first."""
+        op, input_scale = self.dequantized(), inputs[0].scale
+        matrix = op.matrix.astype(np.float64)
+        if weight_scale is None:  # a bias must leave room for the products in 32 bits
+            least = np.abs(op.bias) / input_scale / (1 << 29)
+            weight_scale = np.maximum(np.abs(matrix).max(1) / 127, least).clip(1e-30)
+        weights = np.rint(matrix / weight_scale[:, None]).astype(np.int8)
+        unit = input_scale * weight_scale
+        return replace(
+            op,
+            weights=weights.reshape(op.weights.shape),
+            bias=np.rint(op.bias / unit).astype(np.int64),
+            scaling=Scaling(input_scale, weight_scale, Rescale.once(unit / output.scale)),
+        )
 
     def _check(self, suits: bool, shape: Shape) -> None:
         if not suits or self.bias.shape != (self.channels,):

@@ -50,6 +50,8 @@ def _cost(graph: Graph) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _View:
+    """A tensor as a reader sees it: the values of `stored`, in another order."""
+
     stored: Tensor
     axes: tuple[tuple[Run, ...], ...]  # each axis is some runs, the slowest first
 
@@ -141,6 +143,8 @@ def _wishes(graph: Graph) -> dict[Tensor, Order]:
 
 
 class _Rewriter:
+    """Builds the new graph, with a view of a stored tensor for each tensor of the old one."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.builder = Builder()

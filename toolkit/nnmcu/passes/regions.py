@@ -12,6 +12,8 @@ _MOST_NODES = 24
 
 @dataclass(frozen=True)
 class Region:
+    """Nodes that compute their last output from `root` and constants alone."""
+
     root: Tensor
     nodes: tuple[Node, ...]  # in an order in which they can run
 

@@ -16,6 +16,8 @@ SECONDS = 20  # far more than the largest file that we accept needs
 
 
 class Contents(NamedTuple):
+    """All that we read of an HDF5 file."""
+
     attributes: dict[str, str]  # the root's
     arrays: dict[str, NDArray[Any]]
     weight_names: dict[str, list[str]]  # by group

@@ -45,6 +45,8 @@ def flatten(value: Any) -> list[Tensor]:
 
 @dataclass
 class Importer:
+    """Translates a model's layers call by call, and holds what the translations share."""
+
     version: int  # Keras's major version
     minor_version: int
     shared: dict[tuple[str, str], Weights]  # by kind and name

@@ -24,6 +24,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Call:
+    """The arguments of one call of a layer, in which a tensor is a Source."""
+
     arguments: list[Any]
     keywords: dict[str, Any]
 

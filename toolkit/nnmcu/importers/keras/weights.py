@@ -13,6 +13,8 @@ from nnmcu.ir.graph import Array
 
 
 class Weights(Protocol):
+    """The stored arrays of a layer or a model, however the file names them."""
+
     def arrays(self) -> list[Array]:
         """All of one layer's, with those of its parts."""
 

@@ -37,6 +37,8 @@ Scope = MutableMapping[str, Tensor | None]  # None is the output of a node that 
 
 @dataclass
 class Importer:
+    """Translates a file's graphs node by node, and holds what the translations share."""
+
     file: ModelFile
     inputs: dict[Tensor, Tensor]  # each input, and the same with the scale that its reader gives it
     builder: Builder = field(default_factory=BoundedBuilder)
@@ -125,6 +127,8 @@ class Importer:
 
 @dataclass(frozen=True)
 class Call:
+    """One node of the file, with the names that it can see."""
+
     importer: Importer
     node: onnx.NodeProto
     kind: str

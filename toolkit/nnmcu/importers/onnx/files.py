@@ -15,6 +15,8 @@ OLDEST_OPSET = 7  # before it, arithmetic did not broadcast as numpy's does
 
 
 class ModelFile:
+    """A parsed file, whose tensors are read as they are needed, from external data too."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._external_bytes = 0

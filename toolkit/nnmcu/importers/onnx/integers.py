@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.ir.fixed import INT32_MAX, Rescale, ints
+from nnmcu.ir.fixed import INT32_MAX
 from nnmcu.ir.graph import INT8, INT16, Array, Graph, Node, Op, Port, Quant, Tensor
 from nnmcu.ops import (
     SOFTMAX_QUANT,
@@ -21,7 +21,6 @@ from nnmcu.ops import (
     Pad,
     Pool,
     Reduce,
-    Scaling,
     Scan,
     Selecting,
     Softmax,
@@ -76,6 +75,8 @@ def _wanted(graph: Graph) -> dict[Tensor, Storage | None]:
 
 
 class _Mover:
+    """Builds the new graph node by node, and converts a tensor only when a reader needs it."""
+
     def __init__(self, graph: Graph) -> None:
         self.builder = Builder()
         self.notes: list[str] = []
@@ -148,14 +149,10 @@ class _Mover:
         scale = np.where(
             largest > 0, largest / np.where(steps > most, 127, steps), to[1].scale / x.scale / 256
         )
-        weights = np.rint(op.matrix / scale[:, None]).astype(np.int8).reshape(op.weights.shape)
-        bias = np.rint(op.bias / (scale * x.scale))
-        if not np.abs(bias).max() < INT32_MAX // 2:
+        if not np.abs(op.bias / (scale * x.scale)).max() < INT32_MAX // 2:
             return None
-        scaling = Scaling(x.scale, scale, Rescale.once(scale * x.scale / to[1].scale))
-        return self.builder.add(
-            replace(op, weights=weights, bias=ints(bias), scaling=scaling), x, to=to
-        )
+        output = Tensor(self.builder.layer, (), *to)
+        return self.builder.add(op.quantize([x], output, scale), x, to=to)
 
 
 def _steps(matrix: Array, largest: Array) -> Array:

@@ -28,6 +28,8 @@ _SHORTEST = 3  # fewer steps are no larger written out
 
 @dataclass(frozen=True)
 class _Step:
+    """One unrolled step, which reads row `time` of the products."""
+
     node: Node  # the activation
     products: Tensor
     time: int

@@ -7,7 +7,7 @@ import numpy as np
 from nnmcu.choices import LstmState
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.inputs import InputShapes
-from nnmcu.importers.tflite import (
+from nnmcu.importers.tflite import (  # noqa: F401 (each enters its operators in OPERATORS)
     activations,
     arithmetic,
     control,
@@ -18,24 +18,12 @@ from nnmcu.importers.tflite import (
     shapes,
     weighted,
 )
-from nnmcu.importers.tflite.call import OPERATORS
+from nnmcu.importers.tflite.call import OPERATORS, Importer
 from nnmcu.importers.tflite.file import parse
-from nnmcu.importers.tflite.reader import Reader
+from nnmcu.importers.tflite.reader import read_graph
 from nnmcu.ir.graph import Graph
 
-__all__ = ["OPERATORS", "read", "supported_operators"]
-
-_FAMILIES = (
-    weighted,
-    arithmetic,
-    activations,
-    reductions,
-    movement,
-    images,
-    shapes,
-    recurrent,
-    control,
-)
+__all__ = ["OPERATORS", "read"]
 
 
 def read(path: Path, input_shapes: InputShapes = None, lstm_state: LstmState = "auto") -> Graph:
@@ -43,14 +31,4 @@ def read(path: Path, input_shapes: InputShapes = None, lstm_state: LstmState = "
     if "COMPRESSION_METADATA" in file.metadata:
         raise UnsupportedModel(f"{path} has compressed weights", "give the file before compression")
     with np.errstate(all="ignore"):
-        return Reader(file, lstm_state).graph(input_shapes)
-
-
-def supported_operators() -> dict[str, list[str]]:
-    """The names of the operators that we translate, by family."""
-    return {
-        family.__name__.rpartition(".")[2]: sorted(
-            kind for kind, function in OPERATORS.items() if function.__module__ == family.__name__
-        )
-        for family in _FAMILIES
-    }
+        return read_graph(Importer(file, lstm_state), input_shapes)

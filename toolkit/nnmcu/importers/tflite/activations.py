@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.importers.functions import compare
+from nnmcu.importers.operators import ANY
 from nnmcu.importers.tflite import tables
 from nnmcu.importers.tflite.arithmetic import SAME
-from nnmcu.importers.tflite.call import CLAMPS, Call, convert, operator
+from nnmcu.importers.tflite.call import CLAMPS, OPERATORS, Call, convert
 from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Quant, Tensor
 from nnmcu.ops import Binary, Clip, Normalize, Softmax, Table, TfliteSigmoid, Unary, constant
@@ -41,20 +42,19 @@ def _is(output: Tensor, fixed: Storage) -> bool:
     return alike and math.isclose(output.scale, quant.scale, rel_tol=1e-3)
 
 
-@operator("QUANTIZE", "DEQUANTIZE")
+@OPERATORS.define("QUANTIZE DEQUANTIZE")
 def quantize(call: Call) -> Tensor:
     return convert(call.builder, call.x, call.to)
 
 
-@operator("CAST")
+@OPERATORS.define("CAST", InDataType=ANY, OutDataType=ANY)
 def cast(call: Call) -> Tensor:
-    call.ignore("InDataType", "OutDataType")
     if call.operator.outputs[0].type != "bool":
         return call.x
     return compare(call.builder, "!=", call.real(call.x), 0)
 
 
-@operator(*_CLIPS)
+@OPERATORS.define(" ".join(_CLIPS))
 def clip(call: Call) -> Tensor:
     op = Clip(clamp=_CLIPS[call.kind])
     if not (call.x.quant and call.output.quant):
@@ -65,23 +65,23 @@ def clip(call: Call) -> Tensor:
     return call.add(replace(op, rescale=rescale), call.x)
 
 
-@operator(*_PLAIN)
+@OPERATORS.define(" ".join(_PLAIN))
 def plain(call: Call) -> Tensor:
     return call.compute(Unary(call.kind.lower()), call.x)
 
 
-@operator("GELU")
+@OPERATORS.define("GELU")
 def gelu(call: Call) -> Tensor:
     return call.compute(Unary("gelu_tanh" if call.option("Approximate") else "gelu"), call.x)
 
 
-@operator(*_TABLES)
+@OPERATORS.define(" ".join(_TABLES))
 def tabulated(call: Call) -> Tensor:
     op = Unary(call.kind.lower(), alpha=1.0 if call.kind == "ELU" else 0.0)
     return _tabulated(call, op, _TABLES[call.kind])
 
 
-@operator("RSQRT")
+@OPERATORS.define("RSQRT")
 def inverse_root(call: Call) -> Tensor:
     x, output = call.x, call.output
     curve = TfliteRsqrt(Rescale.tflite(2**-20 / (math.sqrt(x.scale) * output.scale)))
@@ -95,7 +95,7 @@ def _two_slopes(call: Call, x: Tensor, above: Rescale, below: Rescale, slope: fl
     return call.add(Binary("prelu", (above, SAME, below)), x, slopes)
 
 
-@operator("ABS")
+@OPERATORS.define("ABS")
 def absolute(call: Call) -> Tensor:
     if not (call.x.quant and call.output.quant):
         return call.compute(Unary("abs"), call.x)
@@ -103,7 +103,7 @@ def absolute(call: Call) -> Tensor:
     return _two_slopes(call, call.x, rescale, rescale, -1)
 
 
-@operator("LEAKY_RELU")
+@OPERATORS.define("LEAKY_RELU")
 def leaky_relu(call: Call) -> Tensor:
     x, output, slope = call.x, call.output, call.option("Alpha")
     if not (x.quant and output.quant):
@@ -116,7 +116,7 @@ def leaky_relu(call: Call) -> Tensor:
     return _two_slopes(call, y, SAME, SAME, -1) if slope < 0 else y  # rounded, then negated
 
 
-@operator("LOGISTIC", "TANH")
+@OPERATORS.define("LOGISTIC TANH")
 def squash(call: Call) -> Tensor:
     x, tanh = call.x, call.kind == "TANH"
     op = Unary("tanh" if tanh else "sigmoid")
@@ -133,17 +133,17 @@ def squash(call: Call) -> Tensor:
     return call.add(replace(op, curve=TfliteSigmoid(int(multiplier), shift, tanh)), x)
 
 
-@operator("SOFTMAX")
+@OPERATORS.define("SOFTMAX")
 def softmax(call: Call) -> Tensor:
     return call.compute(Softmax(call.option("Beta", 1.0)), call.x)
 
 
-@operator("LOG_SOFTMAX")
+@OPERATORS.define("LOG_SOFTMAX")
 def log_softmax(call: Call) -> Tensor:
     return call.compute(Softmax(log=True), call.x)
 
 
-@operator("L2_NORMALIZATION")
+@OPERATORS.define("L2_NORMALIZATION")
 def l2_normalization(call: Call) -> Tensor:
     length, narrow = call.x.shape[-1], call.x.quant and call.x.dtype == INT8
     if narrow and _is(call.output, Q7) and length <= UnitLength.LONGEST_ROW:

@@ -5,7 +5,8 @@ import functools
 import numpy as np
 
 from nnmcu.importers import functions
-from nnmcu.importers.tflite.call import FLOAT, Call, convert, operator
+from nnmcu.importers.operators import ANY
+from nnmcu.importers.tflite.call import FLOAT, OPERATORS, Call, convert
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Quant, Tensor
 from nnmcu.ops import Binary, Clip, Unary
@@ -44,9 +45,9 @@ def _rescales(kind: str, a: Tensor, b: Tensor, output: Tensor) -> Rescales | Non
     return (SAME, SAME, SAME) if kind in ("max", "min") else None
 
 
-@operator("ADD", "SUB", "MUL", "DIV", "POW", "PRELU", "SQUARED_DIFFERENCE", *_KINDS)
+@OPERATORS.define("ADD SUB MUL DIV POW PRELU SQUARED_DIFFERENCE", PotScaleInt16=ANY)
+@OPERATORS.define(" ".join(_KINDS))
 def binary(call: Call) -> Tensor:
-    call.ignore("PotScaleInt16")
     kind, (a, b) = _KINDS.get(call.kind, call.kind.lower()), call.builder.align(*call.given)
     if kind in ("max", "min") and a.quant and b.quant and call.output.quant:
         a, b = call.copied(a, call.to), call.copied(b, call.to)
@@ -66,7 +67,7 @@ def sum_bits(call: Call, terms: list[Tensor], count: int) -> int:
     return min(19, 31 - 8 * widest - (count - 1).bit_length())
 
 
-@operator("ADD_N")
+@OPERATORS.define("ADD_N")
 def add_many(call: Call) -> Tensor:
     terms, op, to = call.given, Binary("add"), FLOAT
     if all(x.quant and x.dtype in (INT8, INT16) for x in (*terms, call.output)):
@@ -76,7 +77,7 @@ def add_many(call: Call) -> Tensor:
     return functools.reduce(functools.partial(call.builder.add, op), parts)
 
 
-@operator("FLOOR_DIV", "FLOOR_MOD")
+@OPERATORS.define("FLOOR_DIV FLOOR_MOD")
 def floor_division(call: Call) -> Tensor:
     builder, (a, b) = call.builder, map(call.real, call.given)
     quotient = builder.add(Unary("floor"), builder.binary("div", a, b))
@@ -85,17 +86,17 @@ def floor_division(call: Call) -> Tensor:
     return builder.binary("sub", a, builder.binary("mul", quotient, b))
 
 
-@operator(*_RELATIONS)
+@OPERATORS.define(" ".join(_RELATIONS))
 def compare(call: Call) -> Tensor:
     return functions.compare(call.builder, _RELATIONS[call.kind], *map(call.real, call.given))
 
 
-@operator("LOGICAL_NOT")
+@OPERATORS.define("LOGICAL_NOT")
 def negate(call: Call) -> Tensor:
     return call.builder.binary("sub", 1, call.x)
 
 
-@operator("SELECT", "SELECT_V2")
+@OPERATORS.define("SELECT SELECT_V2")
 def select(call: Call) -> Tensor:
     builder, (condition, a, b) = call.builder, map(call.real, call.given)
     if call.kind == "SELECT" and len(condition.shape) == 1:  # one choice for each row

@@ -3,43 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from nnmcu.choices import LstmState
 from nnmcu.errors import UnsupportedModel
-from nnmcu.importers.limits import check_shape
-from nnmcu.importers.tflite.file import FileTensor, Operator
+from nnmcu.importers.limits import MAX_LAYERS, check_limit, check_shape
+from nnmcu.importers.operators import Operators
+from nnmcu.importers.refusals import Refusals
+from nnmcu.importers.tflite.file import File, FileTensor, Operator, Subgraph
 from nnmcu.ir.fixed import Rescale
-from nnmcu.ir.graph import FLOAT32, INT8, INT32, Array, Op, Quant, Tensor
-from nnmcu.ops import NO_CLAMP, RELU, Builder, Clamp, Convert, Table, Window
+from nnmcu.ir.graph import FLOAT32, INT8, INT32, UINT8, Array, Op, Quant, State, Tensor
+from nnmcu.ops import NO_CLAMP, RELU, Builder, Clamp, Convert, Table, Window, constant
 from nnmcu.ops.compose import Storage
 from nnmcu.ops.window import Pair
 
-if TYPE_CHECKING:
-    from nnmcu.importers.tflite.reader import Reader
-
-Translation = Callable[["Call"], Tensor | Sequence[Tensor]]
 Values = dict[FileTensor, Tensor]
-OPERATORS: dict[str, Translation] = {}
+OPERATORS = Operators()  # custom operators are named "custom.Name"
+CHANGE_THE_LAYER = "change the layer, or give the Keras or ONNX original"
 FLOAT: Storage = (FLOAT32, None)
 CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
 
-def operator(*kinds: str) -> Callable[[Translation], Translation]:
-    def register(translation: Translation) -> Translation:
-        OPERATORS.update(dict.fromkeys(kinds, translation))
-        return translation
-
-    return register
-
-
 def unsupported(what: str) -> UnsupportedModel:
-    return UnsupportedModel(
-        f"{what} is not supported", "change the layer, or give the Keras or ONNX original"
-    )
+    return UnsupportedModel(f"{what} is not supported", CHANGE_THE_LAYER)
 
 
 def storage(tensor: FileTensor) -> Storage:
@@ -77,11 +67,72 @@ def convert(builder: Builder, x: Tensor, to: Storage) -> Tensor:
     return builder.add(Convert(rescale), x, to=to)
 
 
+def _constant(tensor: FileTensor) -> Tensor:
+    """Values that a Tensor cannot hold as stored, such as weights with many scales, are real."""
+    data, name = tensor.data, tensor.name
+    if tensor.packed:
+        raise UnsupportedModel(
+            "its weights are sparse or compressed", "convert without EXPERIMENTAL_SPARSITY"
+        )
+    if tensor.variable:  # it starts at zero
+        dtype, quant = storage(tensor)
+        return constant(np.full(tensor.shape, quant.zero_point if quant else 0, dtype), quant, name)
+    if data is None:
+        raise ValueError(f"nothing computes {name}")
+    if tensor.type == "float32":
+        return Tensor(name, data.shape, data=data)
+    if data.dtype.kind in "iu" and not tensor.scales.size:
+        limits = np.iinfo(INT32)
+        plain = data.clip(limits.min, limits.max).astype(INT32) if data.itemsize > 4 else data
+        return constant(np.asarray(plain), name=name)
+    if tensor.scales.size != 1 or data.itemsize > 2 or not tensor.scales[0] > 0:
+        return constant(tensor.real(), name=name)
+    dtype, quant = storage(tensor)
+    return constant(np.asarray(data ^ 128).view(INT8) if data.dtype == UINT8 else data, quant, name)
+
+
+@dataclass
+class Importer:
+    """What the translations of one file's operators share."""
+
+    file: File
+    lstm_state: LstmState
+    refusals: Refusals = field(default_factory=Refusals)
+    notes: list[str] = field(default_factory=list)
+    states: dict[object, State] = field(default_factory=dict)
+    variables: dict[object, Tensor] = field(default_factory=dict)  # their present values
+    handles: dict[Tensor, object] = field(default_factory=dict)  # the variable that each names
+    initial: dict[object, Array] = field(default_factory=dict)
+    constants: Values = field(default_factory=dict)
+    origins: dict[Tensor, FileTensor] = field(default_factory=dict)  # of the constants
+    nesting: int = 0
+    steps: int = 0
+
+    def subgraph(self, index: int) -> Subgraph:
+        if not 0 < index < len(self.file.subgraphs):
+            raise ValueError(f"there is no subgraph {index}")
+        return self.file.subgraphs[index]
+
+    def value(self, tensor: FileTensor, values: Values) -> Tensor:
+        """What a tensor of the file has become. One that is not among `values` is a constant."""
+        if tensor in values:
+            return values[tensor]
+        if tensor not in self.constants:
+            self.constants[tensor] = _constant(tensor)
+            self.origins[self.constants[tensor]] = tensor
+        return self.constants[tensor]
+
+    def spend(self, steps: int) -> None:
+        """Bound the work, since a small file can ask for endless loops and huge constants."""
+        self.steps += steps
+        check_limit("the number of steps to translate the model", self.steps, 2 * MAX_LAYERS)
+
+
 @dataclass
 class Call:
     """One operator of the file, with the tensors that its inputs have become."""
 
-    reader: Reader
+    importer: Importer
     builder: Builder
     operator: Operator
     inputs: Sequence[Tensor | None]
@@ -139,10 +190,6 @@ class Call:
     def option(self, name: str, default: Any = 0) -> Any:
         self.understood.add(name)
         return self.operator.options.get(name, default)
-
-    def ignore(self, *names: str) -> None:
-        """Options that change nothing in what the model stands for."""
-        self.understood.update(names)
 
     def clamp(self) -> Clamp:
         code = self.option("FusedActivationFunction")
@@ -205,7 +252,7 @@ class Call:
         return convert(self.builder, x, to)
 
     def note(self, text: str) -> None:
-        self.reader.notes.append(text)
+        self.importer.notes.append(text)
 
     def note_inexact(self) -> None:
         """For an operator whose integer kernel in TFLite Micro we do not follow bit for bit."""

@@ -19,10 +19,13 @@ _NUMPY_TYPES = {"bool", "float16", "float32", "float64", "int8", "int16", "int32
 _NUMPY_TYPES |= {"uint8", "uint16", "uint32", "uint64"}
 _EMPTY_TABLE = (b"\4\0\4\0\4\0\0\0", 4)  # every field of it reads as its default
 _MAX_ENTRIES = 20 * MAX_LAYERS
+_MAX_CUSTOM_OPTIONS = 64  # more than any operator that we know has
 
 
 @dataclass(frozen=True, eq=False)
 class FileTensor:
+    """A tensor as the file describes it, with its values if it is a constant."""
+
     name: str
     type: str  # numpy's name, where it has one
     shape: Shape  # as stored, which is wrong in some files with an open batch
@@ -46,10 +49,12 @@ class FileTensor:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """One step of a subgraph."""
+
     kind: str
     inputs: tuple[FileTensor | None, ...]
     outputs: tuple[FileTensor, ...]
-    options: dict[str, Any]  # under the schema's names, in CamelCase
+    options: dict[str, Any]  # under the schema's names, in CamelCase, or a custom operator's own
     chosen: frozenset[str]  # the options that differ from their defaults
 
     @property
@@ -60,6 +65,8 @@ class Operator:
 
 @dataclass(frozen=True)
 class Subgraph:
+    """The model itself, or the body or condition of one of its loops or branches."""
+
     inputs: tuple[FileTensor, ...]
     outputs: tuple[FileTensor, ...]
     operators: tuple[Operator, ...]
@@ -67,6 +74,8 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class File:
+    """All that we read of a .tflite file."""
+
     subgraphs: tuple[Subgraph, ...]  # the first is the model
     port_names: dict[FileTensor, str]  # the user's own, from the signature
     signatures: int
@@ -91,7 +100,26 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"")[:1000].decode(errors="replace")
 
 
+def _custom_options(content: bytes) -> dict[str, Any]:
+    """A custom operator's options, where they are the usual flexbuffer map of plain values."""
+    from flatbuffers import flexbuffers
+
+    def plain(value: Any) -> Any:
+        # Containers stay closed, since they may refer to one another without end.
+        return value.Value if value.IsNumeric or value.IsBool or value.IsString else "a container"
+
+    try:
+        entries = flexbuffers.GetRoot(content).AsMap
+        keys, values = entries.Keys, entries.Values
+        count = min(len(keys), _MAX_CUSTOM_OPTIONS + 1)
+        return {keys[n].AsKey: plain(values[n]) for n in range(count)}
+    except (*MALFORMED, struct.error):  # an operator may keep its options in any format
+        return {"options": "in a format of its own"}
+
+
 class _Parser:
+    """Copies the flatbuffer's tables into the classes above, within the limits."""
+
     def __init__(self, content: bytes) -> None:
         import tflite
 
@@ -129,7 +157,7 @@ class _Parser:
     def kind(self, code: Any) -> str:
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         name = _names(self.schema.BuiltinOperator).get(number, f"operator {number}")
-        return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
+        return f"custom.{_text(code.CustomCode())}" if name == "CUSTOM" else name
 
     def subgraph(self, table: Any, tensors: dict[int, FileTensor], kinds: list[str]) -> Subgraph:
         def listed(owner: Any, field: str) -> tuple[FileTensor, ...]:
@@ -147,6 +175,9 @@ class _Parser:
         return Subgraph(listed(table, "Inputs"), listed(table, "Outputs"), operators)
 
     def options(self, operator: Any) -> tuple[dict[str, Any], frozenset[str]]:
+        if operator.CustomOptionsLength():
+            custom = _custom_options(operator.CustomOptionsAsNumpy().tobytes())
+            return custom, frozenset(custom)
         name = _names(self.schema.BuiltinOptions).get(operator.BuiltinOptionsType(), "NONE")
         table = operator.BuiltinOptions()
         if name == "NONE" or table is None:

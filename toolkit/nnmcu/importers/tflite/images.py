@@ -8,7 +8,7 @@ from nnmcu.importers.arrays import along, pad, take
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.spatial import resample
 from nnmcu.importers.tflite.arithmetic import SAME
-from nnmcu.importers.tflite.call import Call, operator, stored_as
+from nnmcu.importers.tflite.call import OPERATORS, Call, stored_as
 from nnmcu.ir.fixed import Rescale, ints, round_away
 from nnmcu.ir.graph import INT8, INT16, INT32, Array, Quant, Tensor
 from nnmcu.ops import Binary, constant
@@ -35,7 +35,7 @@ def _positions(call: Call, before: int, after: int) -> Array:
     return np.asarray(centres * (inputs / outputs))
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR")
+@OPERATORS.define("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(call: Call) -> Tensor:
     x = call.x
     for axis, (before, after) in enumerate(_sizes(call), 1):
@@ -45,7 +45,7 @@ def resize_nearest(call: Call) -> Tensor:
     return x
 
 
-@operator("RESIZE_BILINEAR")
+@OPERATORS.define("RESIZE_BILINEAR")
 def resize_bilinear(call: Call) -> Tensor:
     if call.x.quant and call.x.dtype == INT8:
         return _resize_int8(call)
@@ -80,7 +80,7 @@ def _resize_int8(call: Call) -> Tensor:
     return builder.add(Binary("sub", (rounded, SAME, SAME)), x, zero, to=stored_as(call.x))
 
 
-@operator("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+@OPERATORS.define("DEPTH_TO_SPACE SPACE_TO_DEPTH")
 def exchange_depth(call: Call) -> Tensor:
     builder, block, (batch, height, width, _) = call.builder, call.option("BlockSize"), call.x.shape
     if call.kind == "DEPTH_TO_SPACE":
@@ -92,7 +92,7 @@ def exchange_depth(call: Call) -> Tensor:
     return builder.reshape(builder.transpose(x, (0, 1, 3, 2, 4, 5)), (batch, height, width, -1))
 
 
-@operator("SPACE_TO_BATCH_ND")
+@OPERATORS.define("SPACE_TO_BATCH_ND")
 def space_to_batch(call: Call) -> Tensor:
     builder, blocks = call.builder, call.ints(1)
     unblocked = [(0, 0)] * (len(call.x.shape) - 1 - len(blocks))
@@ -105,7 +105,7 @@ def space_to_batch(call: Call) -> Tensor:
     return builder.reshape(x, (-1, *counts, *rest))
 
 
-@operator("BATCH_TO_SPACE_ND")
+@OPERATORS.define("BATCH_TO_SPACE_ND")
 def batch_to_space(call: Call) -> Tensor:
     builder, blocks, shape = call.builder, call.ints(1), call.x.shape
     rank = len(blocks)

@@ -15,6 +15,7 @@ from nnmcu.importers.arrays import known, loop_bound, take
 from nnmcu.importers.limits import BoundedBuilder
 from nnmcu.importers.tflite.call import Call, Values, stored_as
 from nnmcu.importers.tflite.file import FileTensor, Operator, Subgraph
+from nnmcu.importers.tflite.reader import inline, run
 from nnmcu.ir.graph import INT32, Array, Tensor
 from nnmcu.ops import Scan, constant
 
@@ -29,6 +30,8 @@ class _Irregular(Exception):
 
 @dataclass(frozen=True)
 class _List:
+    """A variable into which each step only writes a row."""
+
     row: FileTensor  # what each step writes
     operators: list[Operator]  # that write it
     order: list[int]  # for each row, the last step to write it
@@ -40,7 +43,7 @@ def loop(call: Call, condition: Subgraph, body: Subgraph) -> list[Tensor]:
     except _Irregular:
         variables = call.given
     while _continues(call, condition, variables):
-        variables = call.reader.call(call.builder, body, variables)
+        variables = inline(call.importer, call.builder, body, variables)
     return variables
 
 
@@ -50,7 +53,7 @@ def _require(holds: object) -> None:
 
 
 def _continues(call: Call, condition: Subgraph, variables: Sequence[Tensor]) -> bool:
-    (verdict,) = call.reader.call(BoundedBuilder(), condition, variables)
+    (verdict,) = inline(call.importer, BoundedBuilder(), condition, variables)
     return bool(loop_bound(verdict))
 
 
@@ -102,10 +105,10 @@ class _CountedLoop:
         values = {body.inputs[n]: first[n] for n in self.invariants} | self.steps[0]
         values.update(zip(taken_as, takes, strict=False))
         inner = BoundedBuilder()
-        call.reader.run(inner, operators, values)
-        if call.reader.refusals:
+        run(call.importer, inner, operators, values)
+        if call.importer.refusals:
             return call.given
-        gives = [call.reader.value(each, values) for each in wanted]
+        gives = [call.importer.value(each, values) for each in wanted]
         for before, after in zip(takes[: len(carries)], gives, strict=False):
             _require((before.shape, stored_as(before)) == (after.shape, stored_as(after)))
         op = Scan(inner.finish(takes, gives), len(carries))
@@ -122,7 +125,7 @@ class _CountedLoop:
         now = {n: x if n in self.counters else _unknown(x) for n, x in self.first.items()}
         while _continues(self.call, condition, list(now.values())):
             values = {self.body.inputs[n]: now[n] for n in self.counters}
-            self.call.reader.run(BoundedBuilder(), self.counting, values)
+            run(self.call.importer, BoundedBuilder(), self.counting, values)
             yield values
             now |= {n: values[self.body.outputs[n]] for n in self.counters}
 
@@ -136,7 +139,7 @@ class _CountedLoop:
         source, index = gather.inputs
         if not (source and index and (source in outer or source.data is not None)):
             raise _Irregular
-        x = self.call.reader.value(source, outer)
+        x = self.call.importer.value(source, outer)
         return take(self.call.builder, x, 0, self._by_step(index))
 
     def _list(self, n: int) -> _List | None:
@@ -172,7 +175,7 @@ class _CountedLoop:
                 self.body.inputs[n]: probe,
                 row: constant(np.full(row.shape, number * 1.0)),
             }
-            self.call.reader.run(BoundedBuilder(), operators, values)
+            run(self.call.importer, BoundedBuilder(), operators, values)
             probe = values[self.body.outputs[n]]
             _require(probe.data is not None and probe.shape == shape)
         rows = known(probe, "list").reshape(shape[0], -1)

@@ -7,7 +7,8 @@ import numpy as np
 
 from nnmcu.importers import arrays
 from nnmcu.importers.arrays import axes_of, axis_of
-from nnmcu.importers.tflite.call import Call, convert, operator, unsupported
+from nnmcu.importers.operators import ANY
+from nnmcu.importers.tflite.call import OPERATORS, Call, convert, unsupported
 from nnmcu.ir.graph import Tensor
 from nnmcu.ops import Slice, constant
 from nnmcu.ops.compose import split
@@ -18,51 +19,49 @@ def _concatenate(call: Call, parts: Sequence[Tensor], axis: int) -> Tensor:
     return arrays.concatenate(call.builder, parts, axis)
 
 
-@operator("TRANSPOSE")
+@OPERATORS.define("TRANSPOSE")
 def transpose(call: Call) -> Tensor:
     return call.builder.transpose(call.x, [axis_of(call.x, axis) for axis in call.ints(1)])
 
 
-@operator("CONCATENATION")
+@OPERATORS.define("CONCATENATION")
 def concatenate(call: Call) -> Tensor:
     return _concatenate(call, call.given, call.option("Axis"))
 
 
-@operator("PACK")
+@OPERATORS.define("PACK", ValuesCount=ANY)
 def pack(call: Call) -> Tensor:
-    call.ignore("ValuesCount")
     axis = call.option("Axis")
     return _concatenate(call, [arrays.expand_dims(call.builder, x, axis) for x in call.given], axis)
 
 
 def _split(call: Call, x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
-    call.ignore("Num", "NumSplits")
     if sum(lengths) != x.shape[axis] or len(lengths) != len(call.operator.outputs):
         raise ValueError(f"cannot split axis {axis} of {x.shape} as asked")
     return split(call.builder, x, axis, lengths)
 
 
-@operator("UNPACK")
+@OPERATORS.define("UNPACK", Num=ANY)
 def unpack(call: Call) -> list[Tensor]:
     axis = call.option("Axis")
     parts = _split(call, call.x, axis, [1] * len(call.operator.outputs))
     return [arrays.squeeze(call.builder, part, axis) for part in parts]
 
 
-@operator("SPLIT")
+@OPERATORS.define("SPLIT", NumSplits=ANY)
 def split_evenly(call: Call) -> list[Tensor]:
     (axis,), x, count = call.ints(0), call.input(1), len(call.operator.outputs)
     return _split(call, x, axis, [x.shape[axis] // count] * count)
 
 
-@operator("SPLIT_V")
+@OPERATORS.define("SPLIT_V", NumSplits=ANY)
 def split_by_lengths(call: Call) -> list[Tensor]:
     lengths, (axis,) = call.ints(1), call.ints(2)
     rest = call.x.shape[axis] - sum(lengths) - 1
     return _split(call, call.x, axis, [rest if n == -1 else n for n in lengths])
 
 
-@operator("SLICE")
+@OPERATORS.define("SLICE")
 def slice_by_size(call: Call) -> Tensor:
     x, bounds = call.x, zip(call.ints(1), call.ints(2), call.x.shape, strict=True)
     op = Slice(tuple(range(start, n if size == -1 else start + size) for start, size, n in bounds))
@@ -72,7 +71,7 @@ def slice_by_size(call: Call) -> Tensor:
     return call.builder.add(op, x)
 
 
-@operator("STRIDED_SLICE")
+@OPERATORS.define("STRIDED_SLICE")
 def strided_slice(call: Call) -> Tensor:
     masks = {
         name: call.option(f"{name}Mask")
@@ -90,7 +89,7 @@ def strided_slice(call: Call) -> Tensor:
     return arrays.index(call.builder, call.x, key)
 
 
-@operator("REVERSE_V2")
+@OPERATORS.define("REVERSE_V2")
 def reverse(call: Call) -> Tensor:
     x = call.x
     for axis in axes_of(x, call.ints(1)):
@@ -98,7 +97,7 @@ def reverse(call: Call) -> Tensor:
     return x
 
 
-@operator("DYNAMIC_UPDATE_SLICE")
+@OPERATORS.define("DYNAMIC_UPDATE_SLICE")
 def update_slice(call: Call) -> Tensor:
     x, update = call.x, call.input(1)
     axes = [axis for axis, n in enumerate(x.shape) if update.shape[axis] != n]
@@ -111,35 +110,35 @@ def update_slice(call: Call) -> Tensor:
     return _concatenate(call, [*before, update, *after], axis)
 
 
-@operator("PAD", "PADV2")
+@OPERATORS.define("PAD PADV2")
 def pad(call: Call) -> Tensor:
     value = call.input(2).to_real(call.array(2)).item() if call.optional(2) else 0.0
     x = call.x if call.x.quant else call.real(call.x)
     return arrays.pad(call.builder, x, call.array(1), value=value)
 
 
-@operator("MIRROR_PAD")
+@OPERATORS.define("MIRROR_PAD")
 def mirror_pad(call: Call) -> Tensor:
     mode = ("reflect", "symmetric")[call.option("Mode")]
     return arrays.pad(call.builder, call.x, call.array(1), mode)
 
 
-@operator("TILE")
+@OPERATORS.define("TILE")
 def tile(call: Call) -> Tensor:
     return arrays.tile(call.builder, call.x, call.ints(1))
 
 
-@operator("BROADCAST_TO")
+@OPERATORS.define("BROADCAST_TO")
 def broadcast_to(call: Call) -> Tensor:
     return arrays.broadcast(call.builder, call.x, call.shape(1))
 
 
-@operator("FILL")
+@OPERATORS.define("FILL")
 def fill(call: Call) -> Tensor:
     return arrays.broadcast(call.builder, call.input(1), call.shape(0))
 
 
-@operator("GATHER", "EMBEDDING_LOOKUP")
+@OPERATORS.define("GATHER EMBEDDING_LOOKUP")
 def gather(call: Call) -> Tensor:
     x, indices = call.given if call.kind == "GATHER" else call.given[::-1]
     if x.data is None and indices.data is None:
@@ -147,6 +146,6 @@ def gather(call: Call) -> Tensor:
     return arrays.take(call.builder, x, call.option("Axis"), indices)
 
 
-@operator("GATHER_ND")
+@OPERATORS.define("GATHER_ND")
 def gather_nd(call: Call) -> Tensor:
     return arrays.take_nd(call.builder, call.x, call.input(1))

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnmcu.importers.cells import Cell, Lstm, recur
+from nnmcu.importers.operators import ANY
 from nnmcu.importers.tflite.activations import Q15
 from nnmcu.importers.tflite.arithmetic import SAME
-from nnmcu.importers.tflite.call import Call, operator, stored_as, unsupported
-from nnmcu.importers.tflite.weighted import parameters, real_weights, stored
+from nnmcu.importers.tflite.call import OPERATORS, Call, stored_as, unsupported
+from nnmcu.importers.tflite.weighted import INERT_OPTIONS, parameters, real_weights, stored
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import INT16, INT32, Quant, State, Tensor
 from nnmcu.ops import (
@@ -144,16 +145,15 @@ def _zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _keep(call: Call, before: Tensor, after: Tensor) -> None:
     initial = np.full(before.shape, before.zero_point, before.dtype)
-    call.reader.states[before] = State(before, after, initial)
+    call.importer.states[before] = State(before, after, initial)
 
 
-@operator("UNIDIRECTIONAL_SEQUENCE_LSTM")
+@OPERATORS.define("UNIDIRECTIONAL_SEQUENCE_LSTM", ProjClip=ANY, **INERT_OPTIONS)
 def lstm(call: Call) -> Tensor:
     if any(map(call.optional, _LAYER_NORMS)):
         raise unsupported("an LSTM with layer normalisation")
     if call.x.quant and not call.optional(_FROM_INPUT[0]):
         raise unsupported("a quantised LSTM without an input gate")
-    call.ignore("ProjClip")
     order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
     x = call.builder.transpose(call.x, order)
     steps, batch, _ = x.shape
@@ -166,7 +166,7 @@ def lstm(call: Call) -> Tensor:
         _zeros(call.input(at), (batch, width))
         for at, width in zip((_HIDDEN, _CELL), cell.widths, strict=True)
     ]
-    choice = call.reader.lstm_state
+    choice = call.importer.lstm_state
     keep = steps == 1 if choice == "auto" else choice == "keep"
     if keep:
         first = [replace(state, data=None) for state in first]
@@ -181,7 +181,7 @@ def lstm(call: Call) -> Tensor:
     return call.builder.transpose(sequence, order)
 
 
-@operator("SVDF")
+@OPERATORS.define("SVDF", **INERT_OPTIONS)
 def svdf(call: Call) -> Tensor:
     """A dense layer into a memory of past steps, and then a filter over time for each unit."""
     builder, x, like, rank = call.builder, call.x, call.input(4), call.option("Rank")

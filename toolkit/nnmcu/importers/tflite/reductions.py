@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.importers.arrays import arg_extreme, axis_of, over_rows, squeeze
+from nnmcu.importers.operators import ANY
 from nnmcu.importers.products import dense, running_sum_weights
 from nnmcu.importers.tflite.arithmetic import sum_bits
-from nnmcu.importers.tflite.call import Call, operator
+from nnmcu.importers.tflite.call import OPERATORS, Call
 from nnmcu.ir.fixed import Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Tensor
 from nnmcu.ops import Clip, Dense, Pool, Reduce, Scaling, Unary, Window
@@ -28,13 +29,13 @@ def _window(call: Call) -> Window:
     return call.window((call.option("FilterHeight"), call.option("FilterWidth")), call.x.shape)
 
 
-@operator("AVERAGE_POOL_2D", "MAX_POOL_2D")
+@OPERATORS.define("AVERAGE_POOL_2D MAX_POOL_2D")
 def pool(call: Call) -> Tensor:
     op = Pool("max" if call.kind == "MAX_POOL_2D" else "average", _window(call), clamp=call.clamp())
     return call.builder.add(op, call.x)
 
 
-@operator("L2_POOL_2D")
+@OPERATORS.define("L2_POOL_2D")
 def l2_pool(call: Call) -> Tensor:
     x = call.real(call.x)
     for op in Unary("square"), Pool("average", _window(call)), Unary("sqrt"):
@@ -50,7 +51,7 @@ def _mean(rescale: Rescale, count: int) -> Rescale:
     return Rescale(multiplier, ints(max(shift - bits, 0)), ints(max(bits - shift, 0)), True)
 
 
-@operator(*_REDUCTIONS)
+@OPERATORS.define(" ".join(_REDUCTIONS))
 def reduce(call: Call) -> Tensor:
     x, output = call.x, call.output
     axes = tuple(sorted({axis_of(x, axis) for axis in call.ints(1)}))
@@ -71,14 +72,13 @@ def reduce(call: Call) -> Tensor:
     return y if keep else squeeze(call.builder, y, axes)
 
 
-@operator("ARG_MAX", "ARG_MIN")
+@OPERATORS.define("ARG_MAX ARG_MIN", OutputType=ANY)
 def arg_max(call: Call) -> Tensor:
-    call.ignore("OutputType")
     (axis,) = call.ints(1)
     return arg_extreme(call.builder, call.x, axis, keep=False, smallest=call.kind == "ARG_MIN")
 
 
-@operator("CUMSUM")
+@OPERATORS.define("CUMSUM")
 def running_sum(call: Call) -> Tensor:
     (axis,), x, output = call.ints(1), call.x, call.output
     length = x.shape[axis]

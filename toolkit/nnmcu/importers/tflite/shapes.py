@@ -4,12 +4,13 @@ import numpy as np
 
 from nnmcu.importers import arrays
 from nnmcu.importers.limits import check_shape
-from nnmcu.importers.tflite.call import Call, operator
+from nnmcu.importers.operators import ANY
+from nnmcu.importers.tflite.call import OPERATORS, Call
 from nnmcu.ir.graph import INT32, Tensor
 from nnmcu.ops import constant
 
 
-@operator("RESHAPE")
+@OPERATORS.define("RESHAPE")
 def reshape(call: Call) -> Tensor:
     stated = call.option("NewShape", None)
     if call.optional(1) and len(call.input(1).shape) == 1:
@@ -19,38 +20,37 @@ def reshape(call: Call) -> Tensor:
     )
 
 
-@operator("EXPAND_DIMS")
+@OPERATORS.define("EXPAND_DIMS")
 def expand_dims(call: Call) -> Tensor:
     return arrays.expand_dims(call.builder, call.x, call.ints(1))
 
 
-@operator("SQUEEZE")
+@OPERATORS.define("SQUEEZE")
 def squeeze(call: Call) -> Tensor:
     return arrays.squeeze(call.builder, call.x, call.option("SqueezeDims") or None)
 
 
-@operator("SHAPE")
+@OPERATORS.define("SHAPE", OutType=ANY)
 def shape_of(call: Call) -> Tensor:
-    call.ignore("OutType")
     return constant(np.array(call.x.shape, INT32))
 
 
-@operator("RANK")
+@OPERATORS.define("RANK")
 def rank(call: Call) -> Tensor:
     return constant(np.array(len(call.x.shape), INT32))
 
 
-@operator("BROADCAST_ARGS")
+@OPERATORS.define("BROADCAST_ARGS")
 def broadcast_shapes(call: Call) -> Tensor:
     return constant(np.array(np.broadcast_shapes(call.shape(0), call.shape(1)), INT32))
 
 
-@operator("ZEROS_LIKE")
+@OPERATORS.define("ZEROS_LIKE")
 def zeros_like(call: Call) -> Tensor:
     return constant(np.zeros(call.x.shape))
 
 
-@operator("RANGE")
+@OPERATORS.define("RANGE")
 def arange(call: Call) -> Tensor:
     start, stop, step = (call.array(index).item() for index in range(3))
     check_shape("the output", [int((stop - start) / step)])

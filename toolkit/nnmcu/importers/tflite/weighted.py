@@ -5,20 +5,23 @@ from typing import Any
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
+from nnmcu.importers.operators import ANY
 from nnmcu.importers.products import swap_last
-from nnmcu.importers.tflite.call import Call, operator, unsupported
+from nnmcu.importers.tflite.call import OPERATORS, Call, unsupported
 from nnmcu.ir.fixed import Rescale, ints, round_away
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, Tensor
 from nnmcu.ops import NO_CLAMP, Binary, Clamp, Conv, Dense, Depthwise, MatMul, Scaling
 from nnmcu.ops.compose import grouped_convolution, transposed_convolution
 
 _INT32_CODE = 2  # among the types of the schema
+# These say how TFLite would compute a layer in float, not what the layer stands for.
+INERT_OPTIONS = {"QuantizedBiasType": ANY, "AsymmetricQuantizeInputs": ANY}
 
 
 def real_weights(call: Call, index: int) -> Array:
     """Float weights, which stay halves if the file stores them so."""
     tensor, data = call.input(index), call.array(index)
-    origin = call.reader.origins.get(tensor)
+    origin = call.importer.origins.get(tensor)
     if origin and origin.type == "float16" and origin.data is not None:
         return origin.data
     return tensor.to_real(data)
@@ -27,7 +30,7 @@ def real_weights(call: Call, index: int) -> Array:
 def stored(call: Call, index: int) -> tuple[Array, Array, Array, int]:
     """A quantised constant's raw values, scales, zero points and channel axis."""
     tensor, data = call.input(index), call.array(index)
-    origin = call.reader.origins.get(tensor)
+    origin = call.importer.origins.get(tensor)
     if origin and origin.data is not None:
         return origin.data, origin.scales, origin.zero_points, origin.axis
     return data, np.array([tensor.scale], np.float32), ints([tensor.zero_point]), 0
@@ -55,7 +58,6 @@ def parameters(
     count = channels or call.array(weights_at).shape[axis]
     if bias_at is not None and not (call.optional(bias_at) and call.input(bias_at).size):
         bias_at = None
-    call.ignore("QuantizedBiasType", "AsymmetricQuantizeInputs")
     if x.dtype == output.dtype == FLOAT32:
         bias = np.zeros(count) if bias_at is None else real_weights(call, bias_at)
         weights = arranged(real_weights(call, weights_at))
@@ -93,7 +95,7 @@ def _symmetric(call: Call, raw: Array, zero_points: Array) -> tuple[Array, Array
     return round_away(steps / widening[:, None]).astype(INT8).reshape(raw.shape), widening
 
 
-@operator("CONV_2D")
+@OPERATORS.define("CONV_2D", **INERT_OPTIONS)
 def convolution(call: Call) -> Tensor:
     fields = parameters(call, call.x, call.output, 1, 2)
     window = call.window(fields["weights"].shape[1:], call.x.shape)
@@ -101,16 +103,15 @@ def convolution(call: Call) -> Tensor:
     return grouped_convolution(call.builder, op, call.x, call.to)
 
 
-@operator("DEPTHWISE_CONV_2D")
+@OPERATORS.define("DEPTHWISE_CONV_2D", DepthMultiplier=ANY)  # the weights' shape says it too
 def depthwise(call: Call) -> Tensor:
-    call.ignore("DepthMultiplier")  # the weights' shape says it too
     fields = parameters(call, call.x, call.output, 1, 2, axis=3)
     fields["weights"] = fields["weights"].squeeze(1)
     window = call.window(fields["weights"].shape[1:], call.x.shape)
     return call.add(Depthwise(**fields, window=window, clamp=call.clamp()), call.x)
 
 
-@operator("TRANSPOSE_CONV")
+@OPERATORS.define("TRANSPOSE_CONV", **INERT_OPTIONS)
 def transposed(call: Call) -> Tensor:
     shape, x = call.shape(0), call.input(2)
     fields = parameters(call, x, call.output, 1, 3)
@@ -118,7 +119,7 @@ def transposed(call: Call) -> Tensor:
     return transposed_convolution(call.builder, op, x, (shape[1], shape[2]), call.to)
 
 
-@operator("FULLY_CONNECTED")
+@OPERATORS.define("FULLY_CONNECTED", **INERT_OPTIONS)
 def fully_connected(call: Call) -> Tensor:
     builder, weights, bias = call.builder, call.input(1), call.optional(2)
     rows = call.x.shape[:-1] if call.option("KeepNumDims") else (-1,)
@@ -134,9 +135,8 @@ def fully_connected(call: Call) -> Tensor:
     return builder.add(Binary("add", clamp=call.clamp()), *builder.align(y, call.real(bias)))
 
 
-@operator("BATCH_MATMUL")
+@OPERATORS.define("BATCH_MATMUL", **INERT_OPTIONS)
 def batch_matmul(call: Call) -> Tensor:
-    call.ignore("AsymmetricQuantizeInputs")
     a, b = swap_last(call.builder, call.x) if call.option("AdjX") else call.x, call.input(1)
     one_matrix = b.data is not None and b.size == b.shape[-2] * b.shape[-1]
     if not one_matrix or b.zero_point or b.dtype == INT16:
