@@ -13,6 +13,7 @@ Ecosystem = Literal["cmake", "make", "arduino", "platformio", "zephyr"]
 
 DEFAULT_GOAL_DB = 45.0  # up to which `auto` widens layers
 DEFAULT_MIN_SQNR_DB = 20.0  # below which the verdict fails
+DEFAULT_MAX_ACCURACY_DROP = 2.0  # in points, beyond which it fails too
 
 
 def check_choice(name: str, value: str, kind: object) -> None:

@@ -15,6 +15,7 @@ from nnmcu.errors import BadInput, DoesNotFit
 from nnmcu.machine import Machine
 from nnmcu.ops import evaluate
 from nnmcu.plan import plan
+from nnmcu.plan.program import Program
 from nnmcu.projects import KnownAnswer, project_files, write_folder
 from nnmcu.quantize.measure import fidelity_db
 from nnmcu.report.agreement import Rule
@@ -35,6 +36,7 @@ class Compiled:
     board: Board | None = field(repr=False)
     optimize: Optimize
     library: Library = field(repr=False)
+    program: Program = field(repr=False)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -77,7 +79,7 @@ def compile(
     def attempt(model: Model) -> Compiled:
         program = plan(model.graph, machine, optimize)
         library = emit(program, name, weights_section=weights_section, code_section=code_section)
-        return Compiled(model, board, optimize, library)
+        return Compiled(model, board, optimize, library, program)
 
     try:
         return attempt(model)

@@ -106,6 +106,8 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One use of an op, with the tensors that it reads and writes."""
+
     name: str  # the user's own name for the layer; several nodes may share it
     op: Op
     inputs: tuple[Tensor, ...]
@@ -122,12 +124,16 @@ class Port:
 
     An input may have a scale for each feature: its tensor then holds `real * gain + offset`,
     where both arrays broadcast against the tensor's shape.
+
+    An input with `fed_by` is a state that the caller keeps: firmware fills it with what the
+    output of that number held after the run before.
     """
 
     name: str
     tensor: Tensor
     gain: Array | None = None
     offset: Array | None = None
+    fed_by: int | None = None
 
     def to_tensor(self, real: Array) -> Array:
         """The real values that the tensor stands for, given the user's."""
@@ -158,6 +164,16 @@ class Graph:
     nodes: tuple[Node, ...]
     states: tuple[State, ...] = ()
     notes: tuple[str, ...] = ()  # choices made for the user, which the report shows
+
+    @property
+    def feedback(self) -> dict[int, int]:
+        """For each input that the caller fills with an earlier output, that output's number."""
+        return {n: port.fed_by for n, port in enumerate(self.inputs) if port.fed_by is not None}
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether a run depends on those before it, so that samples must stay in order."""
+        return bool(self.states or self.feedback)
 
     @property
     def sources(self) -> list[Tensor]:

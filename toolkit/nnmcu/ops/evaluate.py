@@ -13,28 +13,69 @@ _CHUNK_ELEMENTS = 1 << 19  # of the largest tensor; bounds memory whatever the n
 
 
 def evaluate(
-    graph: Graph, inputs: Sequence[Array], *, real: bool = False, observe: Observer | None = None
+    graph: Graph,
+    inputs: Sequence[Array],
+    *,
+    real: bool = False,
+    observe: Observer | None = None,
+    closed_loop: bool = False,
 ) -> list[Array]:
     """Raw outputs for raw inputs. A stateful graph takes its samples as one stream.
 
     With `real`, every quantised tensor holds float32 real values instead, inputs and outputs too.
     `observe` sees each computed tensor, in chunks of samples, and in a loop once for each step.
+    With `closed_loop`, outputs are fed back into the inputs that take them: see `run_closed_loop`.
     """
     runner = _Runner(real, observe)
     tensors = [*graph.sources, *(tensor for node in graph.nodes for tensor in node.outputs)]
     largest = max(tensor.size for tensor in tensors)
     chunk = 1 if graph.states else max(_CHUNK_ELEMENTS // largest, 1)
     state = [runner.constant(each.before, each.initial) for each in graph.states]
-    chunks = []
-    for start in range(0, len(inputs[0]), chunk):
+
+    def run(samples: list[Array]) -> list[Array]:
         given = [
-            np.asarray(values[start : start + chunk]).reshape(-1, *port.tensor.shape)
-            for port, values in zip(graph.inputs, inputs, strict=True)
+            np.asarray(values).reshape(-1, *port.tensor.shape)
+            for port, values in zip(graph.inputs, samples, strict=True)
         ]
         results = runner.graph(graph, given + state)
-        chunks.append(results[: len(graph.outputs)])
-        state = results[len(graph.outputs) :]
+        state[:] = results[len(graph.outputs) :]
+        return results[: len(graph.outputs)]
+
+    if closed_loop and graph.feedback:
+        return run_closed_loop(graph, inputs, run, real=real)[1]
+    starts = range(0, len(inputs[0]), chunk)
+    chunks = [run([values[start : start + chunk] for values in inputs]) for start in starts]
     return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def run_closed_loop(
+    graph: Graph,
+    inputs: Sequence[Array],
+    run: Callable[[list[Array]], list[Array]],
+    *,
+    real: bool = False,
+) -> tuple[list[Array], list[Array]]:
+    """Give `run` one sample at a time, with its own outputs fed back as firmware feeds them.
+
+    The first sample starts from the state that `inputs` gives it. So does any sample whose given
+    state is all zeros, which marks the start of another recording. Returns the inputs that were
+    really run, and the outputs.
+    """
+    used, feedback = [np.array(values) for values in inputs], graph.feedback
+    continues = np.zeros(len(used[0]), bool)
+    for n in feedback:
+        zero = 0 if real else graph.inputs[n].tensor.zero_point
+        continues[1:] |= (used[n] != zero).reshape(len(continues), -1).any(1)[1:]
+    steps: list[list[Array]] = []
+    for sample in range(len(continues)):
+        for n, output in feedback.items() if continues[sample] else ():
+            state = steps[-1][output]
+            before, after = graph.inputs[n].tensor, graph.outputs[output].tensor
+            if not real and (before.dtype, before.quant) != (after.dtype, after.quant):
+                state = before.to_raw(after.to_real(state))
+            used[n][sample] = state.reshape(used[n].shape[1:])
+        steps.append(run([values[sample : sample + 1] for values in used]))
+    return used, [np.concatenate(parts) for parts in zip(*steps, strict=True)]
 
 
 def evaluate_node(node: Node, values: Sequence[Array], *, real: bool = False) -> list[Array]:
@@ -44,6 +85,8 @@ def evaluate_node(node: Node, values: Sequence[Array], *, real: bool = False) ->
 
 @dataclass(frozen=True)
 class _Runner:
+    """Runs graphs, nodes and loops, on real values or on raw ones."""
+
     real: bool
     observe: Observer | None
 

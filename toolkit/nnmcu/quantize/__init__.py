@@ -8,6 +8,7 @@ from nnmcu.quantize.culprit import Culprit, find_culprit
 from nnmcu.quantize.diagnosis import LayerError, OutOfRange, diagnose, out_of_range
 from nnmcu.quantize.measure import sqnr_db, variation_db
 from nnmcu.quantize.precision import Quantized, is_quantized, quantize
+from nnmcu.quantize.streams import with_feedback
 
 __all__ = [
     "Culprit",
@@ -21,4 +22,5 @@ __all__ = [
     "quantize",
     "sqnr_db",
     "variation_db",
+    "with_feedback",
 ]

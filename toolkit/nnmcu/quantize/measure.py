@@ -91,17 +91,18 @@ def fidelity_db(graph: Graph, quantized: Graph, inputs: Sequence[Array]) -> floa
 
 def affordable(graph: Graph, inputs: Sequence[Array], elements: int) -> list[Array]:
     """Samples for which the graph computes about that many values, and at least four."""
-    count = max(min(elements // _computed(graph), 512), 4)
+    count = max(min(elements // computed_values(graph), 512), 4)
     stride = 1 if graph.states else max(len(inputs[0]) // count, 1)
     return [values[::stride][:count] for values in inputs]
 
 
-def _computed(graph: Graph) -> int:
+def computed_values(graph: Graph) -> int:
+    """How many values one run reads and computes."""
     total = sum(tensor.size for tensor in graph.sources)
     for node in graph.nodes:
         total += sum(tensor.size for tensor in node.outputs)
         if isinstance(node.op, Scan):
-            total += node.inputs[-1].shape[0] * _computed(node.op.body)
+            total += node.inputs[-1].shape[0] * computed_values(node.op.body)
     return total
 
 
