@@ -24,7 +24,10 @@ Fault nnmcu_fault;
 uint32_t nnmcu_clock_hz;
 
 static void enable_core_caches(void) {
-#ifdef CORTEX_M7
+#if defined CORTEX_M55 || defined CORTEX_M85
+    SCB_CCR |= BIT(19); /* the cache that makes low-overhead loops free */
+#endif
+#if defined CORTEX_M7 || defined CORTEX_M55 || defined CORTEX_M85
     enum { DATA_CACHE = BIT(16), INSTRUCTION_CACHE = BIT(17), WAYS = 4 };
     SCB_CSSELR = 0;
     synchronise();
@@ -43,7 +46,7 @@ __attribute__((used)) static _Noreturn void start(void) {
     SYST_CSR = 0;
     for (int n = 0; n < (__ARM_ARCH > 6 ? 8 : 1); n++) NVIC_ICER(n) = ~0u;
     SCB_VTOR = (uint32_t)nnmcu_vectors;
-#ifdef __ARM_FP
+#if defined __ARM_FP || defined __ARM_FEATURE_MVE
     SCB_CPACR |= 0xFu << 20;
     FPU_FPCCR = 0; /* no handler uses the FPU, so every exception frame is the short one */
 #endif

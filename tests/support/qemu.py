@@ -16,6 +16,7 @@ MACHINES = {
     "mps2_an385": "mps2-an385",
     "mps2_an386": "mps2-an386",
     "mps2_an500": "mps2-an500",
+    "mps3_an547": "mps3-an547",
 }
 M0_BOARD, M4_BOARD = "microbit", "mps2_an386"
 
@@ -27,7 +28,11 @@ def qemu(path, board_name, serial="pty"):
     QEMU takes up to a second to notice that its pty has been opened, and a socket at once.
     """
     device = {"pty": "pty", "socket": "tcp:127.0.0.1:0,server=on,nodelay=on"}[serial]
-    command = ["qemu-system-arm", "-M", MACHINES[board_name], "-kernel", path]
+    command = ["qemu-system-arm", "-M", MACHINES[board_name]]
+    if board_name == "mps3_an547":  # it boots from its ITCM, so it is started at the ELF's entry
+        command += ["-device", f"loader,file={path},cpu-num=0"]
+    else:
+        command += ["-kernel", path]
     command += ["-nodefaults", "-display", "none", "-serial", device]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, text=True, **pipes) as process:
@@ -43,8 +48,8 @@ def run_in_qemu(library, board_name, inputs):
     """The raw outputs for raw inputs with the samples first. A fault raises `TargetError`."""
     image = build(library, load_board(board_name))
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "image.bin")
-        path.write_bytes(image.binary)
+        path = Path(folder, "image.elf")
+        path.write_bytes(image.elf)
         with (
             qemu(path, board_name, "socket") as port,
             contextlib.closing(connect(image, port, "none")) as target,

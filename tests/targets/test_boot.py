@@ -197,7 +197,7 @@ def test_an_mps2_sets_up_its_uart(board):
     assert chip.clock_hz / chip.registers[0x40004010] == pytest.approx(115200, rel=0.01)
 
 
-@boards(all_boards())
+@boards([board for board in all_boards() if not board.cpu.needs_qemu])
 def test_an_image_holds_only_instructions_of_its_core(board, tmp_path):
     assert foreign_instructions(build(MODEL, board), tmp_path) == set()
 

@@ -22,8 +22,8 @@ LAYERS = {
 @pytest.mark.parametrize("name", MACHINES)
 def test_qemu_gives_the_emulators_outputs_over_a_pty(name, tmp_path):
     image, x = build(library(LAYERS, 100, stateful=True), load_board(name)), samples(3, 100)
-    emulator, path = Emulator(image), tmp_path / "image.bin"
-    path.write_bytes(image.binary)
+    emulator, path = Emulator(image), tmp_path / "image.elf"
+    path.write_bytes(image.elf)
     with qemu(path, name) as port, contextlib.closing(connect(image, port)) as target:
         np.testing.assert_array_equal(target.run([x])[0], emulator.run([x])[0])
         assert target.arena_at([x[0]], 2) == emulator.arena_at([x[0]], 2)

@@ -7,15 +7,19 @@ from nnmcu.machine import InstructionSet
 
 @dataclass(frozen=True)
 class Core:
-    name: str  # as GCC's -mcpu spells it
+    """A processor, as the compiler, the emulators and a debugger know it."""
+
+    name: str
     instruction_set: InstructionSet
     part_number: int  # in its CPUID register
     fpu: str = ""  # as GCC's -mfpu spells it; single precision, which every part with an FPU has
+    compiled_as: str = ""  # GCC's -mcpu, if that is not the name
+    needs_qemu: bool = False  # Unicorn lacks Armv8.1-M
 
     @property
     def compiler_flags(self) -> list[str]:
         floats = ["-mfloat-abi=hard", f"-mfpu={self.fpu}"] if self.fpu else ["-mfloat-abi=soft"]
-        return [f"-mcpu={self.name}", "-mthumb", *floats]
+        return [f"-mcpu={self.compiled_as or self.name}", "-mthumb", *floats]
 
 
 CORES = {
@@ -27,5 +31,8 @@ CORES = {
         Core("cortex-m4", "v7em", 0xC24, "fpv4-sp-d16"),
         Core("cortex-m7", "v7em", 0xC27, "fpv5-sp-d16"),
         Core("cortex-m33", "v7em", 0xD21, "fpv5-sp-d16"),
+        Core("cortex-m55", "v7em", 0xD22, "auto", needs_qemu=True),
+        # GCC 12.2 and QEMU know no Cortex-M85. It runs the same instructions as Cortex-M55.
+        Core("cortex-m85", "v7em", 0xD23, "auto", compiled_as="cortex-m55", needs_qemu=True),
     )
 }

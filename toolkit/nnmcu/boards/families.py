@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Family:
+    """Chips whose clock and UART one file of firmware/hal can drive."""
+
     hal: str
     cores: tuple[str, ...]
     uarts: tuple[str, ...]
@@ -75,4 +77,5 @@ FAMILIES = {
         ("UART0",),
         (25,),
     ),
+    "mps3": Family("mps2", ("cortex-m55", "cortex-m85"), ("UART0",), (32,)),
 }

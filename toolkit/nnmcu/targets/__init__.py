@@ -1,5 +1,5 @@
 """Where an image runs: in the emulator, or on a board over a serial port."""
 
-from nnmcu.targets.target import Profile, Progress, RunFailed, Target
+from nnmcu.targets.target import Profile, Progress, RunFailed, RunInterrupted, Target
 
-__all__ = ["Profile", "Progress", "RunFailed", "Target"]
+__all__ = ["Profile", "Progress", "RunFailed", "RunInterrupted", "Target"]

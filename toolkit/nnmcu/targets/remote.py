@@ -18,6 +18,7 @@ from nnmcu.targets.target import (
     Profile,
     Progress,
     RunFailed,
+    RunInterrupted,
     check_layer,
     count_samples,
     sample_bytes,
@@ -79,14 +80,16 @@ class SerialTarget:
     def run(self, inputs: Sequence[Array], progress: Progress | None = None) -> list[Array]:
         outputs = list(enumerate(self._library.outputs, FIRST_INPUT + len(self._library.inputs)))
         results = []
-        for index in range(count_samples(self._library, inputs)):
-            try:
+        try:
+            for index in range(count_samples(self._library, inputs)):
                 self._infer([values[index] for values in inputs])
                 results.append([self._read(buffer, port.tensor.nbytes) for buffer, port in outputs])
-            except TargetError as error:
-                raise RunFailed(error, stack_outputs(self._library, results)) from None
-            if progress:
-                progress(1)
+                if progress:
+                    progress(1)
+        except TargetError as error:
+            raise RunFailed(error, stack_outputs(self._library, results)) from None
+        except KeyboardInterrupt:
+            raise RunInterrupted(stack_outputs(self._library, results)) from None
         return stack_outputs(self._library, results)
 
     def reset(self) -> None:

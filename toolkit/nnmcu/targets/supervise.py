@@ -1,4 +1,4 @@
-"""Runs emulated cores in threads, which Unicorn allows by releasing the GIL.
+"""Runs emulated cores in threads: Unicorn releases the GIL, and QEMU is another process.
 
 The calling thread only watches them: it reports progress, hears Ctrl-C, and stops what takes too
 long.
@@ -15,22 +15,27 @@ _WATCH_SECONDS = 0.05
 
 
 class Stoppable(Protocol):
+    """Whatever runs a step."""
+
     def stop(self) -> None:
         """Make the step that is running raise an error."""
 
 
 Core = TypeVar("Core", bound=Stoppable)
 T = TypeVar("T")
+Clock = Callable[[], float]
 
 
-def supervise_one(core: Core, job: Callable[[Core], T], limit_seconds: float) -> T:
+def supervise_one(
+    core: Core, job: Callable[[Core], T], limit_seconds: float, clock: Clock = time.process_time
+) -> T:
     results: list[T] = []
 
     def step(core: Core) -> bool:
         results.append(job(core))
         return False
 
-    supervise([core], step, limit_seconds)
+    supervise([core], step, limit_seconds, clock=clock)
     return results[0]
 
 
@@ -39,10 +44,11 @@ def supervise(
     step: Callable[[Core], bool],
     limit_seconds: float,
     progress: Progress | None = None,
+    clock: Clock = time.process_time,
 ) -> None:
     """Call `step` on each core until it returns False.
 
-    The limit is on the process's CPU time, so a busy host cannot make a step seem endless.
+    The clock counts CPU time, so a busy host cannot make a step seem endless.
     """
     steps = [0] * len(cores)
     cancelled = False
@@ -56,17 +62,17 @@ def supervise(
         try:
             for index in range(len(cores)):
                 running.add(pool.submit(repeat, index))
-            reported, reported_at = 0, time.process_time()
+            reported, reported_at = 0, clock()
             while running:
                 finished, running = wait(running, _WATCH_SECONDS, FIRST_EXCEPTION)
                 total = sum(steps)
                 if total > reported:
                     if progress:
                         progress(total - reported)
-                    reported, reported_at = total, time.process_time()
+                    reported, reported_at = total, clock()
                 for future in finished:
                     future.result()
-                if time.process_time() - reported_at > limit_seconds * len(running):
+                if clock() - reported_at > limit_seconds * len(running):
                     for core in cores:
                         core.stop()
         finally:

@@ -39,6 +39,14 @@ class RunFailed(TargetError):
         self.outputs = outputs
 
 
+class RunInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a run. `outputs` holds the results of the samples that had finished."""
+
+    def __init__(self, outputs: list[Array]) -> None:
+        super().__init__()
+        self.outputs = outputs
+
+
 class Target(Protocol):
     """Runs one image. All values are raw, with an array for each input or output."""
 

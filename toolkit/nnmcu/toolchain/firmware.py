@@ -30,7 +30,7 @@ def build(library: Library, board: Board, mlperf: str | None = None) -> Image:
     files = {f"model/{name}": text.encode() for name, text in library.files.items()}
     files["glue.c"] = glue_source(library).encode()
     sources = [name for name in files if name.endswith((".c", ".S"))]
-    files |= _firmware_files("model_glue.h")
+    files |= firmware_files("model_glue.h")
     benchmark = {} if mlperf is None else mlperf_settings(library, mlperf)
     files["runner.o"] = run_cached(_runner_job(board, benchmark))
     files["link.ld"] = _linker_script(board)
@@ -57,13 +57,13 @@ def _runner_job(board: Board, mlperf: dict[str, object]) -> Job:
     }
     runner = ["mlperf.c"] if mlperf else ["runner.c", "frame.c"]
     parts = ["startup.c", f"hal/{chip.hal}.[cS]", f"timer/{chip.timer}.c", *runner]
-    sources = _firmware_files(*parts)
+    sources = firmware_files(*parts)
     defines = [f"-D{name}={value}" for name, value in settings.items()]
     arguments = [*board.cpu.compiler_flags, *_RUNNER_FLAGS.split(), *defines, *sources]
-    return Job(sources | _firmware_files("**/*.h"), arguments)
+    return Job(sources | firmware_files("**/*.h"), arguments)
 
 
-def _firmware_files(*patterns: str) -> dict[str, bytes]:
+def firmware_files(*patterns: str) -> dict[str, bytes]:
     folder = bundled("firmware")
     paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
@@ -77,7 +77,7 @@ def _linker_script(board: Board) -> bytes:
         "MOST_STACK": _MOST_STACK_BYTES,
     }
     symbols = "".join(f"{name} = {value:#x};\n" for name, value in memory.items())
-    return symbols.encode() + _firmware_files("sections.ld")["sections.ld"]
+    return symbols.encode() + firmware_files("sections.ld")["sections.ld"]
 
 
 def _check_flash(image: Image) -> None:
