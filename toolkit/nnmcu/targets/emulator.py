@@ -51,7 +51,7 @@ class Emulator:
         self._kind: Callable[[Image], EmulatedCore] = DirectCore
         if image.board.cpu.needs_qemu:
             self._kind = QemuCore
-        self._cores = [self._kind(image)]
+        self._cores: list[EmulatedCore] = [self._kind(image)]
         self._arenas: dict[int, bytes] = {}
         self._arenas_start: list[bytes] = []  # the inputs and the state that they came from
         self.reset()
@@ -140,6 +140,12 @@ class Emulator:
 
     def _within_limit(self, core: Core, job: Callable[[Core], T]) -> T:
         return supervise_one(core, job, self._limit_seconds, _clock([core]))
+
+
+def estimate_profile(image: Image, sample: Sequence[Array]) -> Profile:
+    """The emulator's figures for one sample, from the model's initial state."""
+    with contextlib.closing(Emulator(image)) as emulator:
+        return emulator.profile(sample)
 
 
 def _clock(cores: Sequence[EmulatedCore]) -> Callable[[], float]:

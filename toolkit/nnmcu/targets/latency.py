@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array
-from nnmcu.targets.emulator import Emulator
+from nnmcu.targets.emulator import estimate_profile
 from nnmcu.targets.remote import SerialTarget, unwrap_cycles
 from nnmcu.targets.target import Profile, Progress
 
@@ -55,4 +55,4 @@ def measure_latency(
     if not profile.measured:
         return Latency((profile.cycles,) * repeats, profile, profile)
     cycles = tuple(unwrap_cycles(count, near=profile.cycles) for count in counts[warmup:])
-    return Latency(cycles, profile, Emulator(target.image).profile(sample))
+    return Latency(cycles, profile, estimate_profile(target.image, sample))

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from nnmcu.errors import TargetError
 from nnmcu.ir.graph import Array
-from nnmcu.targets.emulator import Emulator
+from nnmcu.targets.emulator import estimate_profile
 from nnmcu.targets.faults import FAULT_REPORT, explain_fault
 from nnmcu.targets.target import (
     ARENA,
@@ -100,7 +100,7 @@ class SerialTarget:
         with self._stream_kept():
             cycles, stack_bytes = self._infer(sample)
         if not self.greeting.counts_cycles:
-            estimate = Emulator(self.image).profile(sample)
+            estimate = estimate_profile(self.image, sample)
             return Profile(
                 estimate.cycles, estimate.layer_cycles, stack_bytes, estimate.clock_hz, False
             )

@@ -9,6 +9,7 @@ from nnmcu.boards import Board
 from nnmcu.errors import BadInput
 from nnmcu.targets.virtual.chip import Chip
 from nnmcu.targets.virtual.line import Line, PtyLine, SocketLine, Unplugged
+from nnmcu.targets.virtual.peripherals import PERIPHERALS
 from nnmcu.targets.virtual.rom import Rom
 
 __all__ = ["VirtualBoard"]
@@ -29,7 +30,7 @@ class VirtualBoard:
         firmware: bytes = b"",
         auto_reset: bool = True,
     ) -> None:
-        if not (board.bootloader or firmware):
+        if board.family not in PERIPHERALS or not (board.bootloader or firmware):
             raise BadInput(
                 f"{board.name} has no serial bootloader, so a virtual one could not be flashed",
                 "choose an STM32 board",
