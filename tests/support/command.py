@@ -38,13 +38,14 @@ class Done:
 
 
 def nnmcu(*arguments):
-    """In this process, so that any exception fails the test."""
+    """In this process. A traceback fails the test."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             status = main([str(each) for each in arguments])
         except SystemExit as stop:
             status = stop.code
+    assert status != 4, err.getvalue()
     return Done(status, out.getvalue(), err.getvalue())
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -5,7 +7,7 @@ from onnx import helper
 from nnmcu.boards import all_boards, load_board
 from nnmcu.bundled import bundled
 from nnmcu.errors import TargetError
-from nnmcu.targets import RunFailed
+from nnmcu.targets import RunFailed, RunInterrupted
 from nnmcu.targets.emulator import Emulator
 from nnmcu.targets.virtual import VirtualBoard
 from support.command import DIGITS, HOSTILE, KEYWORDS, nnmcu, save_mlp, save_onnx, save_samples
@@ -190,14 +192,18 @@ def test_widening_gives_way_where_only_int8_fits():
     assert any("does not fit" in note for note in report["notes"])
 
 
-def test_outputs_before_a_failure_are_kept(monkeypatch):
+@pytest.mark.parametrize(
+    ("ending", "status"), [(partial(RunFailed, TargetError("unplugged")), 3), (RunInterrupted, 130)]
+)
+def test_outputs_before_a_failure_or_ctrl_c_are_kept(monkeypatch, ending, status):
     run = Emulator.run
 
-    def fail_at_the_third(self, inputs, progress=None):
-        raise RunFailed(TargetError("unplugged"), run(self, [x[:2] for x in inputs]))
+    def end_at_the_third(self, inputs, progress=None):
+        raise ending(run(self, [x[:2] for x in inputs]))
 
-    monkeypatch.setattr(Emulator, "run", fail_at_the_third)
-    assert nnmcu(*WITH_DATA, "--save-outputs", "y.npz").status == 3
+    monkeypatch.setattr(Emulator, "run", end_at_the_third)
+    done = nnmcu(*WITH_DATA, "--save-outputs", "y.npz")
+    assert done.status == status and "the first 2 samples' outputs are saved" in done.err
     assert len(np.load("y.npz")["y_0"]) == 2
 
 

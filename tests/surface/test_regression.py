@@ -1,11 +1,11 @@
+import re
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from nnmcu.boards.cores import CORES
-from nnmcu.regression import read_suite
+from nnmcu.regression import check, read_suite
 from support.command import ENVIRONMENT, HOSTILE, KEYWORDS, nnmcu, save_mlp
 
 MODEL = '[[model]]\nfile = "model.onnx"\ndata = "data.npz"\nboards = ["stm32"]\n'
@@ -42,12 +42,19 @@ def test_a_slower_build_and_a_larger_arena_fail():
     suite(keywords + 'optimize = "ram"')
     assert_fails_until_updated("cycles: ", "%), in sequential")
     suite(keywords)
-    assert_fails_until_updated("ram_bytes: ", "%), in sequential")
+    assert_fails_until_updated("ram_bytes: ", "%); the arena is fullest in sequential")
 
 
 @pytest.mark.parametrize(
     "budget",
-    ["cycles = 10", "flash_bytes = 10", "ram_bytes = 1", "sqnr_db = 150", "accuracy = 0.5"],
+    [
+        "cycles = 10",
+        "milliseconds = 0.001",
+        "flash_bytes = 10",
+        "ram_bytes = 1",
+        "sqnr_db = 150",
+        "accuracy = 0.5",
+    ],
 )
 def test_an_update_cannot_excuse_a_budget(budget):
     suite(f"{MODEL}budget.{budget}")
@@ -87,9 +94,10 @@ def test_a_baseline_of_another_format_is_refused():
     assert done.status == 2 and "--update" in done.out
 
 
-def test_the_default_is_one_board_of_each_core():
+def test_the_default_boards_never_change():
     suite('[[model]]\nfile = "model.onnx"')
-    assert sorted(case.board.core for case in read_suite(Path("nnmcu.toml"))) == sorted(CORES)
+    names = " ".join(case.board.name for case in read_suite(Path("nnmcu.toml")))
+    assert names == "microbit pico mps2_an385 nucleo_u575zi mps2_an386 mps2_an500"
 
 
 def test_junit_holds_a_pass_a_failure_and_an_error():
@@ -113,3 +121,34 @@ def test_the_plugin_works_under_xdist(folder):
     assert "2 passed" in run_pytest("-n", "2", "--nnmcu-update")
     (folder / "baselines/model-pico.toml").unlink()
     assert "1 failed, 1 passed" in run_pytest()
+
+
+def test_baselines_of_the_first_release_still_match():
+    for case in read_suite(Path(__file__).with_name("released") / "nnmcu.toml"):
+        assert check(case).failures == ()
+
+
+def test_new_names_for_the_same_weights_change_nothing():
+    suite(MODEL)
+    nnmcu("test", "--update")
+    save_mlp("model.onnx", prefix="net/")
+    assert nnmcu("test").status == 0
+
+
+def test_a_swapped_model_is_told_by_its_layers_and_its_fullest_arena():
+    suite(MODEL + 'precision = "float32"')
+    nnmcu("test", "--update")
+    save_mlp("model.onnx", (8, 64, 4), prefix="wide_")
+    failures = nnmcu("test", "--json").json["tests"][0]["failures"]
+    assert failures[0] == "new layers: wide_dense0, wide_dense1; removed layers: dense0, dense1"
+    pattern = r"ram_bytes: (\d+) -> (\d+) .* fullest in wide_.* \((\d+) B\), and was .* \((\d+) B\)"
+    before, after, fullest, was = map(int, re.fullmatch(pattern, failures[-1]).groups())
+    assert was <= before < fullest <= after
+
+
+def test_a_budget_in_milliseconds_follows_the_clock():
+    cost = nnmcu("deploy", "model.onnx", "--data", "data.npz", "--board", "stm32", "--json")
+    milliseconds = cost.json["cost"]["milliseconds"]
+    for share, status in ((1.01, 0), (0.99, 1)):
+        suite(f"{MODEL}budget.milliseconds = {share * milliseconds}")
+        assert nnmcu("test", "--update").status == status

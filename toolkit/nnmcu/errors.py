@@ -1,5 +1,8 @@
 """The errors that users see. Any other exception is a bug, and keeps its traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class NnmcuError(Exception):
     """A failure with a known cause. The message names the cause, and the hint the way out."""
@@ -37,3 +40,29 @@ class TargetError(NnmcuError):
     """The emulator or the board failed."""
 
     exit_status = 3
+
+
+class HostError(NnmcuError):
+    """This computer ran out of memory or disk space, or its system refused a request."""
+
+    exit_status = 3
+
+
+@contextmanager
+def host_errors() -> Iterator[None]:
+    """Gives the failures that can strike anywhere a message. It also serves as a decorator."""
+    try:
+        yield
+    except MemoryError:
+        raise HostError(
+            "there is not enough memory",
+            "give fewer samples: a few hundred calibrate a model, and a few thousand test it",
+        ) from None
+    except BrokenPipeError:
+        raise  # the reader has left, and wants no message
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise HostError(
+            f"the system reports an error: {place}{error.strerror or error}",
+            "check that the output, the folder for temporary files and the cache can be written",
+        ) from None

@@ -10,11 +10,12 @@ import numpy as np
 from nnmcu.api.compiled import Compiled
 from nnmcu.api.model import Data, FilePath
 from nnmcu.api.progress import Progress, counter, silent
+from nnmcu.api.summary import summarize
 from nnmcu.choices import FlashMethod
 from nnmcu.emit.library import Probe
-from nnmcu.errors import BadInput
+from nnmcu.errors import BadInput, host_errors
 from nnmcu.ir.graph import Array
-from nnmcu.report.results import Cost, LayerRow, PortInfo, Summary
+from nnmcu.report.results import Summary
 from nnmcu.targets import Profile, Target
 from nnmcu.targets.emulator import Emulator
 from nnmcu.toolchain import Image
@@ -66,34 +67,7 @@ class Device:
         return self.summarize(self.target.profile(self.compiled.model.typical_sample()))
 
     def summarize(self, profile: Profile) -> Summary:
-        model, library, board = self.compiled.model, self.compiled.library, self.image.board
-        cost = Cost(
-            board=board.name,
-            core=board.core,
-            clock_hz=profile.clock_hz,
-            cycles=profile.cycles,
-            milliseconds=profile.milliseconds,
-            measured=profile.measured,
-            flash_bytes=self.image.flash_bytes,
-            ram_bytes=self.image.ram_bytes,
-            stack_bytes=profile.stack_bytes,
-            model_flash_bytes=self.image.model_flash_bytes,
-            arena_bytes=library.arena_bytes,
-            state_bytes=library.state_bytes,
-            board_flash_bytes=board.flash_bytes,
-            board_ram_bytes=board.ram_bytes,
-        )
-        layers = tuple(
-            LayerRow(layer.name, layer.kernel, layer.macs, layer.constant_bytes, cycles)
-            for layer, cycles in zip(library.layers, profile.layer_cycles, strict=True)
-        )
-        inputs, outputs = (
-            tuple(map(PortInfo.of, each)) for each in (library.inputs, library.outputs)
-        )
-        notes = self.compiled.notes
-        if profile.clock_hz < board.clock_hz:
-            notes += (f"The board did not reach its full clock of {board.clock_mhz} MHz.",)
-        return Summary(model.name, model.precision, self.port, inputs, outputs, cost, layers, notes)
+        return summarize(self.compiled, self.image, profile, self.port)
 
     def close(self) -> None:
         self.target.close()
@@ -111,6 +85,7 @@ class Device:
         return self.compiled.model.to_raw(samples)
 
 
+@host_errors()
 def connect(
     compiled: Compiled,
     port: str | None = None,

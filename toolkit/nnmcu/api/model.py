@@ -1,5 +1,6 @@
 """From a model file and its data to the graph that will be compiled, whatever the board."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -12,10 +13,11 @@ from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Samples, read_data
 from nnmcu.data.arrays import Arrays
 from nnmcu.data.samples import long_axes
-from nnmcu.errors import BadInput
+from nnmcu.errors import BadInput, host_errors
 from nnmcu.importers import InputShapes, load_model
 from nnmcu.ir.graph import Array, Graph
 from nnmcu.ops import Weighted, all_nodes
+from nnmcu.options import ModelOptions, spelled
 from nnmcu.passes import optimize
 from nnmcu.quantize import Quantized, is_quantized, quantize
 
@@ -25,6 +27,15 @@ Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]
 ALL = slice(None)
 _LEAST_TO_SPLIT = 16
 _MOST_FOR_CALIBRATION = 256
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of `load`, as far as it matters after quantisation."""
+
+    precision: Precision
+    goal_db: float
+    notes: tuple[str, ...]  # on the data and the reference, whatever the precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,20 +51,29 @@ class Model:
     scored: Array | slice = field(repr=False)  # the samples of `data` that did not calibrate
     calibration: Samples | None = field(repr=False)
     notes: tuple[str, ...]
-    class_names: tuple[str, ...] = ()  # by class number; empty if they are not known
+    class_names: tuple[str, ...]  # by class number; empty if they are not known
+    sha256: str  # of the model file
+    options: dict[str, str]  # those of `load` that shape the code, as the command line spells them
+    request: Request = field(repr=False)
 
     @property
     def precision(self) -> str:
         done = self.quantized.precision
         return {"file": "already quantised", "mixed": "int8 and int16"}.get(done, done)
 
+    def with_quantized(self, quantized: Quantized) -> "Model":
+        """The model with another result of the quantiser, and with all that follows from it."""
+        graph = optimize(quantized.graph)
+        remarks = _remarks(quantized, self.request, self.calibration is not None)
+        notes = dict.fromkeys([*self.source.notes, *graph.notes, *self.request.notes, *remarks])
+        return replace(self, graph=graph, quantized=quantized, notes=tuple(notes))
+
     def narrowed(self) -> "Model | None":
         """The model in int8 throughout, if `auto` widened some of it."""
         narrow = self.quantized.narrow
         if narrow is None:
             return None
-        int8 = Quantized(narrow, "int8", float_ops=self.quantized.float_ops)
-        return replace(self, graph=optimize(narrow), quantized=int8)
+        return self.with_quantized(Quantized(narrow, "int8", float_ops=self.quantized.float_ops))
 
     def samples(self, data: Data) -> Samples:
         """The data, checked against the model's inputs."""
@@ -86,6 +106,7 @@ class Model:
         return self.to_raw(samples[:1]) if samples else self.random_inputs(1)
 
 
+@host_errors()
 def load(
     path: FilePath,
     *,
@@ -103,6 +124,7 @@ def load(
     `data` is what `compare` runs. `calib` calibrates; without it, part of `data` does and the
     rest is scored. `reference` is the float model that a quantised file was converted from.
     """
+    given = dict(locals())  # every option, by its keyword
     check_choice("precision", precision, Precision)
     files = [None if each is None else _open(each) for each in (data, calib)]
     shapes = input_shapes or next((file.sample_shapes for file in files if file), None)
@@ -127,17 +149,27 @@ def load(
 
     samples = calibration.inputs if calibration else None
     quantized = quantize(optimize(source), samples, precision, goal_db, power_of_two)
-    notes += _remarks(quantized, precision, goal_db, calibration is not None)
-    graph = optimize(quantized.graph)
     original = source
     if reference is not None:
         original = load_model(reference, input_shapes=shapes, lstm_state=lstm_state)
         original = aligned(original, source)
         notes.append(f"The float reference is {Path(reference).name}.")
-    all_notes = tuple(dict.fromkeys([*source.notes, *graph.notes, *notes]))
-    return Model(
-        Path(path).name, source, graph, original, quantized, test, scored, calibration, all_notes
+    model = Model(
+        name=Path(path).name,
+        source=source,
+        graph=quantized.graph,
+        reference=original,
+        quantized=quantized,
+        data=test,
+        scored=scored,
+        calibration=calibration,
+        notes=(),
+        class_names=(),
+        sha256=hashlib.sha256(Path(path).read_bytes()).hexdigest(),
+        options=spelled(given | {"reference": None}, ModelOptions),
+        request=Request(precision, goal_db, tuple(notes)),
     )
+    return model.with_quantized(quantized)
 
 
 def _check_shapes(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> None:
@@ -152,10 +184,9 @@ def _check_shapes(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> None:
             )
 
 
-def _remarks(
-    quantized: Quantized, asked: Precision, goal_db: float, calibrated: bool
-) -> Iterator[str]:
+def _remarks(quantized: Quantized, request: Request, calibrated: bool) -> Iterator[str]:
     """Where the result is not what the user may expect."""
+    asked, goal_db = request.precision, request.goal_db
     if quantized.precision == "file" and (asked != "auto" or calibrated):
         yield "A quantised file keeps its own numbers: --precision and --calib do not change them."
     if quantized.precision == "float32" and asked == "auto" and not calibrated:

@@ -1,24 +1,20 @@
 """The commands and their options."""
 
-import math
 import re
 from argparse import Action, ArgumentParser, ArgumentTypeError
+from dataclasses import fields
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from nnmcu.choices import (
-    DEFAULT_GOAL_DB,
-    DEFAULT_MIN_SQNR_DB,
-    Ecosystem,
-    FlashMethod,
-    LstmState,
-    Optimize,
-    Precision,
-)
+from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, FlashMethod
 from nnmcu.errors import BadInput
+from nnmcu.options import CompileOptions, DataOptions, ModelOptions, decibels
 
 _BOARD_HELP = "a name from `nnmcu boards`, stm32, or the path of a profile"
-_STATUSES = "exit status: 0 passed, 1 failed, 2 input refused, 3 the toolchain or the board failed"
+_STATUSES = (
+    "exit status: 0 passed, 1 failed, 2 input refused, 3 the toolchain, the board or this computer"
+    " failed, 4 a fault in nnmcu"
+)
 
 
 class _Parser(ArgumentParser):
@@ -61,7 +57,6 @@ def _deploy(parser: ArgumentParser) -> None:
     add("--board", required=True, help=_BOARD_HELP)
     add("--save-outputs", type=Path, metavar="FILE.npz", help="save every sample's outputs")
     add("--report", type=Path, metavar="FILE.html", help="write the report as a page")
-    add("--reference", type=Path, metavar="MODEL", help="the float original of a quantised file")
     _verdict_option(parser)
     _model_options(parser, optional=True)
     _serial_options(parser, "run on the board at this serial port, not in the emulator")
@@ -130,7 +125,7 @@ def _virtual_board(parser: ArgumentParser) -> None:
 def _verdict_option(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--min-sqnr",
-        type=_decibels,
+        type=decibels,
         default=DEFAULT_MIN_SQNR_DB,
         metavar="DB",
         help="how close to float the outputs must be on --data (default: %(default)g)",
@@ -143,32 +138,16 @@ def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
         parser.add_argument("model", nargs="?", type=Path, help=f"{kinds} (default: an example)")
     else:
         parser.add_argument("model", type=Path, help=kinds)
-    add = parser.add_argument_group("model").add_argument
-    add("--data", type=Path, metavar="FILE", help="samples: .npy, .npz, .csv or a folder of .bin")
-    add("--calib", type=Path, metavar="FILE", help="samples that calibrate a float model")
-    add("--precision", choices=get_args(Precision), default="auto", help="(default: %(default)s)")
-    add("--optimize", choices=get_args(Optimize), default="speed", help="(default: %(default)s)")
-    add(
-        "--goal",
-        type=_decibels,
-        default=DEFAULT_GOAL_DB,
-        metavar="DB",
-        help="the SQNR up to which auto widens layers (default: %(default)g)",
-    )
-    add("--power-of-two", action="store_true", help="scales that are powers of two (Qm.n)")
-    add(
-        "--input-shape",
-        type=_shape,
-        action="append",
-        metavar="49x10x1",
-        help="fills open dimensions; give one for each input, in order",
-    )
-    add(
-        "--lstm-state",
-        choices=get_args(LstmState),
-        default="auto",
-        help="whether TFLite's fused LSTM keeps its state between runs (default: if it has 1 step)",
-    )
+    _add_options(parser, "model", ModelOptions, CompileOptions)
+    _add_options(parser, "samples", DataOptions)
+
+
+def _add_options(parser: ArgumentParser, title: str, *groups: type) -> None:
+    add = parser.add_argument_group(title).add_argument
+    for group in groups:
+        for option in fields(group):
+            flag, argument = option.metadata["flag"], option.metadata["argument"]
+            add(flag, dest=option.name, default=option.default, **argument)
 
 
 def _serial_options(parser: ArgumentParser, port_help: str, required: bool = False) -> None:
@@ -177,23 +156,6 @@ def _serial_options(parser: ArgumentParser, port_help: str, required: bool = Fal
     add("--flash-with", choices=get_args(FlashMethod), help="(default: as the profile says)")
     add("--flash-port", metavar="PORT", help="the bootloader's port, if that is not --port")
     add("--drive", type=Path, metavar="DIR", help="the board's USB drive, if it is not found")
-
-
-def _decibels(text: str) -> float:
-    try:
-        value = float(text.lower().removesuffix("db"))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise ArgumentTypeError(f"{text!r} is not a number of decibels, such as 30")
-    return value
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    lengths = re.split(r"[x,]", text.lower().strip("()[], "))
-    if not all(re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", each) for each in lengths):
-        raise ArgumentTypeError(f"{text!r} is not a shape, such as 49x10x1")
-    return tuple(map(int, lengths))
 
 
 def _tcp(text: str) -> int:

@@ -1,42 +1,35 @@
 """One function for each command, which returns its exit status."""
 
-import os
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 from rich.console import Group
 from rich.text import Text
 
 from nnmcu import api
-from nnmcu.api.analysis import boards_that_hold
-from nnmcu.api.progress import Progress, counter
+from nnmcu.api.overwriting import check_outputs
+from nnmcu.api.progress import counter
 from nnmcu.api.validation import check_on_host, save_outputs
-from nnmcu.boards import ANY_STM32, Board, all_boards, load_board
+from nnmcu.boards import all_boards, load_board
+from nnmcu.cli.loading import chosen_board, compile_options, connected, input_paths, loaded
 from nnmcu.cli.screen import progress_bar, show, width
-from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.errors import BadInput
 from nnmcu.files import write_file
 from nnmcu.report import tables, terminal
-from nnmcu.targets import RunFailed
+from nnmcu.targets import RunFailed, RunInterrupted
 from nnmcu.text import printable
-
-_EXAMPLE = Path(__file__).parents[1] / "example"
 
 
 def deploy(args: Namespace) -> int:
-    _check_outputs(args, args.save_outputs, args.report)
-    if args.reference and args.model and not args.data:
-        raise BadInput("--reference needs samples on which to compare the two models", "add --data")
-    with progress_bar() as progress, _connect(args, progress) as device:
+    check_outputs([args.save_outputs, args.report], input_paths(args))
+    with progress_bar() as progress, connected(args, progress) as device:
         model = device.compiled.model
         try:
             report = api.compare(device, min_sqnr_db=args.min_sqnr, progress=progress)
-        except RunFailed as error:
-            if not (args.save_outputs and len(error.outputs[0])):
-                raise
-            save_outputs(model, error.outputs, args.save_outputs)
-            error.message += f"; the first {len(error.outputs[0])} samples' outputs are saved"
+        except (RunFailed, RunInterrupted) as error:
+            count = len(error.outputs[0])
+            if args.save_outputs and count:
+                save_outputs(model, error.outputs, args.save_outputs)
+                error.add_note(f"the first {count} samples' outputs are saved")
             raise
     if args.save_outputs:
         save_outputs(model, report.raw, args.save_outputs)
@@ -48,14 +41,14 @@ def deploy(args: Namespace) -> int:
 
 def generate(args: Namespace) -> int:
     board = None if args.portable else load_board(args.board)
-    with progress_bar() as progress, _loaded(args, progress) as model:
+    with progress_bar() as progress, loaded(args, progress) as model:
         compiled = api.compile(
             model,
             board,
-            optimize=args.optimize,
             name=args.name,
             weights_section=args.weights_section,
             code_section=args.code_section,
+            **compile_options(args),
         )
         paths = api.generate(compiled, args.out, projects=args.project)
         check = check_on_host(compiled.model, args.min_sqnr, progress)
@@ -80,14 +73,14 @@ def generate(args: Namespace) -> int:
 
 def analyze(args: Namespace) -> int:
     chosen = [load_board(name) for name in args.board]
-    with progress_bar() as progress, _loaded(args, progress) as model:
-        analysis = api.analyze(model, chosen, optimize=args.optimize, progress=progress)
+    with progress_bar() as progress, loaded(args, progress) as model:
+        analysis = api.analyze(model, chosen, progress=progress, **compile_options(args))
     show(args.json, analysis, terminal.render(analysis, width()))
     return 0
 
 
 def bench(args: Namespace) -> int:
-    with progress_bar() as progress, _connect(args, progress) as device:
+    with progress_bar() as progress, connected(args, progress) as device:
         result = api.bench(device, repeats=args.repeats, warmup=args.warmup, progress=progress)
     show(args.json, result, terminal.render(result, width()))
     return 0
@@ -96,8 +89,14 @@ def bench(args: Namespace) -> int:
 def test(args: Namespace) -> int:
     from nnmcu.regression import check_all, junit_xml, read_suite
 
-    _check_outputs(args, args.junit)
-    cases = [case for case in read_suite(args.suite) if args.only in case.name]
+    suite = read_suite(args.suite)
+    inputs = [args.suite, *(path for case in suite for path in case.input_paths)]
+    baselines = [case.baseline for case in suite]
+    if args.update:
+        check_outputs([args.junit, *baselines], inputs)
+    else:
+        check_outputs([args.junit], [*inputs, *baselines])
+    cases = [case for case in suite if args.only in case.name]
     if not cases:
         raise BadInput(f"no test of {args.suite} has {args.only!r} in its name")
     with progress_bar() as progress:
@@ -122,10 +121,10 @@ def firmware(args: Namespace) -> int:
         raise BadInput("there is nothing to do with the firmware", "give --out FILE or --flash")
     if not args.flash and (args.port or args.flash_with or args.flash_port or args.drive):
         raise BadInput("the board's options do nothing without --flash", "add it, or drop them")
-    _check_outputs(args, args.out)
-    board, lines = _board(args), []
-    with progress_bar() as progress, _loaded(args, progress) as model:
-        image = api.compile(model, board, optimize=args.optimize).firmware(args.mlperf)
+    check_outputs([args.out], input_paths(args))
+    board, lines = chosen_board(args), []
+    with progress_bar() as progress, loaded(args, progress) as model:
+        image = api.compile(model, board, **compile_options(args)).firmware(args.mlperf)
         if args.out:
             write_file(args.out, image_file(image, args.out.suffix.lower()[1:]))
             lines.append(printable(f"wrote {args.out}"))
@@ -157,59 +156,3 @@ def virtual_board(args: Namespace) -> int:
         show(args.json, {"board": board.name, "port": virtual.port}, text)
         virtual.wait()
     return 0
-
-
-@contextmanager
-def _loaded(args: Namespace, progress: Progress) -> Iterator[api.Model]:
-    """The model. If it turns out not to fit, the error also says where it would."""
-    model = api.load(
-        args.model or _EXAMPLE / "keywords.tflite",
-        data=args.data or (None if args.model else _EXAMPLE / "keywords.npz"),
-        calib=args.calib,
-        precision=args.precision,
-        goal_db=args.goal,
-        power_of_two=args.power_of_two,
-        input_shapes=args.input_shape,
-        lstm_state=args.lstm_state,
-        reference=vars(args).get("reference"),
-    )
-    progress("compiling", 0, 0)
-    try:
-        yield model
-    except DoesNotFit as error:
-        progress("looking for a larger board", 0, 0)
-        names = ", ".join(board.name for board in boards_that_hold(model))
-        hint = f"these boards hold it: {names}" if names else "no bundled board holds it"
-        if model.quantized.precision not in ("file", "int8"):
-            hint += "; --precision int8 with --calib makes it smaller"
-        raise DoesNotFit(f"{model.name} does not fit: {error.message}", hint) from None
-
-
-def _board(args: Namespace) -> Board:
-    if args.board.lower() == ANY_STM32 and args.port:
-        from nnmcu.targets.connect import detect_board
-
-        return detect_board(args.port, args.flash_port)
-    return load_board(args.board)
-
-
-@contextmanager
-def _connect(args: Namespace, progress: Progress) -> Iterator[api.Device]:
-    board = _board(args)  # first, as loading may take long
-    flashing = {key: getattr(args, key) for key in ("flash_with", "flash_port", "drive")}
-    with _loaded(args, progress) as model:
-        compiled = api.compile(model, board, optimize=args.optimize)
-        with api.connect(compiled, args.port, progress=progress, **flashing) as device:
-            yield device
-
-
-def _check_outputs(args: Namespace, *outputs: Path | None) -> None:
-    """Refuse, before the work, to write over a file that the command reads or also writes."""
-    inputs = map(vars(args).get, ("model", "data", "calib", "reference", "board", "suite"))
-    taken = [os.path.realpath(path) for path in inputs if path]
-    for path in filter(None, outputs):
-        if os.path.isdir(path):
-            raise BadInput(f"{path} is a folder", "name a file to write")
-        if os.path.realpath(path) in taken:
-            raise BadInput(f"{path} is named twice, and would be overwritten", "name another file")
-        taken.append(os.path.realpath(path))

@@ -25,7 +25,9 @@ def show(as_data: bool, data: object, text: RenderableType) -> None:
         print(json.dumps(as_json(data), indent=2), flush=True)
     else:
         console = Console(width=width(), markup=False, emoji=False, highlight=False)
-        console.print(text, soft_wrap=True)
+        with console.capture() as captured:  # rich would exit with 1 if the pipe is closed
+            console.print(text, soft_wrap=True)
+        print(captured.get(), end="", flush=True)
 
 
 @contextmanager

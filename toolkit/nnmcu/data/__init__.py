@@ -13,7 +13,7 @@ from nnmcu.data.samples import DataFile, Samples
 from nnmcu.data.table import read_table
 from nnmcu.errors import BadInput
 
-__all__ = ["DataFile", "Samples", "read_data"]
+__all__ = ["DataFile", "Samples", "read_data", "sample_files"]
 
 _READERS: dict[str, Callable[[Path], DataFile]] = {
     ".npy": read_npy,
@@ -37,3 +37,10 @@ def read_data(path: Path) -> DataFile:
         return reader(path)
     except OSError as error:
         raise BadInput(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+
+def sample_files(path: Path) -> list[Path]:
+    """The files that `read_data` would read."""
+    if path.is_dir():
+        return list(path.rglob("[!.]*.[bB][iI][nN]"))
+    return [path] if path.suffix.lower() in _READERS else []

@@ -65,6 +65,8 @@ def read_npy(path: Path) -> Arrays:
     with path.open("rb") as file:
         try:
             return Arrays(path, {"x": np.lib.format.read_array(file)})
+        except MemoryError:
+            raise
         except Exception as error:  # numpy parses the header as Python, and fails in as many ways
             raise _damaged(path, error) from None
 
@@ -79,7 +81,7 @@ def read_npz(path: Path) -> Arrays:
                 each.filename.removesuffix(".npy"): np.lib.format.read_array(archive.open(each))
                 for each in members
             }
-        except BadInput:
+        except (BadInput, MemoryError):
             raise
         except Exception as error:  # as above, and each decompressor adds errors of its own
             raise _damaged(path, error) from None

@@ -8,7 +8,8 @@ import os
 from pathlib import Path
 
 from nnmcu.errors import BadInput
-from nnmcu.files import write_file
+from nnmcu.files import cannot_write
+from nnmcu.projects.swap import Changes, swap_files
 
 
 def write_folder(folder: Path, name: str, files: dict[str, str]) -> list[Path]:
@@ -28,14 +29,17 @@ def write_folder(folder: Path, name: str, files: dict[str, str]) -> list[Path]:
                 f" for {name}, or which changed since",
                 "move what you want to keep and delete the rest, or choose another folder or name",
             )
-        for file, text in files.items():
-            if _checksum_at(folder / file) != checksums[file]:  # spares the user a rebuild
-                write_file(folder / file, text)
-        for stale in ours - files.keys():
-            (folder / stale).unlink(missing_ok=True)
+        listing = "".join(f"{checksums[file]}  {file}\n" for file in sorted(files))
+        changes: Changes = {
+            file: text
+            for file, text in {ledger.name: listing, **files}.items()
+            if _checksum_at(folder / file) != _checksum(text)  # spares the user a rebuild
+        }
+        changes |= dict.fromkeys(ours - files.keys())
+        if changes:
+            swap_files(folder, changes)
     except OSError as error:
-        raise BadInput(f"cannot write to {folder}: {error.strerror}") from None
-    write_file(ledger, "".join(f"{checksums[file]}  {file}\n" for file in sorted(files)))
+        raise cannot_write(f"to {folder}", error) from None
     return [folder / file for file in files]
 
 

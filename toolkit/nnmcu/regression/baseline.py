@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -25,6 +25,8 @@ _MOST_LAYERS_SHOWN = 5
 
 @dataclass(frozen=True)
 class LayerRecord:
+    """What one step of the compiled program costs. Several may have the same name."""
+
     name: str
     kernel: str
     cycles: int
@@ -34,12 +36,16 @@ class LayerRecord:
 
 @dataclass(frozen=True)
 class Weights:
+    """A digest of the constants that the model file holds under one layer name."""
+
     layer: str
     digest: str
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """The contents of a baseline file. Flash and RAM are the model's own."""
+
     format: Literal[1]
     cycles: int
     flash_bytes: int
@@ -54,6 +60,8 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Change:
+    """One difference from the baseline, in words, and whether it fails the test."""
+
     text: str
     fails: bool
 
@@ -73,7 +81,10 @@ def record(model: Model, report: Report) -> Baseline:
         inputs=_digest(model.data.inputs) if model.data else "random",
         outputs=_digest(report.raw),
         layers=layers,
-        weights=_weights(model.source),
+        weights=tuple(
+            Weights(name, _digest(arrays))
+            for name, arrays in _constants_by_name(model.source).items()
+        ),
         accuracy=min(accuracies, default=None),
         sqnr_db=min(ratios, default=None),
     )
@@ -91,12 +102,15 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
     write_file(path, "# Recorded by `nnmcu test --update`.\n" + tomli_w.dumps(table))
 
 
-def changes(old: Baseline, new: Baseline, tolerance_percent: float) -> Iterator[Change]:
-    """Other weights or outputs fail, and so does a higher cost. A lower cost is only told."""
-    different = {*old.weights} ^ {*new.weights}
-    changed = dict.fromkeys(each.layer for each in old.weights + new.weights if each in different)
-    if changed:
-        yield Change(f"weights changed in {_some(changed)}", fails=True)
+def changes(
+    old: Baseline, new: Baseline, source: Graph, tolerance_percent: float
+) -> Iterator[Change]:
+    """Other weights or outputs fail, and so does a higher cost. A lower cost is only told.
+
+    `source` is the imported model of which `new` is the record.
+    """
+    if changed := _changed_weights(old, new, source):
+        yield Change(changed, fails=True)
     if old.inputs != new.inputs:
         yield Change("the data changed", fails=True)
     if old.outputs != new.outputs:
@@ -110,8 +124,9 @@ def changes(old: Baseline, new: Baseline, tolerance_percent: float) -> Iterator[
         before, after = getattr(old, key), getattr(new, key)
         if before != after:
             text = f"{key}: {before:,} -> {after:,} ({after / max(before, 1) - 1:+.1%})"
+            cause = _peak(old, new) if key == "ram_bytes" else _layers_behind(key, old, new)
             worse = after > before * (1 + tolerance_percent / 100)
-            yield Change(text + _layers_behind(key, old, new), fails=worse)
+            yield Change(text + cause, fails=worse)
 
 
 def _arena_in_use(report: Report) -> list[int]:
@@ -125,7 +140,49 @@ def _arena_in_use(report: Report) -> list[int]:
     return used
 
 
+def _changed_weights(old: Baseline, new: Baseline, source: Graph) -> str:
+    """In words, or empty. Weights are known by their digests, so a new name changes nothing."""
+    gone, came = _unmatched(old.weights, new.weights), _unmatched(new.weights, old.weights)
+    if len(gone) == 1:  # layers that shared a name, or had none, may now each have their own
+        constants = _constants_by_name(source)
+        if gone[0].digest == _digest(array for each in came for array in constants[each.layer]):
+            return ""
+    before, after = ([each.layer for each in side] for side in (gone, came))
+    groups = {
+        "weights changed in": [name for name in after if name in before],
+        "new layers:": [name for name in after if name not in before],
+        "removed layers:": [name for name in before if name not in after],
+    }
+    return "; ".join(f"{what} {_some(names)}" for what, names in groups.items() if names)
+
+
+def _unmatched(weights: Sequence[Weights], others: Sequence[Weights]) -> list[Weights]:
+    """Those whose digest the others lack, under the same name or under one that is new."""
+    names = {each.layer for each in weights}
+    renamed = {each.digest for each in others if each.layer not in names}
+    other_names = {each.layer for each in others}
+    return [
+        each
+        for each in weights
+        if each not in others and (each.layer in other_names or each.digest not in renamed)
+    ]
+
+
+def _peak(old: Baseline, new: Baseline) -> str:
+    """Layers use the same arena one after another, so only the fullest moment counts."""
+    if not (old.layers and new.layers):
+        return ""
+    before, after = (max(each.layers, key=lambda layer: layer.ram_bytes) for each in (old, new))
+    if before.ram_bytes == after.ram_bytes:
+        return ", in the state or in the gaps of the arena"
+    return (
+        f"; the arena is fullest in {after.name} ({after.ram_bytes:,} B),"
+        f" and was in {before.name} ({before.ram_bytes:,} B)"
+    )
+
+
 def _layers_behind(key: str, old: Baseline, new: Baseline) -> str:
+    """The names whose steps changed most in a cost that adds up. They sum to about the change."""
     growth: Counter[str] = Counter()
     for sign, baseline in ((-1, old), (1, new)):
         for layer in baseline.layers:
@@ -141,11 +198,11 @@ def _some(layers: Iterable[str]) -> str:
     return ", ".join(names[:_MOST_LAYERS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _weights(graph: Graph) -> tuple[Weights, ...]:
-    by_layer: dict[str, list[Array]] = {}
+def _constants_by_name(graph: Graph) -> dict[str, list[Array]]:
+    by_name: dict[str, list[Array]] = {}
     for node in graph.nodes:
-        by_layer.setdefault(printable(node.name), []).extend(_constants(node))
-    return tuple(Weights(name, _digest(arrays)) for name, arrays in by_layer.items() if arrays)
+        by_name.setdefault(printable(node.name), []).extend(_constants(node))
+    return {name: arrays for name, arrays in by_name.items() if arrays}
 
 
 def _constants(node: Node) -> Iterator[Array]:

@@ -7,10 +7,11 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 
 from nnmcu.api.progress import Progress, counter, silent
+from nnmcu.errors import HostError
 from nnmcu.regression.outcome import Outcome, check
 from nnmcu.regression.suite import Case
 
@@ -34,12 +35,30 @@ def check_all(
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         try:
             with _handling(signal.SIGINT, signal.SIG_IGN):  # which the starting workers inherit
-                futures = [pool.submit(_work, case, update) for case in cases]
-            return gather(future.result() for future in futures)
+                futures = [_submit(pool, case, update) for case in cases]
+            return gather(map(_result, cases, futures))
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.terminate()
             raise
+
+
+def _submit(pool: ProcessPoolExecutor, case: Case, update: bool) -> Future[Outcome] | None:
+    try:
+        return pool.submit(_work, case, update)
+    except BrokenExecutor:
+        return None
+
+
+def _result(case: Case, future: Future[Outcome] | None) -> Outcome:
+    """A killed worker ends the pool, and with it every case that has not finished."""
+    if future is not None and not isinstance(future.exception(), BrokenExecutor):
+        return future.result()
+    cause = (
+        "a worker process was killed before this test finished, perhaps for want of memory;"
+        " run the tests one at a time with --only, or give them fewer samples"
+    )
+    return Outcome(case.name, (cause,), (), 0.0, HostError.exit_status)
 
 
 def _work(case: Case, update: bool) -> Outcome:

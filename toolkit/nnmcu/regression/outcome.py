@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from nnmcu import api
-from nnmcu.errors import DoesNotFit
+from nnmcu.errors import DoesNotFit, host_errors
+from nnmcu.options import CompileOptions, DataOptions, ModelOptions, keywords
 from nnmcu.regression.baseline import (
     COSTS,
     Baseline,
@@ -21,6 +21,8 @@ from nnmcu.regression.suite import Budget, Case
 
 @dataclass(frozen=True)
 class Outcome:
+    """How one case ended. It passed if there are no failures."""
+
     name: str
     failures: tuple[str, ...]
     remarks: tuple[str, ...]  # changes that do not fail
@@ -51,13 +53,16 @@ def check(case: Case, *, update: bool = False) -> Outcome:
     return Outcome(case.name, tuple(failures), tuple(remarks), seconds, status)
 
 
+@host_errors()
 def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
-    entry, model = case.entry, _load(case)
-    with api.connect(api.compile(model, case.board, optimize=entry.optimize)) as device:
+    entry, folder = case.entry, case.folder
+    options = keywords(entry, DataOptions, ModelOptions, folder=folder)
+    model = api.load(folder / entry.file, **options)
+    with api.connect(api.compile(model, case.board, **keywords(entry, CompileOptions))) as device:
         report = api.compare(device, min_sqnr_db=entry.budget.sqnr_db)
     now = record(model, report)
     failures = [f"{each.name}: {each.detail}" for each in report.checks if not each.passed]
-    failures += _over_budget(now, entry.budget)
+    failures += _over_budget(now, report.cost.milliseconds, entry.budget)
 
     if update and failures:
         return failures, ["no baseline was recorded"]
@@ -67,35 +72,22 @@ def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
     if not os.path.exists(case.baseline):
         how = "record it with `nnmcu test --update` or `pytest --nnmcu-update`"
         return [*failures, f"there is no baseline at {case.baseline}: {how}"], []
-    found = list(changes(read_baseline(case.baseline), now, entry.tolerance_percent))
+    found = list(changes(read_baseline(case.baseline), now, model.source, entry.tolerance_percent))
     failures += [change.text for change in found if change.fails]
     return failures, [change.text for change in found if not change.fails]
 
 
-def _load(case: Case) -> api.Model:
-    def path(relative: str | None) -> Path | None:
-        return None if relative is None else case.folder / relative
-
-    entry = case.entry
-    return api.load(
-        case.folder / entry.file,
-        data=path(entry.data),
-        calib=path(entry.calib),
-        reference=path(entry.reference),
-        precision=entry.precision,
-        goal_db=entry.goal_db,
-        power_of_two=entry.power_of_two,
-        input_shapes=list(entry.input_shapes) or None,
-        lstm_state=entry.lstm_state,
-    )
-
-
-def _over_budget(now: Baseline, budget: Budget) -> Iterator[str]:
+def _over_budget(now: Baseline, milliseconds: float, budget: Budget) -> Iterator[str]:
     if budget.accuracy is not None:
         if now.accuracy is None:
             yield "there is a budget for accuracy, but no data with labels to measure it"
         elif now.accuracy < budget.accuracy:
             yield f"accuracy is {now.accuracy:.2%}, under the budget of {budget.accuracy:.2%}"
+    if budget.milliseconds is not None and milliseconds > budget.milliseconds:
+        yield (
+            f"an inference takes an estimated {milliseconds:.6g} ms,"
+            f" over the budget of {budget.milliseconds:g}"
+        )
     for key in COSTS:
         used, allowed = getattr(now, key), getattr(budget, key)
         if allowed is not None and used > allowed:

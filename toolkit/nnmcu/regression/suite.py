@@ -7,10 +7,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnmcu.boards import Board, all_boards, load_board
-from nnmcu.choices import DEFAULT_GOAL_DB, DEFAULT_MIN_SQNR_DB, LstmState, Optimize, Precision
+from nnmcu.boards import Board, load_board
+from nnmcu.choices import DEFAULT_MIN_SQNR_DB
 from nnmcu.errors import BadInput
+from nnmcu.options import CompileOptions, DataOptions, ModelOptions, paths
 from nnmcu.settings import read_settings
+
+# Fixed, so that a new profile never adds a test without a baseline to a user's suite.
+_DEFAULT_BOARDS = ("microbit", "pico", "mps2_an385", "nucleo_u575zi", "mps2_an386", "mps2_an500")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Budget:
     accuracy: float | None = None
     sqnr_db: float = DEFAULT_MIN_SQNR_DB
     cycles: int | None = None
+    milliseconds: float | None = None  # at the board's clock, from the estimated cycles
     flash_bytes: int | None = None
     ram_bytes: int | None = None
 
@@ -28,24 +33,17 @@ class Budget:
             raise BadInput(f"budget.accuracy is {self.accuracy}", "give a share, such as 0.95")
         if not math.isfinite(self.sqnr_db):
             raise BadInput(f"budget.sqnr_db is {self.sqnr_db}", "give decibels, such as 30")
+        if self.milliseconds is not None and not 0 < self.milliseconds < math.inf:
+            raise BadInput(f"budget.milliseconds is {self.milliseconds}", "give more than 0")
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(DataOptions, ModelOptions, CompileOptions):
     """One `[[model]]` table. Its paths start at the folder of the TOML file."""
 
     file: str
     name: str = ""  # by default, the file's
-    boards: tuple[str, ...] = ()  # by default, one board of each core
-    data: str | None = None
-    calib: str | None = None
-    reference: str | None = None
-    precision: Precision = "auto"
-    optimize: Optimize = "speed"
-    goal_db: float = DEFAULT_GOAL_DB
-    power_of_two: bool = False
-    input_shapes: tuple[tuple[int, ...], ...] = ()
-    lstm_state: LstmState = "auto"
+    boards: tuple[str, ...] = ()
     tolerance_percent: float = 0.0  # by which cycles, flash and RAM may exceed the baseline
     budget: Budget = field(default_factory=Budget)
 
@@ -56,7 +54,7 @@ class Entry:
             raise BadInput(f"{self.file} has a budget for sqnr_db, but no data", "add `data`")
         if self.data is None and self.reference is not None:
             raise BadInput(f"{self.file} has a reference, but no data", "add `data`")
-        if "" in (self.file, self.data, self.calib, self.reference):
+        if "" in (self.file, *paths(self, DataOptions, ModelOptions).values()):
             raise BadInput("a path is empty", "name a file, or leave the key out")
 
 
@@ -79,9 +77,18 @@ class Case:
     def baseline(self) -> Path:
         return self.baselines / f"{self.name}.toml"
 
+    @property
+    def input_paths(self) -> list[Path]:
+        """The files and folders that the case names for reading, but for its baseline."""
+        entry = self.entry
+        named = [entry.file, *entry.boards, *paths(entry, DataOptions, ModelOptions).values()]
+        return [self.folder / each for each in named]
+
 
 @dataclass(frozen=True)
 class _Suite:
+    """The whole of `nnmcu.toml`."""
+
     model: tuple[Entry, ...]
     baselines: str = "baselines"
 
@@ -108,8 +115,5 @@ def read_suite(path: Path) -> list[Case]:
 
 
 def _boards(entry: Entry, folder: Path) -> list[Board]:
-    if entry.boards:
-        own = [folder / each if each.lower().endswith(".toml") else each for each in entry.boards]
-        return [load_board(each) for each in own]
-    by_size = sorted(all_boards(), key=lambda board: (board.core, board.flash.kib, board.ram.kib))
-    return list({board.core: board for board in by_size}.values())
+    names = entry.boards or _DEFAULT_BOARDS
+    return [load_board(folder / each if each.lower().endswith(".toml") else each) for each in names]

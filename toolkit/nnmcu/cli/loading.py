@@ -1,0 +1,65 @@
+"""From parsed arguments to a model, its C and a device, as most commands need them."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nnmcu import api
+from nnmcu.api.analysis import boards_that_hold
+from nnmcu.api.progress import Progress
+from nnmcu.boards import ANY_STM32, Board, load_board
+from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.options import CompileOptions, DataOptions, ModelOptions, keywords, paths
+
+_EXAMPLE = Path(__file__).parents[1] / "example"
+
+
+def input_paths(args: Namespace) -> list[Path]:
+    """The files and folders that the arguments name for reading."""
+    named = [args.model, args.board, *paths(args, ModelOptions, DataOptions).values()]
+    return [Path(each) for each in named if each]
+
+
+def compile_options(args: Namespace) -> dict[str, Any]:
+    return keywords(args, CompileOptions)
+
+
+@contextmanager
+def loaded(args: Namespace, progress: Progress) -> Iterator[api.Model]:
+    """The model. If it turns out not to fit, the error also says where it would."""
+    options = keywords(args, ModelOptions, DataOptions)
+    if args.model is None:
+        options["data"] = options["data"] or _EXAMPLE / "keywords.npz"
+    if args.reference and not options["data"]:
+        raise BadInput("--reference needs samples on which to compare the two models", "add --data")
+    model = api.load(args.model or _EXAMPLE / "keywords.tflite", **options)
+    progress("compiling", 0, 0)
+    try:
+        yield model
+    except DoesNotFit as error:
+        progress("looking for a larger board", 0, 0)
+        names = ", ".join(board.name for board in boards_that_hold(model))
+        hint = f"these boards hold it: {names}" if names else "no bundled board holds it"
+        if model.quantized.precision not in ("file", "int8"):
+            hint += "; --precision int8 with --calib makes it smaller"
+        raise DoesNotFit(f"{model.name} does not fit: {error.message}", hint) from None
+
+
+def chosen_board(args: Namespace) -> Board:
+    if args.board.lower() == ANY_STM32 and args.port:
+        from nnmcu.targets.connect import detect_board
+
+        return detect_board(args.port, args.flash_port)
+    return load_board(args.board)
+
+
+@contextmanager
+def connected(args: Namespace, progress: Progress) -> Iterator[api.Device]:
+    board = chosen_board(args)  # first, as loading may take long
+    flashing = {key: getattr(args, key) for key in ("flash_with", "flash_port", "drive")}
+    with loaded(args, progress) as model:
+        compiled = api.compile(model, board, **compile_options(args))
+        with api.connect(compiled, args.port, progress=progress, **flashing) as device:
+            yield device
