@@ -3,15 +3,23 @@
 from nnmcu.ops.activations import UNARY, Interpolate, Table, TfliteSigmoid, Unary
 from nnmcu.ops.builder import Builder, constant, prune
 from nnmcu.ops.clamp import NO_CLAMP, RELU, Clamp, Clamped
+from nnmcu.ops.decisions import is_decision
+from nnmcu.ops.detections import Detections
 from nnmcu.ops.elementwise import BINARY, Binary, Clip, Convert, Elementwise
 from nnmcu.ops.evaluate import evaluate, evaluate_node
-from nnmcu.ops.movement import Concat, Lookup, Pad, Reshape, Selecting, Slice, Take, Transpose
+from nnmcu.ops.forest import Forest, Tree
+from nnmcu.ops.indexing import Gather, TopK
+from nnmcu.ops.logic import Compare, IntegerBinary, Select
+from nnmcu.ops.movement import Concat, Pad, Reshape, Selecting, Slice, Take, Transpose
 from nnmcu.ops.reductions import ArgMax, MatMul, Pool, Reduce
 from nnmcu.ops.rows import SOFTMAX_QUANT, Normalize, Softmax
 from nnmcu.ops.scan import Scan, all_nodes
+from nnmcu.ops.svm import Coupling, Distances
 from nnmcu.ops.verify import verify
 from nnmcu.ops.weighted import Conv, Dense, Depthwise, Scaling, Weighted
 from nnmcu.ops.window import Window
+
+Lookup = Gather
 
 __all__ = [
     "BINARY",
@@ -25,12 +33,19 @@ __all__ = [
     "Clamp",
     "Clamped",
     "Clip",
+    "Compare",
     "Concat",
     "Conv",
     "Convert",
+    "Coupling",
     "Dense",
     "Depthwise",
+    "Detections",
+    "Distances",
     "Elementwise",
+    "Forest",
+    "Gather",
+    "IntegerBinary",
     "Interpolate",
     "Lookup",
     "MatMul",
@@ -41,13 +56,16 @@ __all__ = [
     "Reshape",
     "Scaling",
     "Scan",
+    "Select",
     "Selecting",
     "Slice",
     "Softmax",
     "Table",
     "Take",
     "TfliteSigmoid",
+    "TopK",
     "Transpose",
+    "Tree",
     "Unary",
     "Weighted",
     "Window",
@@ -55,6 +73,7 @@ __all__ = [
     "constant",
     "evaluate",
     "evaluate_node",
+    "is_decision",
     "prune",
     "verify",
 ]

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.ir.graph import INT32, DType, Graph, Node, Op, Port, Quant, Shape, State, Tensor
+from nnmcu.ir.graph import FLOAT32, INT32, DType, Graph, Node, Op, Port, Quant, Shape, State, Tensor
 from nnmcu.ops.elementwise import Binary
 from nnmcu.ops.evaluate import evaluate_node
+from nnmcu.ops.indexing import TopK
+from nnmcu.ops.logic import Compare, Select
 from nnmcu.ops.movement import Reshape, Slice, Transpose
 from nnmcu.ops.reductions import ArgMax
 from nnmcu.ops.scan import Scan
@@ -24,6 +26,15 @@ def constant(values: ArrayLike, quant: Quant | None = None, name: str = "constan
     return Tensor(name, data.shape, data.dtype, quant, data)
 
 
+def _usual_type(op: Op, inputs: Sequence[Tensor]) -> tuple[DType, Quant | None]:
+    if isinstance(op, ArgMax | TopK):
+        return INT32, None
+    if isinstance(op, Compare):
+        return FLOAT32, None
+    operand = inputs[1] if isinstance(op, Select) else inputs[0]
+    return operand.dtype, operand.quant
+
+
 class Builder:
     """Collects nodes. An op whose inputs are all constant is computed at once, and adds none."""
 
@@ -32,11 +43,8 @@ class Builder:
         self.nodes: list[Node] = []
 
     def add(self, op: Op, *inputs: Tensor, to: tuple[DType, Quant | None] | None = None) -> Tensor:
-        """The op's output, of the type and scale `to`: by default, those of the first input."""
-        dtype, quant = (
-            (INT32, None) if isinstance(op, ArgMax) else (inputs[0].dtype, inputs[0].quant)
-        )
-        output = Tensor(self.layer, self._shapes(op, inputs)[0], *(to or (dtype, quant)))
+        """The op's output, of the type and scale `to`: by default, those of its first operand."""
+        output = Tensor(self.layer, self._shapes(op, inputs)[0], *(to or _usual_type(op, inputs)))
         return self._append(Node(self.layer, op, inputs, (output,)))[0]
 
     def scan(self, op: Scan, *inputs: Tensor) -> tuple[Tensor, ...]:

@@ -134,25 +134,3 @@ class Concat(Selecting):
         samples = max(map(len, values))
         parts = [np.broadcast_to(part, (samples, *part.shape[1:])) for part in values]
         return np.concatenate(parts, self.axis + 1)
-
-
-@dataclass(frozen=True)
-class Lookup(Op):
-    """The rows of a constant table (input 0) that run-time indices (input 1) name.
-
-    Indices are int32 and count from the end when negative. Those beyond the table stop at its ends.
-    """
-
-    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        check_axes(inputs[0], 0)
-        return ((*inputs[1], *inputs[0][1:]),)
-
-    def real(self, *values: Array) -> Array:
-        table, indices = values[0][0], values[1].astype(np.int64)
-        return np.take(table, indices + len(table) * (indices < 0), axis=0, mode="clip")
-
-    def integer(self, node: Node, *values: Array) -> Array:
-        return self.real(*values)
-
-    def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Op | None:
-        return self if inputs[0].quant == output.quant else None

@@ -106,6 +106,7 @@ class ArgMax(Op):
     axis: int
     smallest: bool = False
     last: bool = False  # of equal values, the last rather than the first
+    decides: bool = False  # see `is_decision`
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (with_length(inputs[0], self.axis, 1),)

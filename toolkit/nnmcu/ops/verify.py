@@ -1,8 +1,12 @@
 """The checker that every graph passes, after import and after each pass."""
 
 from nnmcu.ir.graph import DTYPES, FLOAT32, INT32, Graph, Node, Tensor
+from nnmcu.ops.detections import Detections
 from nnmcu.ops.elementwise import Convert
-from nnmcu.ops.movement import Lookup, Pad, Selecting
+from nnmcu.ops.forest import Forest
+from nnmcu.ops.indexing import Gather, TopK
+from nnmcu.ops.logic import Compare, IntegerBinary, Select
+from nnmcu.ops.movement import Pad, Selecting
 from nnmcu.ops.reductions import ArgMax, Pool, Reduce
 from nnmcu.ops.scan import Scan
 from nnmcu.ops.weighted import Weighted
@@ -39,6 +43,21 @@ def _alike(*tensors: Tensor) -> bool:
     return len({(tensor.dtype, tensor.quant) for tensor in tensors}) == 1
 
 
+def _are_indices(*tensors: Tensor) -> bool:
+    return all(tensor.dtype == INT32 and not tensor.quant for tensor in tensors)
+
+
+def _are_real(*tensors: Tensor) -> bool:
+    return all(tensor.dtype == FLOAT32 or tensor.quant for tensor in tensors)
+
+
+def _operands_agree(operands: tuple[Tensor, ...], rescaled: bool) -> bool:
+    """Quantised operands need their rescales, and any others must be of one type."""
+    if rescaled:
+        return all(tensor.quant for tensor in operands)
+    return _alike(*operands) and not operands[0].quant
+
+
 def _types_agree(node: Node) -> bool:
     op, tensors = node.op, node.inputs + node.outputs
     if isinstance(op, Scan):
@@ -48,11 +67,22 @@ def _types_agree(node: Node) -> bool:
             *zip(node.inputs[: op.carries], node.outputs, strict=False),
         ]
         return not op.body.states and all(_alike(*pair) for pair in pairs)
-    if isinstance(op, Lookup):
-        table, indices = node.inputs
-        return table.data is not None and indices.dtype == INT32 and _alike(table, node.output)
-    if isinstance(op, ArgMax):
-        return node.output.dtype == INT32
+    if isinstance(op, Gather):
+        return _alike(node.inputs[0], node.output) and _are_indices(node.inputs[1])
+    if isinstance(op, ArgMax | TopK):
+        return _are_indices(node.output)
+    if isinstance(op, IntegerBinary):
+        return _are_indices(*tensors)
+    if isinstance(op, Compare):
+        gives_truth = _are_real(node.output) and bool(op.rescales or not node.output.quant)
+        return gives_truth and _operands_agree(node.inputs, bool(op.rescales))
+    if isinstance(op, Select):
+        return _are_real(tensors[0]) and _operands_agree(tensors[1:], bool(op.rescales))
+    if isinstance(op, Forest):
+        leaves = {tree.leaves.dtype for tree in op.trees}
+        return node.inputs[0].dtype == FLOAT32 and leaves == {node.output.dtype}
+    if isinstance(op, Detections):
+        return _are_real(*node.inputs) and node.output.dtype == FLOAT32
     quantised = all(tensor.quant for tensor in tensors)
     if isinstance(op, Convert):
         return quantised == (op.rescale is not None)
