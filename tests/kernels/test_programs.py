@@ -84,12 +84,12 @@ def recurrent_network(seed, steps=8):
 @pytest.mark.parametrize("seed", range(6 * len(SEEDS)))
 def test_bands_change_no_output(seed):
     rng, graph = np.random.default_rng(seed), image_network(seed)
-    banded = in_bands(graph, (4, 8, 16, 32)[seed % 4])
+    banded, _ = in_bands(graph, (4, 8, 16, 32)[seed % 4]) or (graph, {})
     inputs = [samples(rng, graph.inputs[0].tensor, 3)]
     np.testing.assert_array_equal(
-        ops.evaluate(banded or graph, inputs)[0], ops.evaluate(graph, inputs)[0]
+        ops.evaluate(banded, inputs)[0], ops.evaluate(graph, inputs)[0]
     )
-    assert_runs_exactly(rng, plan_at_random(rng, banded or graph, MACHINE), BOARD)
+    assert_runs_exactly(rng, plan_at_random(rng, banded, MACHINE), BOARD)
 
 
 def test_rows_that_no_window_reads_are_not_computed():
@@ -98,7 +98,7 @@ def test_rows_that_no_window_reads_are_not_computed():
     x = layers.weighted(ops.Dense, (32, 1), layers.input(1, 12, 8, 1))
     x = layers.add(ops.Unary("tanh"), x, to=layers.storage())
     x = layers.add(ops.Pool("max", ops.Window((1, 8), (4, 8))), x)
-    banded = in_bands(layers.builder.finish(layers.inputs, [x]), 32)
+    banded, _ = in_bands(layers.builder.finish(layers.inputs, [x]), 32)
     assert sum(isinstance(node.op, ops.Dense) for node in banded.nodes) == 3
     assert_runs_exactly(rng, plan_at_random(rng, banded, MACHINE), BOARD)
 

@@ -1,1 +1,1 @@
-"""C text and project files."""
+"""From a program to the text of a C library."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnmcu.emit.definitions import Definitions
 from nnmcu.emit.header import Slot
-from nnmcu.ir.graph import FLOAT32, Port
+from nnmcu.ir.graph import FLOAT32
 from nnmcu.isa.ctext import CText, c_float, c_type, plus
 
 
@@ -15,24 +15,29 @@ def converter_body(slot: Slot, definitions: Definitions) -> CText:
     scale = c_float(tensor.scale)
     with c.block(f"for (int i = 0; i < {tensor.size}; i++)"):
         if slot.is_input:
-            value = _scaled_feature(slot.port, definitions)
+            value = _scaled_feature(slot, definitions)
             if tensor.quant:
                 low, high = tensor.limits
                 value = f"nn_quantize({value}, {scale}, {tensor.zero_point}, {low}, {high})"
-            c(f"raw[i] = ({c_type(tensor.dtype)})({value});")
+            cast = "" if tensor.dtype == FLOAT32 else f"({c_type(tensor.dtype)})"
+            c(f"raw[i] = {cast}{value};")
+        elif tensor.quant:
+            c(f"real[i] = (float)({plus('raw[i]', -tensor.zero_point)}) * {scale};")
         else:
-            steps = f"(float)({plus('raw[i]', -tensor.zero_point)})"
-            c(f"real[i] = {steps} * {scale};" if tensor.quant else f"real[i] = {steps};")
+            c("real[i] = raw[i];" if tensor.dtype == FLOAT32 else "real[i] = (float)raw[i];")
     return c
 
 
-def _scaled_feature(port: Port, definitions: Definitions) -> str:
+def _scaled_feature(slot: Slot, definitions: Definitions) -> str:
     """Gains and offsets are stored from the first axis along which they vary."""
+    port = slot.port
     if port.gain is None or port.offset is None:
         return "real[i]"
     shape = port.tensor.shape
     both = np.stack([np.broadcast_to(each, shape) for each in (port.gain, port.offset)], -1)
     while both.ndim > 1 and (both == both[0]).all():
         both = both[0]
-    table, at = definitions.constant(both.astype(FLOAT32)), f"i % {math.prod(both.shape[:-1])} * 2"
-    return f"real[i] * {table}[{at}] + {table}[{at} + 1]"
+    remark = f"A gain and an offset for each feature of {slot.name}"
+    table = definitions.constant(both.astype(FLOAT32), f"{slot.name}_gains", remark)
+    at = f"i % {math.prod(both.shape[:-1])} * 2"
+    return f"(real[i] * {table}[{at}] + {table}[{at} + 1])"

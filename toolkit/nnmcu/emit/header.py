@@ -1,16 +1,13 @@
 """The header: all that the user's program sees."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnmcu.emit.library import Origin
+from nnmcu.emit.quoting import comment, string_literal
 from nnmcu.ir.graph import Port
 from nnmcu.isa.ctext import c_float, c_type
-from nnmcu.plan.program import Place, Program
-
-
-def comment(text: str) -> str:
-    """Text that stays text inside a C comment, whatever a model file put in it."""
-    return re.sub(r"[^A-Za-z0-9 _.,:;/()\[\]<>=+-]", "_", text)[:200]
+from nnmcu.plan.program import Program, View
 
 
 def banner(name: str) -> str:
@@ -23,7 +20,7 @@ class Slot:
 
     name: str  # input0, output0, ...
     port: Port
-    place: Place
+    view: View
 
     @property
     def is_input(self) -> bool:
@@ -32,6 +29,10 @@ class Slot:
     @property
     def c_type(self) -> str:
         return c_type(self.port.tensor.dtype)
+
+    @property
+    def parameter(self) -> str:
+        return f"{'const ' if self.is_input else ''}{self.c_type} *{self.name}"
 
     def signature(self, model: str) -> str:
         return f"{self.c_type} *{model}_{self.name}(void *arena)"
@@ -54,26 +55,39 @@ def reset_signature(name: str) -> str:
 
 
 def run_signature(program: Program, name: str) -> str:
-    ports = (f"{'const ' * slot.is_input}{slot.c_type} *{slot.name}" for slot in slots(program))
-    return f"void {name}_run(void *arena, void *state, {', '.join(ports)})"
+    ports = ", ".join(slot.parameter for slot in slots(program))
+    return f"void {name}_run(void *arena, void *state, {ports})"
 
 
-def header(program: Program, name: str, layers: int) -> str:
+def header(
+    program: Program, name: str, origin: Origin, stack_bytes: int, class_names: Sequence[str]
+) -> str:
     macro, every = name.upper(), slots(program)
-    ports = "\n\n".join(_describe(f"{macro}_{slot.name.upper()}", slot.port) for slot in every)
+    parts = [_describe(f"{macro}_{slot.name.upper()}", slot.port) for slot in every]
+    if class_names:
+        parts.append(_classes(macro, class_names))
+    ports = "\n\n".join(parts)
     slot_functions = "\n".join(f"{slot.signature(name)};" for slot in every)
     converters = "\n".join(f"{slot.converter_signature(name)};" for slot in every)
     return f"""{banner(name)}
-#ifndef {macro}_H
-#define {macro}_H
+#ifndef NNMCU_MODEL_{name}_H
+#define NNMCU_MODEL_{name}_H
 
 #include <stdint.h>
+
+/* What this code was generated from. */
+#define {macro}_NNMCU_VERSION {string_literal(origin.version)}
+#define {macro}_SOURCE_FILE {string_literal(origin.file_name)}
+#define {macro}_SOURCE_SHA256 {string_literal(origin.sha256)}
+#define {macro}_NNMCU_OPTIONS {string_literal(origin.command_line)}
 
 /* Scratch memory, 8-byte aligned. Other models may use it between runs. */
 #define {macro}_ARENA_BYTES {program.arena_bytes}
 /* Memory that is kept between runs, 8-byte aligned. With 0, pass NULL. */
 #define {macro}_STATE_BYTES {program.state_bytes}
-#define {macro}_LAYER_COUNT {layers}
+/* No function here takes more stack on a Cortex-M, if GCC builds it with optimisation. */
+#define {macro}_STACK_BYTES {stack_bytes}
+#define {macro}_LAYER_COUNT {len(program.layer_numbers())}
 
 {ports}
 
@@ -116,4 +130,18 @@ def _describe(macro: str, port: Port) -> str:
         lines.append(f"#define {macro}_ZERO_POINT ({tensor.zero_point})")
     else:
         lines.append("/* Each feature has a scale of its own: use the quantize function. */")
+    if port.fed_by is not None:
+        lines.append(f"/* A state that you keep: give it output{port.fed_by} of the run before. */")
     return "\n".join(lines)
+
+
+def _classes(macro: str, names: Sequence[str]) -> str:
+    return "\n".join(
+        [
+            f"/* In UTF-8, for: const char *const names[] = {macro}_CLASS_NAMES; */",
+            f"#define {macro}_CLASS_COUNT {len(names)}",
+            f"#define {macro}_CLASS_NAMES {{ \\",
+            *(f"    {string_literal(name)}, \\" for name in names),
+            "}",
+        ]
+    )

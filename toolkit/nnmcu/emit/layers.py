@@ -1,61 +1,53 @@
-"""The rows of the report: which calls make one layer, and what lies in the arena during each."""
+"""The rows of the report: what each layer holds, and what lies in the arena during each."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 
 from nnmcu.emit.library import Layer, Probe, Region
-from nnmcu.plan.program import Call, Program
+from nnmcu.plan.program import KernelCall, LayerId, Program
 
 
-class Layers:
-    """A layer's set-up and all its bands share one row."""
+def layer_rows(program: Program, constant_bytes: Mapping[LayerId, int]) -> tuple[Layer, ...]:
+    """A layer's set-up, bands and copies share one row, which names the kernel of most weight."""
+    rows: dict[LayerId, Layer] = {}
+    for call in program.calls:
+        title = call.kernel.title
+        row = rows.get(call.layer, Layer(call.name, title, 0, constant_bytes[call.layer]))
+        if call.macs or (row.kernel == "copy" and call.kind != "copy"):
+            row = replace(row, kernel=title, macs=row.macs + call.macs)
+        rows[call.layer] = row
+    return tuple(rows.values())
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        numbers: dict[object, int] = {}
-        self.number = {
-            call: numbers.setdefault(
-                call.name if call.name in program.banded else call.row, len(numbers)
-            )
-            for call in program.calls
-        }
-        self.count = len(numbers)
 
-    def rows(self, constant_bytes: dict[Call, int]) -> tuple[Layer, ...]:
-        rows: dict[int, Layer] = {}
-        for call, number in self.number.items():
-            row = rows.get(number, Layer(call.name, call.kernel.title, 0, 0))
-            rows[number] = replace(
-                row,
-                kernel=call.kernel.title if call.macs else row.kernel,
-                macs=row.macs + call.macs,
-                constant_bytes=row.constant_bytes + constant_bytes[call],
-            )
-        return tuple(rows.values())
+def probes(program: Program) -> tuple[Probe, ...]:
+    """The graph's own tensors that a layer writes just before the next one first starts."""
+    numbers, whole = program.layer_numbers(), program.graph.producers()
+    order = [numbers[call.layer] for call in program.calls] + [len(numbers)]
+    started = list(itertools.accumulate(order, max))  # the highest layer so far
+    return tuple(
+        Probe(order[n], view.tensor, program.address(view))
+        for n, call in enumerate(program.calls)
+        if call.repeats == 1 and order[n] == started[n] < started[n + 1]
+        for view in call.writes
+        if view.is_planned and view.tensor in whole
+    )
 
-    def probes(self) -> tuple[Probe, ...]:
-        program, whole = self.program, self.program.graph.producers()
-        return tuple(
-            Probe(number, place.tensor, program.address(place))
-            for call, number in self.number.items()
-            for place in call.writes
-            if place.is_planned and place.tensor in whole
-            if call.repeats == 1 and call.name not in program.banded
+
+def regions(program: Program) -> tuple[Region, ...]:
+    numbers, started = program.layer_numbers(), [0]  # for each step, the highest layer so far
+    for step in program.steps:
+        started.append(max(started[-1], numbers[step.layer] if isinstance(step, KernelCall) else 0))
+    started.append(started[-1])
+    scratch = {view for call in program.calls for view in call.working_memory}
+    return tuple(
+        Region(
+            view.tensor.name,
+            program.address(view),
+            view.nbytes,
+            started[first + 1],
+            started[last + 1],
+            None if view in scratch else view.tensor,
         )
-
-    def regions(self) -> tuple[Region, ...]:
-        program, running = self.program, [0]  # for each step, the highest layer to have started
-        for step in program.steps:
-            running.append(max(running[-1], self.number[step] if isinstance(step, Call) else 0))
-        running.append(running[-1])
-        scratch = {place for call in program.calls for place in (call.scratch, call.prepared)}
-        return tuple(
-            Region(
-                place.tensor.name,
-                program.address(place),
-                place.nbytes,
-                running[first + 1],
-                running[last + 1],
-                None if place in scratch else place.tensor,
-            )
-            for place, (first, last) in program.lifetimes().items()
-        )
+        for view, (first, last) in program.lifetimes().items()
+    )

@@ -1,8 +1,30 @@
 """Generated source code, with all that is needed to call it."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from nnmcu.ir.graph import Port, Tensor
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the code was generated from. The header and the report state it."""
+
+    file_name: str = ""
+    sha256: str = ""  # of the model file
+    options: Mapping[str, str] = field(default_factory=dict)  # by flag; "" for a switch
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Of nnmcu."""
+        from importlib.metadata import version
+
+        return version("nnmcu")
+
+    @property
+    def command_line(self) -> str:
+        return " ".join(f"{flag} {value}".strip() for flag, value in self.options.items())
 
 
 @dataclass(frozen=True)
@@ -54,3 +76,8 @@ class Library:
     regions: tuple[Region, ...] = ()
     probes: tuple[Probe, ...] = ()
     notes: tuple[str, ...] = ()
+    stack_bytes: int = 0  # a bound, for a build by GCC with optimisation
+    origin: Origin = field(default_factory=Origin)
+    # Writes the files again with the default name and sections, and no origin or class names.
+    # Those are the same for any two libraries that compute alike.
+    plain_files: Callable[[], dict[str, str]] | None = field(default=None, compare=False)

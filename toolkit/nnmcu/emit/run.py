@@ -1,91 +1,126 @@
-"""The function that runs a model: a call for each step, within its recurrent loops."""
+"""The function that runs a model: a call for each step, within its loops."""
 
+import itertools
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 
+import numpy as np
+
+from nnmcu.emit.calls import Invocation, Pointer, define_call
 from nnmcu.emit.definitions import Definitions
-from nnmcu.emit.header import comment, slots
-from nnmcu.emit.layers import Layers
-from nnmcu.isa.ctext import CText, c_type, plus, times
-from nnmcu.kernels.kernel import Function
-from nnmcu.plan.program import Call, Loop, LoopEnd, Place, Program
+from nnmcu.emit.header import slots
+from nnmcu.emit.quoting import comment
+from nnmcu.emit.rolling import Passes, rolled
+from nnmcu.isa.ctext import CText, plus, times
+from nnmcu.plan.program import KernelCall, LayerId, Loop, LoopEnd, Program
+
+_LONGEST_NAME = 60
 
 
 class RunWriter:
-    def __init__(self, program: Program, definitions: Definitions, layers: Layers) -> None:
-        self.program, self.definitions, self.layers = program, definitions, layers
-        self.constant_bytes: dict[Call, int] = {}  # of those that no earlier call has defined
+    """Writes the body of `NAME_run`, and defines the functions and constants that it needs."""
+
+    def __init__(self, program: Program, definitions: Definitions) -> None:
+        self.program, self.definitions = program, definitions
+        self.constant_bytes: Counter[LayerId] = Counter()  # that each layer was the first to need
+        self._numbers = program.layer_numbers()
         self._trace = f"{definitions.name.upper()}_TRACE"
         self._indices: dict[Loop, str] = {}
+        self._waiting: list[Invocation] = []  # the calls since the last top or bottom of a loop
+        self._c = CText()
 
     def body(self) -> CText:
-        c, loops = CText(), list[ExitStack]()
-        c("uint8_t *a = arena, *const s = state;", "(void)s;")
-        self._move_ports(c, inputs=True)
+        c, loops = self._c, list[ExitStack]()
+        views = (view for call in self.program.calls for view in call.reads + call.writes)
+        has_state = any(view.buffer.memory == "state" for view in views)
+        c("uint8_t *arena_base = arena;")
+        c("uint8_t *state_base = state;" if has_state else "(void)state;")
+        self._move_ports(inputs=True)
         for step in self.program.steps:
-            if isinstance(step, Loop):
-                self._indices[step] = t = f"t{len(loops)}"
-                forwards = f"for (int {t} = 0; {t} < {step.count}; {t}++)"
-                backwards = f"for (int {t} = {step.count - 1}; {t} >= 0; {t}--)"
+            if isinstance(step, KernelCall):
+                self._waiting.append(self._define(step))
+            elif isinstance(step, Loop):
+                self._write_waiting()
+                self._indices[step] = index = f"step{len(loops)}"
                 loops.append(ExitStack())
-                loops[-1].enter_context(c.block(backwards if step.reverse else forwards))
+                loops[-1].enter_context(c.block(_loop_head(step, index)))
             elif isinstance(step, LoopEnd):
+                self._write_waiting()
                 loops.pop().close()
-            elif isinstance(step, Call):
-                c(f"{self._trace}({self.layers.number[step]}); /* {comment(step.name[-60:])} */")
-                c(self._call(step), "NN_OPAQUE(a);")
-        c(f"{self._trace}({self.layers.count});")
-        self._move_ports(c, inputs=False)
+        self._write_waiting()
+        c(f"{self._trace}({len(self._numbers)});")
+        self._move_ports(inputs=False)
         return c
 
-    def _move_ports(self, c: CText, inputs: bool) -> None:
+    def _move_ports(self, inputs: bool) -> None:
         for slot in slots(self.program):
             if slot.is_input == inputs:
-                own = f"{self.definitions.name}_{slot.name}(a)"
+                own = f"{self.definitions.name}_{slot.name}(arena_base)"
                 target, source = (own, slot.name) if inputs else (slot.name, own)
-                c(f"nn_move({target}, {source}, {slot.place.nbytes});")
+                self._c(f"nn_move({target}, {source}, {slot.view.nbytes});")
 
-    def _call(self, call: Call) -> str:
-        definitions, bytes_before = self.definitions, self.definitions.constant_bytes
-        places = {f"in{n}": place for n, place in enumerate(call.reads)}
-        f = Function(definitions.routine)
-        _share_pointers(f, places)
-        places |= {f"out{n}": place for n, place in enumerate(call.writes)}
-        places |= {n: p for n, p in (("scratch", call.scratch), ("prepared", call.prepared)) if p}
-        call.kernel.write(f)
-        parameters, arguments, text = [], [], "\n".join(f.lines)
-        for name, place in places.items():
-            parameters.append(
-                f"{'const ' * name.startswith('in')}{c_type(place.tensor.dtype)} *{name}"
-            )
-            arguments.append(self._pointer(place))
-        for name, values in f.constants.items():
-            parameters.append(f"const {c_type(values.dtype)} *{name}")
-            arguments.append(definitions.constant(values))
-        f(*(f"(void){name};" for name in [*places, *f.constants] if name not in text))
-        reads, writes = (
-            " ".join(str(list(p.tensor.shape)) for p in side) for side in (call.reads, call.writes)
-        )
-        remark = comment(f"{call.name[-80:]}: {reads} -> {writes}; {call.kernel.title}")
-        function = definitions.function(parameters, f.lines, remark)
-        self.constant_bytes[call] = definitions.constant_bytes - bytes_before
-        return f"{function}({', '.join(arguments)});"
+    def _define(self, call: KernelCall) -> Invocation:
+        bytes_before = self.definitions.constant_bytes
+        invocation = define_call(self.program, call, self._numbers[call.layer], self.definitions)
+        self.constant_bytes[call.layer] += self.definitions.constant_bytes - bytes_before
+        return invocation
 
-    def _pointer(self, place: Place) -> str:
-        moved = [times(self._indices[loop], stride) for loop, stride in place.moves]
-        if place.buffer.data is not None:
-            start = f"(const uint8_t *){self.definitions.constant(place.buffer.data)}"
-            return f"(const void *)({plus(start, *moved, place.offset)})"
-        memory = "a" if place.buffer.memory == "arena" else "s"
-        return f"(void *)({plus(memory, *moved, self.program.address(place))})"
+    def _write_waiting(self) -> None:
+        for passes in rolled(self._waiting):
+            self._write_passes(passes)
+        self._waiting.clear()
+
+    def _write_passes(self, passes: Passes) -> None:
+        """Offsets that do not move evenly from band to band are read from a table."""
+        if len(passes) == 1:
+            (call,) = passes[0]
+            self._write_call(call, [pointer.offset for pointer in call.arguments], call.is_idle)
+            return
+        columns: dict[tuple[int, ...], str] = {}
+
+        def offset(values: tuple[int, ...]) -> str | int:
+            steps = {after - before for before, after in itertools.pairwise(values)}
+            if steps == {0}:
+                return values[0]
+            if len(steps) == 1 and len(values) > 2 and values[1] > values[0]:
+                return plus(values[0], times("band", steps.pop()))
+            return columns.setdefault(values, f"offsets[{len(columns)}]")
+
+        alike = list(zip(*passes, strict=True))  # each call of the loop, in all its passes
+        offsets = [
+            [
+                offset(tuple(pointer.offset for pointer in same))
+                for same in zip(*(call.arguments for call in calls), strict=True)
+            ]
+            for calls in alike
+        ]
+        with self._c.loop("band", len(passes)):
+            if columns:
+                table = np.array(list(columns)).T
+                kind = "uint16" if table.max() < 1 << 16 else "uint32"
+                remark = "For each band, the offsets of the buffers that it uses"
+                symbol = self.definitions.constant(table.astype(kind), "band_offsets", remark)
+                self._c(f"const {kind}_t *offsets = {plus(symbol, times('band', len(columns)))};")
+            for calls, own in zip(alike, offsets, strict=True):
+                self._write_call(calls[0], own, all(call.is_idle for call in calls))
+
+    def _write_call(self, call: Invocation, offsets: Sequence[str | int], is_idle: bool) -> None:
+        name = comment(call.layer.name[-_LONGEST_NAME:])
+        self._c(f"{self._trace}({self._numbers[call.layer]}); /* {name} */")
+        if not is_idle:
+            arguments = map(self._argument, call.arguments, offsets)
+            self._c(f"{call.function}({', '.join(arguments)});", "NN_OPAQUE(arena_base);")
+
+    def _argument(self, pointer: Pointer, offset: str | int) -> str:
+        moved = [times(self._indices[loop], stride) for loop, stride in pointer.loop_strides]
+        address = plus(pointer.base, *moved, offset)
+        if pointer.is_constant:
+            return address
+        return f"(void *){address}" if address == pointer.base else f"(void *)({address})"
 
 
-def _share_pointers(f: Function, inputs: dict[str, Place]) -> None:
-    """Inputs that are parts of one tensor need one parameter, and so one register, between them."""
-    firsts: dict[object, str] = {}
-    for name, place in list(inputs.items()):
-        dtype = place.tensor.dtype
-        first = firsts.setdefault((place.buffer, place.moves, dtype), name)
-        if first != name:
-            start = plus(first, (place.offset - inputs[first].offset) // dtype.itemsize)
-            f(f"const {c_type(dtype)} *const {name} = {start};")
-            del inputs[name]
+def _loop_head(loop: Loop, index: str) -> str:
+    if loop.reverse:
+        return f"for (int {index} = {loop.count - 1}; {index} >= 0; {index}--)"
+    return f"for (int {index} = 0; {index} < {loop.count}; {index}++)"

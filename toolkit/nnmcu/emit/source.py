@@ -1,18 +1,22 @@
 """A program as the files of a C library."""
 
+import re
+from collections.abc import Iterator, Sequence
 from importlib import resources
 
+from nnmcu.emit.assembly import assembly_file, build_checks
 from nnmcu.emit.converters import converter_body
-from nnmcu.emit.definitions import Definitions, core_guard
+from nnmcu.emit.definitions import Definitions
 from nnmcu.emit.header import banner, header, reset_signature, run_signature, slots
-from nnmcu.emit.layers import Layers
-from nnmcu.emit.library import Layer, Library
+from nnmcu.emit.layers import layer_rows, probes, regions
+from nnmcu.emit.library import Library, Origin
+from nnmcu.emit.reset import reset_body
 from nnmcu.emit.run import RunWriter
-from nnmcu.errors import DoesNotFit
+from nnmcu.emit.stack import StackBound, stack_bound
 from nnmcu.ir.graph import FLOAT32
-from nnmcu.isa.ctext import CText
+from nnmcu.isa.ctext import CText, plus
 from nnmcu.plan.program import Program
-from nnmcu.text import largest
+from nnmcu.plan.refusals import too_little_flash
 
 # A fused multiply-add rounds differently, and on these cores is slower too.
 _NO_FUSED_FLOATS = [
@@ -30,30 +34,36 @@ def emit(
     *,
     weights_section: str | None = None,
     code_section: str | None = None,
+    origin: Origin | None = None,
+    class_names: Sequence[str] = (),
 ) -> Library:
     """Raises DoesNotFit if the constants alone are more than the machine's flash."""
-    definitions, layers = Definitions(name, weights_section, code_section), Layers(program)
-    run = RunWriter(program, definitions, layers)
+    machine, origin = program.machine, origin or Origin()
+    definitions = Definitions(name, weights_section, code_section)
+    run = RunWriter(program, definitions)
     functions = {
-        reset_signature(name): _reset(program, definitions),
+        reset_signature(name): reset_body(program, definitions),
         run_signature(program, name): run.body(),
     }
     for slot in slots(program):
-        functions[slot.signature(name)] = body = CText()
-        body(f"return (void *)((uint8_t *)arena + {program.address(slot.place)});")
+        functions[slot.signature(name)] = _slot_body(program.address(slot.view))
         functions[slot.converter_signature(name)] = converter_body(slot, definitions)
-    rows = layers.rows(run.constant_bytes)
-    _check_flash(definitions.constant_bytes, program.machine.flash_bytes, rows)
+    rows = layer_rows(program, run.constant_bytes)
+    if definitions.constant_bytes > machine.flash_bytes:
+        sizes = ((layer.constant_bytes, layer.name) for layer in rows)
+        raise too_little_flash("constants", definitions.constant_bytes, machine, sizes)
 
-    lines = _preamble(program, name) + definitions.c_lines()
+    lines = list(definitions.c_lines())
     for signature, body in functions.items():
         lines += [f"{signature} {{", *body.lines, "}", ""]
+    support = _support("\n".join(lines))
+    stack = stack_bound(definitions, functions, support)
     files = {
-        f"{name}.h": header(program, name, layers.count),
-        f"{name}.c": "\n".join(lines),
-        f"{name}_support.h": (resources.files("nnmcu.kernels") / "support.h").read_text("ascii"),
+        f"{name}.h": header(program, name, origin, stack.total_bytes, class_names),
+        f"{name}.c": "\n".join([*_preamble(program, definitions, stack), *lines]),
+        f"{name}_support.h": support,
     }
-    if assembly := definitions.assembly(program.machine):
+    if assembly := assembly_file(name, definitions.routines, machine, code_section):
         files[f"{name}_kernels.S"] = assembly
     return Library(
         name,
@@ -63,49 +73,42 @@ def emit(
         program.arena_bytes,
         program.state_bytes,
         rows,
-        layers.regions(),
-        layers.probes(),
+        regions(program),
+        probes(program),
         program.notes,
+        stack.total_bytes,
+        origin,
+        lambda: emit(program).files,
     )
 
 
-def _preamble(program: Program, name: str) -> list[str]:
-    places = (place for call in program.calls for place in call.reads + call.writes)
-    floats = any(place.tensor.dtype == FLOAT32 for place in places)
-    scales_features = any(port.gain is not None for port in program.graph.inputs)
-    trace = f"{name.upper()}_TRACE"
-    return [
-        banner(name),
-        *_NO_FUSED_FLOATS * (floats or scales_features),
-        *["#include <math.h>"] * floats,
-        f'#include "{name}.h"',
-        f'#include "{name}_support.h"',
-        "",
-        *core_guard(name, program.machine),
-        "/* Define this as the name of a function, to have it called as each layer starts. */",
-        f"#ifdef {trace}",
-        f"void {trace}(int layer);",
-        "#else",
-        f"#define {trace}(layer) ((void)0)",
-        "#endif",
-        "",
-    ]
+def _preamble(program: Program, definitions: Definitions, stack: StackBound) -> Iterator[str]:
+    name, trace = definitions.name, f"{definitions.name.upper()}_TRACE"
+    views = [view for call in program.calls for view in call.reads + call.writes]
+    views += [view for view, _ in program.states]
+    has_floats = any(view.tensor.dtype == FLOAT32 for view in views)
+    yield banner(name)
+    if has_floats or any(port.gain is not None for port in program.graph.inputs):
+        yield from _NO_FUSED_FLOATS
+    if has_floats:
+        yield "#include <math.h>"
+    yield from stack.check()
+    yield from (f'#include "{name}.h"', f'#include "{name}_support.h"', "")
+    yield from build_checks(name, definitions.routines, program.machine)
+    yield "/* Define this as the name of a function, to have it called as each layer starts. */"
+    yield from (f"#ifdef {trace}", f"void {trace}(int layer);", "#else")
+    yield from (f"#define {trace}(layer) ((void)0)", "#endif", "")
 
 
-def _reset(program: Program, definitions: Definitions) -> CText:
+def _slot_body(offset: int) -> CText:
     c = CText()
-    c("(void)state;")
-    for place, initial in program.states:
-        values = definitions.constant(initial.astype(place.tensor.dtype))
-        c(f"nn_copy((uint8_t *)state + {place.offset}, {values}, {place.nbytes});")
+    c(f"return (void *)({plus('(uint8_t *)arena', offset)});" if offset else "return arena;")
     return c
 
 
-def _check_flash(needed: int, free: int, layers: tuple[Layer, ...]) -> None:
-    if needed > free:
-        raise DoesNotFit(
-            f"the model's constants need {needed:,} B of flash, {needed - free:,} B more than the "
-            f"{free:,} B that are free; the largest are those of "
-            + largest((layer.constant_bytes, layer.name) for layer in layers),
-            hint="choose a board with more flash, or quantise or shrink the model",
-        )
+def _support(source: str) -> str:
+    """kernels/support.h, and each other kernels/TOPIC.h whose nn_TOPIC_ functions are called."""
+    folder = resources.files("nnmcu.kernels")
+    topics = sorted(set(re.findall(r"nn_([a-z]+)_", source)))
+    headers = (folder / f"{topic}.h" for topic in ["support", *topics])
+    return "\n".join(each.read_text("ascii") for each in headers if each.is_file())

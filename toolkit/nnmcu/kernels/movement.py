@@ -12,9 +12,11 @@ from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Pad, Slice, Take, Transpose
 
 _LONGEST_INLINE_RUN = 64  # bytes
+_LEAST_VALUES_TO_UNROLL = 256
+_CALL_CYCLES, _COPY_CYCLES_PER_BYTE, _MOVE_CYCLES_PER_VALUE = 30, 1, 4
 
 
-def _write_run(
+def write_run(
     f: Function, machine: Machine, size: int, source: str, target: str, count: int
 ) -> None:
     """Copies `count` values of `size` bytes, upwards."""
@@ -22,7 +24,7 @@ def _write_run(
         f(f"nn_copy({target}, {source}, {count * size});")
         return
     per_word = 4 // size
-    words = count // per_word * (machine.has_thumb2 and per_word > 1)
+    words = count // per_word if machine.has_thumb2 and per_word > 1 else 0
     for n in range(0, words * per_word, per_word):
         f(f"nn_store4({plus(target, n)}, nn_load4({plus(source, n)}));")
     f(*(f"({target})[{n}] = ({source})[{n}];" for n in range(words * per_word, count)))
@@ -30,9 +32,10 @@ def _write_run(
 
 def copy_kernel(tensor: Tensor, machine: Machine) -> Kernel:
     def write(f: Function) -> None:
-        _write_run(f, machine, tensor.dtype.itemsize, "in0", "out0", tensor.size)
+        write_run(f, machine, tensor.dtype.itemsize, "in0", "out0", tensor.size)
 
-    return Kernel("copy", 30 + tensor.nbytes, write, overlaps=[Overlap()])
+    cycles = _CALL_CYCLES + _COPY_CYCLES_PER_BYTE * tensor.nbytes
+    return Kernel("copy", cycles, write, overlaps=[Overlap()])
 
 
 def movement_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -41,14 +44,17 @@ def movement_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
 
     # A slice that runs forwards writes each value no later in its tensor than it was read.
     forwards = isinstance(node.op, Slice) and all(kept.step > 0 for kept in node.op.ranges)
-    overlaps = [Overlap()] * forwards
-    yield Kernel(type(node.op).__name__.lower(), 4 * node.output.size, write, overlaps=overlaps)
+    overlaps = [Overlap()] if forwards else []
+    cycles = _MOVE_CYCLES_PER_VALUE * node.output.size
+    yield Kernel(type(node.op).__name__.lower(), cycles, write, overlaps=overlaps)
 
 
 class _Mover:
+    """Writes the loops of one node that only moves values."""
+
     def __init__(self, f: Function, node: Node, machine: Machine) -> None:
         self.f, self.node, self.size = f, node, node.output.dtype.itemsize
-        self._run = functools.partial(_write_run, f, machine, self.size)
+        self._run = functools.partial(write_run, f, machine, self.size)
 
     def write(self) -> None:
         op, source, output = self.node.op, self.node.inputs[0], self.node.output
@@ -86,7 +92,7 @@ class _Mover:
         loops, run = collapse(counts, reads, writes), 1
         if loops and loops[-1][1:] == (1, 1):
             run = loops.pop()[0]
-        many = run == 1 and self.node.output.size >= 256
+        many = run == 1 and self.node.output.size >= _LEAST_VALUES_TO_UNROLL
         with self.f.loops("i", [loop[0] for loop in loops], unroll=many) as at:
             start, to = (offset(at, [loop[side] for loop in loops]) for side in (1, 2))
             self._run(plus(source, start), plus(target, to), run)

@@ -9,21 +9,23 @@ import itertools
 import numpy as np
 
 from nnmcu.ir.graph import Array
-from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
+from nnmcu.plan.program import Buffer, KernelCall, Loop, LoopEnd, Program, Step, View
 
 
 def check_plan(program: Program) -> Program:
     """The program itself. A fault is a bug of ours, so it raises AssertionError."""
     rehearsal = _Rehearsal(program)
-    for place in program.inputs:
-        rehearsal.write(place)
+    for view in program.inputs:
+        rehearsal.write(view)
     rehearsal.run(program.steps)
-    for place in program.outputs:
-        rehearsal.read(place, "the outputs")
+    for view in program.outputs:
+        rehearsal.read(view, "the outputs")
     return program
 
 
 class _Rehearsal:
+    """Runs the steps on stamps in place of values. A loop runs its first, last and middle pass."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.arena = np.zeros(program.arena_bytes, np.int32)
@@ -39,55 +41,58 @@ class _Rehearsal:
                 end = next(
                     n for n, s in enumerate(steps) if isinstance(s, LoopEnd) and s.loop is step
                 )
-                for place in step.writes:
-                    self.write(place)
+                for view in step.writes:
+                    self.write(view)
                 for position in (0, step.count - 1, step.count // 2):
                     self.positions[step] = position
                     self.run(steps[index + 1 : end])
                 index = end
-            elif isinstance(step, Call):
+            elif isinstance(step, KernelCall):
                 self.call(step)
             index += 1
 
-    def call(self, call: Call) -> None:
+    def call(self, call: KernelCall) -> None:
         if call.scratch:
             self.write(call.scratch)
         inputs = call.reads + ([call.prepared] if call.prepared else [])
-        for place in inputs:
-            self.read(place, call.name)
+        for view in inputs:
+            self.read(view, call.name)
         for source, output in itertools.product(inputs, call.writes):
             a, b = self.extent(source), self.extent(output)
             if a.start < b.stop and b.start < a.stop:
                 allowed = call.overlap(call.kernel, source)
-                assert allowed and (
-                    a.start == b.start if allowed.exact else b.start <= a.start - allowed.lead_bytes
-                ), f"{call.name}: the output overlaps an input"
-        for place in call.writes:
-            self.write(place)
-        for place in call.writes + [each for each in (call.scratch, call.prepared) if each]:
-            self.read(place, call.name)
+                fault = f"{call.name}: the output overlaps an input"
+                assert allowed, fault
+                if allowed.exact:
+                    assert b.start == a.start, fault
+                else:
+                    assert b.start <= a.start - allowed.lead_bytes, fault
+        for view in call.writes:
+            self.write(view)
+        for view in call.writes + call.working_memory:
+            self.read(view, call.name)
 
-    def extent(self, place: Place) -> slice:
-        if place.buffer.memory != "arena":
+    def extent(self, view: View) -> slice:
+        if view.buffer.memory != "arena":
             return slice(0, 0)
-        start = self.program.address(place) + sum(
-            self.positions[loop] * n for loop, n in place.moves
+        start = self.program.address(view) + sum(
+            self.positions[loop] * n for loop, n in view.loop_strides
         )
-        assert 0 <= start <= len(self.arena) - place.nbytes, f"{place.tensor.name} is outside"
-        assert start % place.tensor.dtype.itemsize == 0, f"{place.tensor.name} is misaligned"
-        return slice(start, start + place.nbytes)
+        assert 0 <= start <= len(self.arena) - view.nbytes, f"{view.tensor.name} is outside"
+        assert start % view.tensor.dtype.itemsize == 0, f"{view.tensor.name} is misaligned"
+        return slice(start, start + view.nbytes)
 
-    def own(self, place: Place) -> Array:
-        extent, start = self.extent(place), self.program.starts[place.buffer]
-        if place.buffer not in self.private:
-            self.private[place.buffer] = np.full(place.buffer.nbytes, -1, np.int32)
-        return self.private[place.buffer][extent.start - start : extent.stop - start]
+    def own(self, view: View) -> Array:
+        extent, start = self.extent(view), self.program.starts[view.buffer]
+        if view.buffer not in self.private:
+            self.private[view.buffer] = np.full(view.buffer.nbytes, -1, np.int32)
+        return self.private[view.buffer][extent.start - start : extent.stop - start]
 
-    def write(self, place: Place) -> None:
-        if place.buffer.memory == "arena":
-            self.arena[self.extent(place)] = self.own(place)[:] = next(self.stamps)
+    def write(self, view: View) -> None:
+        if view.buffer.memory == "arena":
+            self.arena[self.extent(view)] = self.own(view)[:] = next(self.stamps)
 
-    def read(self, place: Place, reader: str) -> None:
-        assert place.buffer.memory != "arena" or np.array_equal(
-            self.arena[self.extent(place)], self.own(place)
-        ), f"{reader}: {place.tensor.name} was overwritten, or never written"
+    def read(self, view: View, reader: str) -> None:
+        assert view.buffer.memory != "arena" or np.array_equal(
+            self.arena[self.extent(view)], self.own(view)
+        ), f"{reader}: {view.tensor.name} was overwritten, or never written"

@@ -10,16 +10,20 @@ import numpy as np
 
 from nnmcu.ir.graph import UINT8, Array, Tensor
 from nnmcu.kernels.kernel import Kernel, aligned
-from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
+from nnmcu.plan.program import Buffer, KernelCall, LayerId, Loop, LoopEnd, Program, Step, View
 
 _CYCLES_PER_CODE_BYTE = 0.5  # what a byte of code must save in an inference, to be worth its flash
+# Between two budgets that are tried, RAM grows by this factor and then by these bytes.
+_BUDGET_GROWTH, _BUDGET_STEP_BYTES = 1.04, 32
 
 
 @dataclass(frozen=True)
 class _Option:
+    """One candidate kernel of one step, with what it costs there."""
+
     kernel: Kernel
     cycles: float
-    own_bytes: int  # during its own step, beyond the tensors that are alive
+    own_bytes: int  # during its own step, beyond the tensors that are live
     held_bytes: int  # throughout the loop around it
 
     @property
@@ -29,79 +33,89 @@ class _Option:
 
 @dataclass(frozen=True)
 class Choice:
+    """A kernel for every call of a program."""
+
     kernels: dict[int, Kernel]  # by step
     cycles: float
     peak_bytes: int  # if the arena could be packed without gaps
 
 
 class Chooser:
+    """Trades RAM for cycles among the candidate kernels of a lowered program.
+
+    It counts the bytes that are live at each step, as if the arena had no gaps. Whether a choice
+    really fits is known only once its buffers are placed.
+    """
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.lifetimes = program.lifetimes()
-        self.around: dict[int, slice] = {}  # for each step, the outermost loop that it is in
+        self.outer_loop: dict[int, slice] = {}  # for each step in a loop, the outermost one
         open_loops: list[int] = []
         for index, step in enumerate(program.steps):
             if isinstance(step, Loop):
                 open_loops.append(index)
             if isinstance(step, LoopEnd):
                 top = open_loops.pop()
-                self.around |= dict.fromkeys(range(top, index), slice(top, index + 1))
-        self.alive = self._alive_bytes()
+                self.outer_loop |= dict.fromkeys(range(top, index), slice(top, index + 1))
+        self.live_bytes = self._count_live_bytes()
         self.options = {
             index: sorted(self._options(index, step), key=lambda option: option.cycles)
             for index, step in enumerate(program.steps)
-            if isinstance(step, Call)
+            if isinstance(step, KernelCall)
         }
 
-    def _alive_bytes(self) -> Array:
-        """For each step. Places within one buffer may share bytes, which count once."""
-        by_buffer: dict[Buffer, list[Place]] = {}
-        for place in self.lifetimes:
-            by_buffer.setdefault(place.buffer, []).append(place)
-        alive = np.zeros(len(self.program.steps) + 2, np.int64)
-        for places in by_buffer.values():
-            edges = sorted({p.offset + end for p in places for end in (0, p.nbytes)})
+    def _count_live_bytes(self) -> Array:
+        """For each step. Views within one buffer may share bytes, which count once."""
+        by_buffer: dict[Buffer, list[View]] = {}
+        for view in self.lifetimes:
+            by_buffer.setdefault(view.buffer, []).append(view)
+        live = np.zeros(len(self.program.steps) + 2, np.int64)
+        for views in by_buffer.values():
+            edges = sorted({p.offset + end for p in views for end in (0, p.nbytes)})
             for start, stop in itertools.pairwise(edges):
-                covered = np.zeros(len(alive), bool)
-                for place in places:
-                    if place.offset <= start < place.offset + place.nbytes:
-                        first, last = self.lifetimes[place]
+                covered = np.zeros(len(live), bool)
+                for view in views:
+                    if view.offset <= start < view.offset + view.nbytes:
+                        first, last = self.lifetimes[view]
                         covered[max(first, 0) : last + 1] = True
-                alive += covered * (stop - start)
-        return alive
+                live[covered] += stop - start
+        return live
 
-    def _options(self, index: int, call: Call) -> Iterator[_Option]:
-        output = max(place.nbytes for place in call.writes)
+    def _options(self, index: int, call: KernelCall) -> Iterator[_Option]:
+        output = max(view.nbytes for view in call.writes)
         dying = [p for p in call.reads if p in self.lifetimes and self.lifetimes[p][1] == index]
         for kernel in call.candidates:
             saved = [
-                min(place.nbytes, output - max(overlap.lead_bytes, 0))
-                for place in dying
-                if (overlap := call.overlap(kernel, place))
+                min(view.nbytes, output - max(overlap.lead_bytes, 0))
+                for view in dying
+                if (overlap := call.overlap(kernel, view))
             ]
             own = kernel.scratch_bytes - max([0, *saved])
             cycles = kernel.cycles * call.repeats + _CYCLES_PER_CODE_BYTE * kernel.code_bytes
-            held = kernel.setup.nbytes if kernel.setup else 0
-            cycles += kernel.setup.kernel.cycles if kernel.setup else 0
-            if index not in self.around:
+            held = 0
+            if kernel.setup:
+                held = kernel.setup.nbytes
+                cycles += kernel.setup.kernel.cycles
+            if index not in self.outer_loop:
                 own, held = own + held, 0
             yield _Option(kernel, cycles, own, held)
 
     def choose(self, budget_bytes: float) -> Choice:
         """From the smallest kernels, moves to faster ones that fit, the best gain first."""
         chosen = {n: min(each, key=lambda o: o.nbytes) for n, each in self.options.items()}
-        used = self.alive.copy()
+        used = self.live_bytes.copy()
 
         def account(index: int, option: _Option, sign: int) -> None:
             used[index] += sign * option.own_bytes
-            used[self.around.get(index, slice(0))] += sign * option.held_bytes
+            used[self.outer_loop.get(index, slice(0))] += sign * option.held_bytes
 
         for index, option in chosen.items():
             account(index, option, 1)
         budget_bytes = max(budget_bytes, used.max())
         for index in sorted(chosen, key=lambda n: self.options[n][0].cycles - chosen[n].cycles):
             account(index, chosen[index], -1)
-            elsewhere = used[self.around.get(index, slice(index, index + 1))].max()
+            elsewhere = used[self.outer_loop.get(index, slice(index, index + 1))].max()
             here, in_loop = budget_bytes - used[index], budget_bytes - elsewhere
             for option in self.options[index]:
                 fits_loop = not option.held_bytes or option.held_bytes <= in_loop
@@ -112,35 +126,35 @@ class Chooser:
         kernels = {index: option.kernel for index, option in chosen.items()}
         return Choice(kernels, sum(option.cycles for option in chosen.values()), int(used.max()))
 
-    def ladder(self, most_bytes: int) -> list[Choice]:
+    def trade_offs(self, most_bytes: int) -> list[Choice]:
         """From the smallest choice to the fastest within `most_bytes`."""
         choices, largest = [self.choose(0)], self.choose(most_bytes)
         budget = float(choices[0].peak_bytes)
-        while (budget := budget * 1.04 + 32) < largest.peak_bytes:
+        while (budget := budget * _BUDGET_GROWTH + _BUDGET_STEP_BYTES) < largest.peak_bytes:
             if (choice := self.choose(budget)).cycles < choices[-1].cycles:
                 choices.append(choice)
         return [*choices, largest]
 
     def apply(self, choice: Choice) -> Program:
-        """The program with only these kernels, their scratch, and their set-up calls."""
+        """The program with these kernels, their scratch, and their set-up calls."""
         before: dict[int, list[Step]] = {}
         steps = list(self.program.steps)
         for index, kernel in choice.kernels.items():
             call = steps[index]
-            assert isinstance(call, Call)
-            steps[index] = call = replace(call, candidates=[kernel])
+            assert isinstance(call, KernelCall)
+            steps[index] = call = replace(call, chosen=kernel)
             if kernel.scratch_bytes:
                 call.scratch = _bytes(f"{call.name} (scratch)", kernel.scratch_bytes)
             if kernel.setup:
                 call.prepared = _bytes(f"{call.name} (weights)", kernel.setup.nbytes)
-                setup = Call([], [call.prepared], call.name, [kernel.setup.kernel])
-                if index not in self.around:
-                    setup.row = call.row
-                start = self.around[index].start if index in self.around else index
+                start, layer, filler = index, call.layer, kernel.setup.kernel
+                if index in self.outer_loop:  # it runs before the loop, with a row of its own
+                    start, layer = self.outer_loop[index].start, LayerId(call.name)
+                setup = KernelCall([], [call.prepared], layer, "prepare", [filler], chosen=filler)
                 before.setdefault(start, []).append(setup)
         ordered = [each for n, step in enumerate(steps) for each in (*before.get(n, ()), step)]
         return replace(self.program, steps=ordered)
 
 
-def _bytes(name: str, count: int) -> Place:
-    return Place(Tensor(name, (aligned(count),), UINT8), Buffer(aligned(count), alignment=8))
+def _bytes(name: str, count: int) -> View:
+    return View(Tensor(name, (aligned(count),), UINT8), Buffer(aligned(count), alignment=8))

@@ -8,6 +8,7 @@ from nnmcu.kernels.kernel import collapse, dense_strides
 from nnmcu.ops import Elementwise, Reshape, Slice, Transpose
 
 _LONGEST_CHAIN = 24
+_MOST_BYTES_TO_OVERTAKE = 1024  # of the output of a node that runs before a waiting chain
 
 
 def chained(graph: Graph) -> Iterator[Node | Chain]:
@@ -31,7 +32,7 @@ def chained(graph: Graph) -> Iterator[Node | Chain]:
             continue
         # A view or a small layer may run before the chain; a large one would stretch lifetimes.
         if any(each.output in node.inputs for each in waiting) or (
-            view_offset(node) is None and node.output.nbytes > 1024
+            view_offset(node) is None and node.output.nbytes > _MOST_BYTES_TO_OVERTAKE
         ):
             yield from release()
         yield node

@@ -3,193 +3,210 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from nnmcu.ir.graph import Graph, Node, Tensor
 from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
-from nnmcu.kernels.kernel import Kernel, Overlap, Setting, aligned
-from nnmcu.kernels.movement import copy_kernel
+from nnmcu.kernels.kernel import Kernel, Setting, aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Concat, Scan
+from nnmcu.ops import Concat, Scan, Weighted
 from nnmcu.plan.fusion import chained, view_offset
-from nnmcu.plan.program import Buffer, Call, Loop, LoopEnd, Place, Program, Step
+from nnmcu.plan.program import Alias, Buffer, KernelCall, LayerId, Loop, LoopEnd, Program, View
+from nnmcu.plan.steps import StepList
+from nnmcu.plan.updates import Update, apply_updates
+
+# For each node that does a part of a layer's work, such as one band, the node of the whole layer.
+Origins = Mapping[Node, Node]
+KernelCache = dict[object, list[Kernel]]
 
 
-def lower(graph: Graph, machine: Machine, banded: frozenset[str] = frozenset()) -> Program:
-    lowering = _Lowering(machine, banded)
-    inputs = [lowering.new(port.tensor) for port in graph.inputs]
-    memory, states = Buffer(0, "state"), []
-    for state in graph.states:
-        states.append(Place(state.before, memory, memory.nbytes))
-        memory.nbytes = aligned(memory.nbytes + state.before.nbytes, 4)
+def lower(
+    graph: Graph,
+    machine: Machine,
+    origins: Origins | None = None,
+    *,
+    grow_states: bool = False,
+    cache: KernelCache | None = None,
+) -> Program:
+    """The steps of one inference.
+
+    A model that looks back joins its state to new values. With `grow_states`, the state's buffer
+    gets room for those, so the state is not copied out, at the price of RAM between runs. `cache`
+    lets several lowerings share the search for candidate kernels.
+    """
+    lowering = _Lowering(graph, machine, origins or {}, grow_states, {} if cache is None else cache)
+    code, inputs, states = lowering.code, lowering.inputs, lowering.states
     results = lowering.graph(graph, inputs + states)
     outputs = [
-        place if place.is_planned else lowering.copy(port.name, place, lowering.new(place.tensor))
-        for port, place in zip(graph.outputs, results, strict=False)
+        view if view.is_planned else code.copy(LayerId(port.name), view, code.new(view.tensor))
+        for port, view in zip(graph.outputs, results, strict=False)
     ]
-    for place in inputs + outputs:  # its slot must stay in the arena
-        lowering.members.pop(place.buffer, None)
-    lowering.assign("state", states, results[len(outputs) :])
-    initial = [(place, state.initial) for place, state in zip(states, graph.states, strict=True)]
-    return Program(
-        graph, machine, lowering.steps, inputs, outputs, initial, memory.nbytes, banded=banded
-    )
+    for view in inputs + outputs:  # their slots must stay in the arena
+        code.mergeable.pop(view.buffer, None)
+    makers = graph.producers()
+    updates = [
+        Update(before, after, lowering.state_layer(makers.get(after.tensor)))
+        for before, after in zip(states, results[len(outputs) :], strict=True)
+    ]
+    apply_updates(code, updates, early=True)
+
+    state_starts, state_bytes = {}, 0
+    for view in states:
+        state_starts[view.buffer] = state_bytes
+        state_bytes = aligned(state_bytes + view.buffer.nbytes, view.buffer.alignment)
+    initial = [(view, state.initial) for view, state in zip(states, graph.states, strict=True)]
+    return Program(graph, machine, code.steps, inputs, outputs, initial, state_starts, state_bytes)
 
 
 class _Lowering:
-    def __init__(self, machine: Machine, banded: frozenset[str]) -> None:
-        self.machine, self.banded = machine, banded
-        self.steps: list[Step] = []
-        self.repeats = 1
-        self.known: dict[object, list[Kernel]] = {}
-        self.members: dict[Buffer, list[Place]] = {}  # of the buffers that may still be merged
+    """Walks a graph and the bodies of its loops, and writes their steps to `code`."""
 
-    def new(self, tensor: Tensor) -> Place:
-        place = Place(tensor, Buffer(tensor.nbytes))
-        self.members[place.buffer] = [place]
-        return place
+    def __init__(
+        self,
+        graph: Graph,
+        machine: Machine,
+        origins: Origins,
+        grow_states: bool,
+        cache: KernelCache,
+    ) -> None:
+        self.code = StepList(machine)
+        self.origins, self.grow_states, self.cache = origins, grow_states, cache
+        self.layers = {whole: LayerId(whole.name) for whole in origins.values()}
+        self.weighted_parts = Counter(
+            origins[node]
+            for node in graph.nodes
+            if node in origins and isinstance(node.op, Weighted)
+        )
+        self.next_states = {state.after for state in graph.states}
+        self.inputs = [self.code.new(port.tensor) for port in graph.inputs]
+        self.states = [self.code.new(state.before) for state in graph.states]
+        for view in self.states:
+            view.buffer.memory = "state"
 
-    def within(self, parent: Place, tensor: Tensor, offset: int = 0) -> Place:
-        place = Place(tensor, parent.buffer, parent.offset + offset, parent.moves)
-        self.members.get(parent.buffer, []).append(place)
-        return place
+    def layer(self, node: Node) -> LayerId:
+        return self.layers[self.origins[node]] if node in self.origins else LayerId(node.name)
 
-    def copy(self, name: str, source: Place, target: Place) -> Place:
-        kernels = [copy_kernel(source.tensor, self.machine)]
-        self.steps.append(Call([source], [target], name, kernels, self.repeats))
-        return target
+    def state_layer(self, maker: Node | None) -> LayerId:
+        """The layer that the copy of a next state counts towards."""
+        return self.layer(maker) if maker and maker in self.origins else LayerId("state")
 
-    def assign(self, name: str, targets: Sequence[Place], sources: Sequence[Place]) -> None:
-        """All at once: a source that lies in one of the targets is first copied aside."""
-        pairs = [
-            (target, source)
-            for target, source in zip(targets, sources, strict=True)
-            if (target.buffer, target.offset) != (source.buffer, source.offset)
-            and not self._make_in_place(target, source, sources)
-        ]
-        changing = {target.buffer for target, _ in pairs}
-        safe = [
-            self.copy(name, source, self.new(source.tensor))
-            if source.buffer in changing
-            else source
-            for _, source in pairs
-        ]
-        for (target, _), source in zip(pairs, safe, strict=True):
-            self.copy(name, source, target)
+    def graph(self, graph: Graph, sources: Sequence[View]) -> list[View]:
+        views = dict(zip(graph.sources, sources, strict=True))
 
-    def _make_in_place(self, target: Place, source: Place, others: Sequence[Place]) -> bool:
-        """Has the source's maker write over the target, if nothing needs that from then on."""
-
-        def meets(place: Place) -> bool:
-            start = place.offset - target.offset
-            return place.buffer is target.buffer and -place.nbytes < start < target.nbytes
-
-        if not self._is_movable(source) or any(map(meets, others)):
-            return False
-        writes = ([place.buffer for place in step.writes] for step in self.steps)
-        first = next(n for n, buffers in enumerate(writes) if source.buffer in buffers)
-        if any(meets(p) for step in self.steps[first + 1 :] for p in step.reads):
-            return False
-        maker = self.steps[first]
-        for place in filter(meets, maker.reads):
-            alike = (place.offset, place.nbytes) == (target.offset, target.nbytes)
-            if not (isinstance(maker, Call) and alike and source in maker.writes):
-                return False
-            if any(maker.overlap(kernel, place) != Overlap() for kernel in maker.candidates):
-                return False
-        self._move(source, target, 0)
-        return True
-
-    def _is_movable(self, place: Place) -> bool:
-        return place.buffer in self.members and place.nbytes == place.buffer.nbytes
-
-    def _move(self, place: Place, into: Place, offset: int) -> None:
-        for member in self.members.pop(place.buffer):
-            member.buffer, member.offset = into.buffer, member.offset + into.offset + offset
-            self.members.get(into.buffer, []).append(member)
-
-    def graph(self, graph: Graph, sources: Sequence[Place]) -> list[Place]:
-        places = dict(zip(graph.sources, sources, strict=True))
-
-        def find(tensors: Sequence[Tensor]) -> list[Place]:
+        def find(tensors: Sequence[Tensor]) -> list[View]:
             return [
-                places[t] if t.data is None else Place(t, Buffer(t.nbytes, "flash", t.data))
+                views[t] if t.data is None else View(t, Buffer(t.nbytes, "flash", t.data))
                 for t in tensors
             ]
 
         for item in chained(graph):
             if isinstance(item, Chain):
-                made = [self.new(tensor) for tensor in item.outputs]
-                name, kernel = item.nodes[-1].name, item.kernel()
-                self.steps.append(Call(find(item.inputs), made, name, [kernel], self.repeats))
+                made = self._chain(item, find(item.inputs))
             else:
                 made = self._node(item, find(item.inputs))
-            places.update(zip(item.outputs, made, strict=True))
+            views.update(zip(item.outputs, made, strict=True))
         return find(graph.results)
 
-    def _node(self, node: Node, inputs: list[Place]) -> list[Place]:
-        op, offset = node.op, view_offset(node)
+    def _chain(self, chain: Chain, inputs: list[View]) -> list[View]:
+        code, layer = self.code, self.layer(chain.nodes[-1])
+        made = [code.new(tensor) for tensor in chain.outputs]
+        code.steps.append(
+            KernelCall(inputs, made, layer, "elementwise", [chain.kernel()], code.repeats)
+        )
+        return list(made)
+
+    def _node(self, node: Node, inputs: list[View]) -> list[View]:
+        code, op, offset = self.code, node.op, view_offset(node)
         if isinstance(op, Scan):
             return self._scan(node, op, inputs)
         if offset is not None:
-            self.steps.append(Step(inputs, [self.within(inputs[0], node.output, offset)]))
+            code.steps.append(Alias(inputs, [code.within(inputs[0], node.output, offset)]))
         elif isinstance(op, Concat) and math.prod(node.output.shape[: op.axis]) == 1:
             self._join(node, inputs)
         else:
-            kernels, macs = self._candidates(node), count_macs(node) * self.repeats
-            made = [self.new(node.output)]
-            self.steps.append(Call(inputs, made, node.name, kernels, self.repeats, macs))
-        return list(self.steps[-1].writes)
+            kind, made = type(op).__name__.lower(), [code.new(node.output)]
+            kernels, macs = self._candidates(node), count_macs(node) * code.repeats
+            code.steps.append(
+                KernelCall(inputs, made, self.layer(node), kind, kernels, code.repeats, macs)
+            )
+        return list(code.steps[-1].writes)
 
     def _candidates(self, node: Node) -> list[Kernel]:
         """Nodes that are alike but for their tensors, as a layer's bands are, share them."""
         tensors = ((t.shape, t.dtype, t.quant) for t in (*node.inputs, node.output))
-        setting = Setting(self.machine, self.repeats, node.name in self.banded)
-        if (key := (node.op, setting, *tensors)) not in self.known:
-            self.known[key] = candidates(node, setting)
-        return self.known[key]
+        shares_weights = node in self.origins and self.weighted_parts[self.origins[node]] > 1
+        setting = Setting(self.code.machine, self.code.repeats, shares_weights)
+        if (key := (node.op, setting, *tensors)) not in self.cache:
+            self.cache[key] = candidates(node, setting)
+        return self.cache[key]
 
-    def _join(self, node: Node, parts: list[Place]) -> None:
+    def _join(self, node: Node, parts: list[View]) -> None:
         """Parts that follow one another are made in their final place, where they can be."""
-        whole, offset, placed = self.new(node.output), 0, []
+        code, whole = self.code, self.code.new(node.output)
+        in_state = [part for part in parts if part.buffer.memory == "state"]
+        # A state that is shifted along may later be rebuilt where it lies. Its new values must
+        # then be written after the shift, so they are not made in place.
+        shifts_state = bool(in_state) and node.output in self.next_states
+        grown = None
+        if self.grow_states and not shifts_state:
+            grown = next((part for part in in_state if self._is_whole_state(part)), None)
+        input_buffers = {view.buffer for view in self.inputs}
+
+        def stays(part: View) -> bool:
+            if part is grown:
+                return False
+            is_slot = grown is not None and part.buffer in input_buffers
+            return shifts_state or is_slot or part.buffer.memory == "state"
+
+        offset, placed = 0, []
         for part in parts:
-            if self._is_movable(part):
-                self._move(part, whole, offset)
+            if code.can_move(part) and not stays(part):
+                code.move(part, whole, offset)
                 placed.append(part)
             else:
-                placed.append(self.copy(node.name, part, self.within(whole, part.tensor, offset)))
+                target = code.within(whole, part.tensor, offset)
+                placed.append(code.copy(self.layer(node), part, target))
             offset += part.nbytes
-        self.steps.append(Step(placed, [whole]))
+        if grown:
+            whole.buffer.memory = "state"
+            del code.mergeable[whole.buffer]
+        code.steps.append(Alias(placed, [whole]))
 
-    def _scan(self, node: Node, op: Scan, inputs: list[Place]) -> list[Place]:
+    def _is_whole_state(self, view: View) -> bool:
+        return view.buffer.memory == "state" and self.code.can_move(view)
+
+    def _scan(self, node: Node, op: Scan, inputs: list[View]) -> list[View]:
+        code = self.code
         carried, sequences = inputs[: op.carries], inputs[op.carries :]
         carries = [
-            self.copy(node.name, first, self.new(tensor))
+            code.copy(self.layer(node), first, code.new(tensor))
             for first, tensor in zip(carried, op.body.sources, strict=False)
         ]
-        stacks = [self.new(tensor) for tensor in node.outputs[op.carries :]]
+        stacks = [code.new(tensor) for tensor in node.outputs[op.carries :]]
         loop = Loop([], stacks, sequences[0].tensor.shape[0], op.reverse)
 
-        def step_of(whole: Place, tensor: Tensor) -> Place:
-            place = self.within(whole, tensor)
-            place.moves += ((loop, tensor.nbytes),)
-            return place
+        def step_of(whole: View, tensor: Tensor) -> View:
+            view = code.within(whole, tensor)
+            view.loop_strides += ((loop, tensor.nbytes),)
+            return view
 
         steps = [
             step_of(*pair) for pair in zip(sequences, op.body.sources[op.carries :], strict=True)
         ]
-        self.steps.append(loop)
+        code.steps.append(loop)
         # What the loop keeps or changes must not move into a buffer of its body, or the reverse.
-        outer, self.members = self.members, {}
-        self.repeats *= loop.count
+        outer, code.mergeable = code.mergeable, {}
+        code.repeats *= loop.count
         results = self.graph(op.body, carries + steps)
         for stack, result in zip(stacks, results[op.carries :], strict=True):
-            self.copy(node.name, result, step_of(stack, result.tensor))
-        self.assign(node.name, carries, results[: op.carries])
-        self.repeats //= loop.count
-        last = [self.within(*pair) for pair in zip(carries, node.outputs, strict=False)]
-        touched = {place.buffer for place in carries + stacks + sequences}
-        self.members = {buffer: places for buffer, places in outer.items() if buffer not in touched}
-        self.steps.append(LoopEnd(carries + sequences + stacks, last, loop))
+            code.copy(self.layer(node), result, step_of(stack, result.tensor))
+        updates = [Update(*pair, self.layer(node)) for pair in zip(carries, results, strict=False)]
+        apply_updates(code, updates, early=False)
+        code.repeats //= loop.count
+        last = [code.within(*pair) for pair in zip(carries, node.outputs, strict=False)]
+        touched = {view.buffer for view in carries + stacks + sequences}
+        code.mergeable = {buffer: views for buffer, views in outer.items() if buffer not in touched}
+        code.steps.append(LoopEnd(carries + sequences + stacks, last, loop))
         return last + stacks

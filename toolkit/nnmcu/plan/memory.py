@@ -1,6 +1,6 @@
 """Where each buffer starts in the arena.
 
-Two places whose lifetimes meet forbid a range of distances between their buffers. The range is
+Two views whose lifetimes meet forbid a range of distances between their buffers. The range is
 smaller when one is the last use of an input and the other an output that its kernel lets overlap.
 Buffers are placed one by one at the first start that nothing forbids. The order matters, and no
 one order is best, so a few are tried, filling the arena from either end.
@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nnmcu.kernels.kernel import aligned
-from nnmcu.plan.program import Buffer, Call, Place, Program
+from nnmcu.plan.program import Buffer, KernelCall, Program, View
 
 Span = tuple[int, int]
 # For each buffer: another one, and open bounds on how far the first must not start after it.
@@ -23,9 +23,9 @@ def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
     conflicts = _conflicts(program, lifetimes)
     born: dict[Buffer, int] = {}
     length: dict[Buffer, int] = defaultdict(int)
-    for place, (first, last) in lifetimes.items():
-        born.setdefault(place.buffer, first)
-        length[place.buffer] += last - first
+    for view, (first, last) in lifetimes.items():
+        born.setdefault(view.buffer, first)
+        length[view.buffer] += last - first
     by_time = sorted(born, key=lambda buffer: born[buffer])
     values = [buffer for buffer in by_time if length[buffer]]
     scratch = [buffer for buffer in by_time if not length[buffer]]
@@ -41,28 +41,32 @@ def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
     return min(plans, key=lambda plan: plan[1])
 
 
-def _conflicts(program: Program, lifetimes: dict[Place, Span]) -> Conflicts:
+def _conflicts(program: Program, lifetimes: dict[View, Span]) -> Conflicts:
     conflicts: Conflicts = defaultdict(list)
-    live: list[Place] = []
-    for place in sorted(lifetimes, key=lambda each: lifetimes[each][0]):
-        first = lifetimes[place][0]
+    live: list[View] = []
+    for view in sorted(lifetimes, key=lambda each: lifetimes[each][0]):
+        first = lifetimes[view][0]
         live = [each for each in live if lifetimes[each][1] >= first]
         step = program.steps[first] if first >= 0 else None
         for other in live:
-            if other.buffer is place.buffer:
+            if other.buffer is view.buffer:
                 continue
-            ranges = [(-place.nbytes, other.nbytes)]
-            if isinstance(step, Call) and place in step.writes and lifetimes[other][1] == first:
-                ranges = list(_narrowed(step, other, place))
+            ranges = [(-view.nbytes, other.nbytes)]
+            if (
+                isinstance(step, KernelCall)
+                and view in step.writes
+                and lifetimes[other][1] == first
+            ):
+                ranges = list(_narrowed(step, other, view))
             for low, high in ranges:
-                shift = other.offset - place.offset
-                conflicts[place.buffer].append((other.buffer, low + shift, high + shift))
-                conflicts[other.buffer].append((place.buffer, -high - shift, -low - shift))
-        live.append(place)
+                shift = other.offset - view.offset
+                conflicts[view.buffer].append((other.buffer, low + shift, high + shift))
+                conflicts[other.buffer].append((view.buffer, -high - shift, -low - shift))
+        live.append(view)
     return conflicts
 
 
-def _narrowed(call: Call, source: Place, output: Place) -> Iterator[Span]:
+def _narrowed(call: KernelCall, source: View, output: View) -> Iterator[Span]:
     overlap = call.overlap(call.kernel, source)
     if overlap is None:
         yield -output.nbytes, source.nbytes

@@ -12,7 +12,7 @@ from nnmcu.machine import Machine
 
 @dataclass(eq=False)
 class Buffer:
-    """Bytes that keep their order. The planner decides where an arena buffer starts."""
+    """A run of bytes that is allocated as one. The planner decides where it starts."""
 
     nbytes: int
     memory: Literal["arena", "state", "flash"] = "arena"
@@ -21,13 +21,16 @@ class Buffer:
 
 
 @dataclass(eq=False)
-class Place:
-    """Where a tensor lies. Each has a lifetime of its own, so a buffer can be freed in parts."""
+class View:
+    """A tensor at an offset in a buffer.
+
+    Each view has a lifetime of its own, so a buffer can be freed in parts.
+    """
 
     tensor: Tensor
     buffer: Buffer
     offset: int = 0
-    moves: tuple[tuple[Loop, int], ...] = ()  # bytes further for each step of an enclosing loop
+    loop_strides: tuple[tuple[Loop, int], ...] = ()  # bytes further for each pass of these loops
 
     @property
     def nbytes(self) -> int:
@@ -35,71 +38,108 @@ class Place:
 
     @property
     def is_planned(self) -> bool:
-        """A place that moves lies within another, which is kept for the whole loop."""
-        return self.buffer.memory == "arena" and not self.moves
+        """Whether it has a lifetime in the arena. One that a loop moves lies within another."""
+        return self.buffer.memory == "arena" and not self.loop_strides
+
+    def overlaps(self, other: View) -> bool:
+        distance = other.offset - self.offset
+        return other.buffer is self.buffer and -other.nbytes < distance < self.nbytes
 
 
 @dataclass(eq=False)
 class Step:
-    """This base class runs no code: its writes are new names for bytes that its reads hold."""
+    """One entry in a program's list, with the views that it needs and those that it defines."""
 
-    reads: list[Place]
-    writes: list[Place]
+    reads: list[View]
+    writes: list[View]
+
+
+class Alias(Step):
+    """A step that runs no code: its writes are new names for bytes that its reads hold."""
 
 
 @dataclass(eq=False)
 class Loop(Step):
+    """The top of a recurrent loop. Its writes are the sequences that the body fills in."""
+
     count: int
     reverse: bool
 
 
 @dataclass(eq=False)
 class LoopEnd(Step):
+    """The bottom of a loop. Its writes are the last values of the carries."""
+
     loop: Loop
 
 
 @dataclass(eq=False)
-class Call(Step):
+class LayerId:
+    """What users see as one layer, with one row in the report. Two may have the same name."""
+
     name: str
-    candidates: list[Kernel]  # once they are chosen between, only one is left
-    repeats: int = 1
+
+
+@dataclass(eq=False)
+class KernelCall(Step):
+    """A call of one layer function. It lists the kernels that could serve, and then gets one."""
+
+    layer: LayerId
+    kind: str  # "conv", "copy" and so on, for the function's name
+    candidates: list[Kernel]
+    repeats: int = 1  # in an inference
     macs: int = 0
-    scratch: Place | None = None
-    prepared: Place | None = None
-    row: object = field(default_factory=object)  # calls with the same one are one layer to users
+    chosen: Kernel | None = None
+    scratch: View | None = None
+    prepared: View | None = None  # what the kernel's set-up call has left in the arena
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
 
     @property
     def kernel(self) -> Kernel:
-        (kernel,) = self.candidates
-        return kernel
+        assert self.chosen, "no kernel has been chosen yet"
+        return self.chosen
 
-    def overlap(self, kernel: Kernel, place: Place) -> Overlap | None:
+    @property
+    def working_memory(self) -> list[View]:
+        return [view for view in (self.scratch, self.prepared) if view]
+
+    def overlap(self, kernel: Kernel, view: View) -> Overlap | None:
         """What the kernel allows between its outputs and this input."""
         allowed = [
             kernel.overlaps[n] if n < len(kernel.overlaps) else None
             for n, each in enumerate(self.reads)
-            if each is place
+            if each is view
         ]
         return allowed[0] if len(set(allowed)) == 1 else None
 
 
 @dataclass(eq=False)
 class Program:
+    """One inference as a list of steps.
+
+    `lower` makes it with every candidate kernel and no arena. The planner then chooses the
+    kernels and fills in `starts` and `arena_bytes`.
+    """
+
     graph: Graph
     machine: Machine
     steps: list[Step]
-    inputs: list[Place]
-    outputs: list[Place]
-    states: list[tuple[Place, Array]]  # with their initial values
+    inputs: list[View]
+    outputs: list[View]
+    states: list[tuple[View, Array]]  # with their initial values
+    state_starts: dict[Buffer, int]
     state_bytes: int
     arena_bytes: int = 0
-    starts: dict[Buffer, int] = field(default_factory=dict)
+    starts: dict[Buffer, int] = field(default_factory=dict)  # in the arena
     notes: tuple[str, ...] = ()
-    banded: frozenset[str] = frozenset()  # the layers that run a few rows at a time
+    is_banded: bool = False  # some layers run a few rows at a time
 
     @property
-    def calls(self) -> list[Call]:
-        return [step for step in self.steps if isinstance(step, Call)]
+    def calls(self) -> list[KernelCall]:
+        return [step for step in self.steps if isinstance(step, KernelCall)]
 
     @property
     def cycles(self) -> float:
@@ -110,23 +150,29 @@ class Program:
     def ram_bytes(self) -> int:
         return self.arena_bytes + self.state_bytes
 
-    def address(self, place: Place) -> int:
-        """Bytes from the start of its memory."""
-        return self.starts.get(place.buffer, 0) + place.offset
+    def address(self, view: View) -> int:
+        """Bytes from the start of the arena, of the state, or of a constant."""
+        starts = self.state_starts if view.buffer.memory == "state" else self.starts
+        return starts.get(view.buffer, 0) + view.offset
 
-    def lifetimes(self) -> dict[Place, tuple[int, int]]:
-        """For each place in the arena, the first and last step that needs it."""
+    def layer_numbers(self) -> dict[LayerId, int]:
+        """Each layer's row in the report, in the order in which they first run."""
+        layers = dict.fromkeys(call.layer for call in self.calls)
+        return {layer: number for number, layer in enumerate(layers)}
+
+    def lifetimes(self) -> dict[View, tuple[int, int]]:
+        """For each view in the arena, the first and last step that needs it."""
         spans = dict.fromkeys(self.inputs, (-1, -1))
         entered: dict[Loop, int] = {}
         for index, step in enumerate(self.steps):
             used = step.reads + step.writes
-            if isinstance(step, Call):
-                used += [place for place in (step.scratch, step.prepared) if place]
-            spans |= {place: (spans.get(place, (index,))[0], index) for place in used}
+            if isinstance(step, KernelCall):
+                used += step.working_memory
+            spans |= {view: (spans.get(view, (index,))[0], index) for view in used}
             if isinstance(step, Loop):
                 entered[step] = index
             if isinstance(step, LoopEnd):  # what comes into a loop must outlast it
                 top = entered[step.loop]
-                spans |= {place: (a, index) for place, (a, b) in spans.items() if a <= top < b}
-        spans |= {place: (spans[place][0], len(self.steps)) for place in self.outputs}
-        return {place: span for place, span in spans.items() if place.is_planned}
+                spans |= {view: (a, index) for view, (a, b) in spans.items() if a <= top < b}
+        spans |= {view: (spans[view][0], len(self.steps)) for view in self.outputs}
+        return {view: span for view, span in spans.items() if view.is_planned}

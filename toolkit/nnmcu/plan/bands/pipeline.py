@@ -6,8 +6,9 @@ from dataclasses import replace
 from nnmcu import ops
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import Node, Op, Tensor
-from nnmcu.ops.window import Padding, Pair
-from nnmcu.plan.bands.reach import Reach, Windowed, gathers, reach, row_axis, row_count, streams
+from nnmcu.ops.reach import Reach, Windowed, with_padding
+from nnmcu.ops.window import Pair
+from nnmcu.plan.bands.rows import banded_inputs, reduces_rows, row_axis, row_count, row_reach
 
 
 class Pipeline:
@@ -17,16 +18,18 @@ class Pipeline:
         self.chain, self.shared, self.bands = chain, shared, bands
         self.builder = ops.Builder()
         self.makers = {node.output: node for node in chain}
-        self.reaches = {node: reach(node) or Reach() for node in chain}
-        self.totals = {n: row_count(n.inputs[0] if gathers(n) else n.output) for n in chain}
+        self.reaches = {node: row_reach(node) or Reach() for node in chain}
+        self.totals = {n: row_count(n.inputs[0] if reduces_rows(n) else n.output) for n in chain}
         self.done = dict.fromkeys(chain, 0)
         self.pieces: dict[Node, list[Tensor]] = {node: [] for node in chain}
         # For each tensor, the rows that something still needs, and where they are.
-        outside = (t for node in chain for t in streams(node) if t not in self.makers)
+        outside = (t for node in chain for t in banded_inputs(node) if t not in self.makers)
         self.held = {tensor: (range(row_count(tensor)), tensor) for tensor in outside}
         self.ops: dict[tuple[Node, Pair], Op] = {}  # bands that are alike share one op
 
-    def run(self) -> list[Node]:
+    def run(self) -> dict[Node, Node]:
+        """The new nodes in order, each with the node of the chain that it works for."""
+        origins: dict[Node, Node] = {}
         while ready := [node for node in self.chain if self._ready(node)]:
             fed = [node for node in ready if any(tensor in self.makers for tensor in node.inputs)]
             node = (
@@ -34,12 +37,12 @@ class Pipeline:
             )
             self.builder.layer = node.name
             self._compute(node, self._ready(node))
-        shared = (node for node in self.chain if node.output in self.shared)
-        joins = (
-            replace(n, op=ops.Concat(row_axis(n.output)), inputs=tuple(self.pieces[n]))
-            for n in shared
-        )
-        return [*self.builder.nodes, *joins]
+            origins |= dict.fromkeys(self.builder.nodes[len(origins) :], node)
+        for node in self.chain:
+            if node.output in self.shared:
+                join = ops.Concat(row_axis(node.output))
+                origins[replace(node, op=join, inputs=tuple(self.pieces[node]))] = node
+        return origins
 
     def _ready(self, node: Node) -> range:
         start, total = self.done[node], self.totals[node]
@@ -53,15 +56,15 @@ class Pipeline:
 
     def _compute(self, node: Node, rows: range) -> None:
         wanted, output = self.reaches[node].of(rows), node.output
-        inputs = [self._part(t, wanted) if t in streams(node) else t for t in node.inputs]
+        inputs = [self._part(t, wanted) if t in banded_inputs(node) else t for t in node.inputs]
         op = self._op(node, rows, wanted)
         piece = self.builder.add(op, *inputs, to=(output.dtype, output.quant))
         self.done[node] = rows.stop
         self.pieces[node].append(piece)
-        for tensor in dict.fromkeys(streams(node)):
+        for tensor in dict.fromkeys(banded_inputs(node)):
             self._drop_used_rows(tensor)
-        if gathers(node):
-            self._gather(node)
+        if reduces_rows(node):
+            self._combine(node)
             return
         if output in self.held:
             had, kept = self.held[output]
@@ -70,7 +73,8 @@ class Pipeline:
         self.held[output] = rows, piece
         self._drop_used_rows(output)
 
-    def _gather(self, node: Node) -> None:
+    def _combine(self, node: Node) -> None:
+        """Joins a reduction of the latest band to that of the bands before it."""
         assert isinstance(node.op, ops.Reduce)
         if len(self.pieces[node]) == 2:
             same = Rescale.exact()
@@ -85,15 +89,7 @@ class Pipeline:
         if not isinstance(op, Windowed):
             return op
         sides = max(-wanted.start, 0), max(wanted.stop - row_count(node.inputs[0]), 0)
-
-        def changed(padding: Padding, pair: Pair) -> Padding:
-            return (pair, padding[1]) if axis == 1 else (padding[0], pair)
-
-        op = replace(op, window=replace(op.window, padding=changed(op.window.padding, sides)))
-        if isinstance(op, ops.Pool):
-            before, after = map(min, sides, op.counted_padding[axis - 1])
-            op = replace(op, counted_padding=changed(op.counted_padding, (before, after)))
-        return self.ops.setdefault((node, sides), op)
+        return self.ops.setdefault((node, sides), with_padding(op, axis, sides))
 
     def _part(self, tensor: Tensor, rows: range) -> Tensor:
         """Those of the rows that exist; the others are padding."""
@@ -105,7 +101,7 @@ class Pipeline:
         next_rows = [
             self.reaches[node].of(range(self.done[node], self.done[node] + 1)).start
             for node in self.chain
-            if tensor in streams(node) and self.done[node] < self.totals[node]
+            if tensor in banded_inputs(node) and self.done[node] < self.totals[node]
         ]
         has = self.held[tensor][0]
         if kept := range(max(min(next_rows, default=has.stop), has.start), has.stop):

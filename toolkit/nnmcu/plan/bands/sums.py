@@ -10,11 +10,18 @@ from nnmcu.ir.fixed import Rescale, divide_half_away
 from nnmcu.ir.graph import FLOAT32, INT32, Graph, Node, Quant
 from nnmcu.ops.window import NO_PADDING
 
+_MOST_CHECKED_VALUES = 1024  # in a pool whose division is tried on every possible sum
 
-def with_plain_sums(graph: Graph) -> Graph:
-    return replace(
-        graph, nodes=tuple(each for node in graph.nodes for each in _split(node) or [node])
-    )
+
+def with_plain_sums(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
+    """The new graph, and the original node of each new one."""
+    nodes: list[Node] = []
+    origins: dict[Node, Node] = {}
+    for node in graph.nodes:
+        parts = _split(node) or []
+        origins |= dict.fromkeys(parts, node)
+        nodes += parts or [node]
+    return replace(graph, nodes=tuple(nodes)), origins
 
 
 def _split(node: Node) -> list[Node] | None:
@@ -43,7 +50,7 @@ def _split(node: Node) -> list[Node] | None:
             replace(node, op=ops.Convert(op.rescale, clamp=op.clamp), inputs=(total,)),
         ]
     # A pool rounds the sum of raw values, with halves away from zero.
-    if source.dtype.itemsize > 1 or count > 1024:
+    if source.dtype.itemsize > 1 or count > _MOST_CHECKED_VALUES:
         return None
     spare_bits = count.bit_length() + 2
     division = Rescale.tflite(1 / count)

@@ -1,13 +1,8 @@
-"""Which nodes can run by rows, and which input rows each output row needs."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
+"""Which nodes can run in bands of rows."""
 
 from nnmcu import ops
 from nnmcu.ir.graph import INT32, Node, Tensor
-
-Windowed = ops.Conv | ops.Depthwise | ops.Pool
+from nnmcu.ops.reach import Reach, Windowed, window_reach
 
 
 def row_axis(tensor: Tensor) -> int:
@@ -19,20 +14,7 @@ def row_count(tensor: Tensor) -> int:
     return tensor.shape[row_axis(tensor)] if tensor.shape else 1
 
 
-@dataclass(frozen=True)
-class Reach:
-    """Output row r reads `span` input rows, from r * stride - before."""
-
-    span: int = 1
-    stride: int = 1
-    before: int = 0
-
-    def of(self, outputs: range) -> range:
-        start = outputs.start * self.stride - self.before
-        return range(start, start + (len(outputs) - 1) * self.stride + self.span)
-
-
-def gathers(node: Node) -> bool:
+def reduces_rows(node: Node) -> bool:
     """Whether it combines all rows into one, in a way that can go band by band. It ends a chain."""
     op = node.op
     if not isinstance(op, ops.Reduce) or op.clamp != ops.NO_CLAMP:
@@ -43,28 +25,28 @@ def gathers(node: Node) -> bool:
     )
 
 
-def reach(node: Node) -> Reach | None:
-    """None if the node cannot run in bands."""
+def row_reach(node: Node) -> Reach | None:
+    """The input rows that each output row needs, or None if the node cannot run in bands."""
     op, output, axis = node.op, node.output, row_axis(node.output)
-    if gathers(node):
+    if reduces_rows(node):
         return Reach() if row_count(node.inputs[0]) > 1 else None
     if isinstance(op, ops.Reshape):
         return Reach() if row_count(node.inputs[0]) == row_count(output) > 1 else None
     if axis >= len(output.shape) - 1 or row_count(output) == 1:
         return None
-    if any(tensor.data is None and tensor not in streams(node) for tensor in node.inputs):
+    if any(tensor.data is None and tensor not in banded_inputs(node) for tensor in node.inputs):
         return None
     if isinstance(op, Windowed):
         if axis == 0 or row_axis(node.inputs[0]) != axis:
             return None
-        span, padding = op.window.span(axis - 1), op.window.padding[axis - 1]
-        return Reach(span, op.window.stride[axis - 1], padding[0]) if max(padding) < span else None
+        reach = window_reach(op.window, axis)
+        return reach if max(op.window.padding[axis - 1]) < reach.span else None
     if isinstance(op, ops.Elementwise | ops.Dense | ops.Softmax | ops.Normalize):
         return Reach()
     return Reach() if isinstance(op, ops.Concat) and op.axis > axis else None
 
 
-def streams(node: Node) -> list[Tensor]:
+def banded_inputs(node: Node) -> list[Tensor]:
     """The inputs that are read by rows. The others are constants that broadcast along them."""
     if not isinstance(node.op, ops.Elementwise):
         return list(node.inputs)
