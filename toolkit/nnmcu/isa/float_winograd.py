@@ -1,6 +1,6 @@
 """The transforms of `isa.winograd` for floats, in C. They take the same arguments."""
 
-from nnmcu.isa.ctext import CText
+from nnmcu.ctext import CText
 from nnmcu.isa.encode import Routine
 from nnmcu.isa.forms import FloatBias, Form
 from nnmcu.isa.winograd import GROUP, OUTPUTS, POINTS, Runs

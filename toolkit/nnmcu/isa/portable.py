@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nnmcu.ctext import CText, c_type, offset, plus
 from nnmcu.ir.graph import FLOAT32, DType
-from nnmcu.isa.ctext import CText, c_type, offset, plus
 from nnmcu.isa.encode import Routine
 from nnmcu.isa.forms import FloatBias
 from nnmcu.isa.macs import Mac, Single

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnmcu.ctext import c_type, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, DType, Node, Tensor
-from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.forms import FloatBias, HighWord
 from nnmcu.isa.plane import Plane, plane_routine
 from nnmcu.isa.portable import float_plane_in_c

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnmcu.ctext import c_type, offset, plus, times
 from nnmcu.ir.graph import Node, Op, Tensor
-from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.kernels.formulas import Value, formula, literal, loaded
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
 from nnmcu.kernels.values import Int

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnmcu.ctext import c_float, c_type
 from nnmcu.ir.fixed import INT32_MAX
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType, Node
-from nnmcu.isa.ctext import c_float, c_type
 from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord, Split
 from nnmcu.isa.requantize import Requantization, high_word_form, split_form
 from nnmcu.kernels.kernel import Function

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from nnmcu.ctext import c_float
 from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
-from nnmcu.isa.ctext import c_float
 from nnmcu.kernels.kernel import Function
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
 from nnmcu.ops import Binary, Convert, Interpolate, Table, TfliteSigmoid, Unary

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnmcu.ctext import CText, c_type
 from nnmcu.ir.graph import Array, DType
-from nnmcu.isa.ctext import CText, c_type
 from nnmcu.isa.encode import Routine
 from nnmcu.machine import Machine
 

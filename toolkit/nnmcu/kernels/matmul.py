@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nnmcu.ctext import c_type, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
-from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
 from nnmcu.isa.macs import Long, Mac, Single, Wide
 from nnmcu.isa.portable import Portable, routine_for

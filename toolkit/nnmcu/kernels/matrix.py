@@ -20,9 +20,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnmcu.ctext import c_type, plus, times
 from nnmcu.ir.graph import INT32, Node
 from nnmcu.isa.copies import copy_routine
-from nnmcu.isa.ctext import c_type, plus, times
 from nnmcu.isa.finish import finish_routine
 from nnmcu.isa.macs import Mac, Paired, macs_for
 from nnmcu.isa.portable import Portable

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnmcu.ctext import c_float, c_type, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, Array, Node
-from nnmcu.isa.ctext import c_float, c_type, offset, plus, times
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.machine import Machine

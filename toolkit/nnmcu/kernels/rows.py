@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nnmcu.ctext import c_float, c_type, plus, times
 from nnmcu.ir.graph import INT32, Node
-from nnmcu.isa.ctext import c_float, c_type, plus, times
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
 from nnmcu.ops import Normalize, Softmax, gemmlowp

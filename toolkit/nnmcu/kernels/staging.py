@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnmcu.ctext import c_type, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, INT16, Array, DType, Node, Tensor
 from nnmcu.isa.copies import Move, copy_routine
-from nnmcu.isa.ctext import c_type, offset, plus, times
 from nnmcu.isa.macs import Crossed, Mac, Paired
 from nnmcu.isa.tile import Level
 from nnmcu.kernels.kernel import Function, Overlap, aligned, collapse

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnmcu.ctext import c_float
 from nnmcu.ir.fixed import INT32_MAX, INT32_MIN, Rescale
 from nnmcu.ir.graph import Tensor
-from nnmcu.isa.ctext import c_float
 from nnmcu.ops import Clamped
 
 

@@ -22,9 +22,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnmcu.ctext import plus, times
 from nnmcu.ir.graph import FLOAT32, INT8, INT32, Array, Node
 from nnmcu.isa import float_winograd, winograd
-from nnmcu.isa.ctext import plus, times
 from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
 from nnmcu.isa.forms import FloatBias
 from nnmcu.isa.macs import Single, Unpacked, Wide
