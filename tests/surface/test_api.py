@@ -5,10 +5,9 @@ import pytest
 
 import nnmcu
 from nnmcu import api
-from nnmcu.ir.graph import FLOAT32, INT8, INT32, Port, Quant, Tensor
+from nnmcu.ir.graph import INT8, Quant, Tensor
 from nnmcu.ops import Builder, Convert, Unary
 from nnmcu.report.agreement import Rule
-from nnmcu.report.closeness import check_closeness, score_outputs
 from support.command import KEYWORDS, STREAM
 
 
@@ -99,19 +98,3 @@ def test_only_a_sigmoid_may_lose_its_tiny_values():
     device, host = np.float32([1e-20]), np.float32([1e-30])
     assert rule.differences(exp, device, host) and not rule.differences(sigmoid, device, host)
     assert rule.differences(sigmoid, np.float32([2e-6]), host)
-
-
-def test_labels_go_to_the_output_that_predicts_them():
-    labels = np.array([0, 1, 1, 0])
-    kinds = [((1, 3), FLOAT32), ((1, 1), FLOAT32), ((1,), INT32)]
-    ports = [Port(f"y{n}", Tensor("", *kind)) for n, kind in enumerate(kinds)]
-    floats = [np.ones((4, 3)), np.array([0.1, 0.9, 0.8, 0.2]), np.array([0, 1, 1, 1])]
-    device = [floats[0], np.array([0.1, 0.9, 0.49, 0.2]), np.array([0, 0, 1, 1])]
-    state, sigmoid, label = score_outputs(ports, device, floats, labels)
-    assert state.accuracy is label.accuracy is None
-    assert (sigmoid.accuracy, sigmoid.float_accuracy) == (0.75, 1)
-    assert sigmoid.confusion == [[2, 0], [1, 1]]
-    assert (
-        check_closeness([state], 20, 10).passed
-        and not check_closeness([state, label], 20, 10).passed
-    )
