@@ -5,12 +5,17 @@ from collections.abc import Callable, Iterator
 from nnmcu import ops
 from nnmcu.ir.graph import Node, Op
 from nnmcu.kernels.depthwise import depthwise_kernels
+from nnmcu.kernels.detections import detection_kernels
+from nnmcu.kernels.filter import filter_kernels
+from nnmcu.kernels.forest import forest_kernels
+from nnmcu.kernels.indexing import gather_kernels, top_k_kernels
 from nnmcu.kernels.kernel import Kernel, Setting
 from nnmcu.kernels.matmul import matmul_kernels
 from nnmcu.kernels.matrix import matrix_kernels
 from nnmcu.kernels.movement import movement_kernels
 from nnmcu.kernels.reductions import argmax_kernels, pool_kernels, reduce_kernels
 from nnmcu.kernels.rows import row_kernels
+from nnmcu.kernels.svm import coupling_kernels, distance_kernels
 from nnmcu.kernels.winograd import winograd_kernels
 
 Offer = Callable[[Node, Setting], Iterator[Kernel]]
@@ -24,7 +29,14 @@ _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
     ((ops.ArgMax,), argmax_kernels),
     ((ops.MatMul,), matmul_kernels),
     ((ops.Softmax, ops.Normalize), row_kernels),
-    ((ops.Transpose, ops.Slice, ops.Concat, ops.Pad, ops.Take, ops.Lookup), movement_kernels),
+    ((ops.Transpose, ops.Slice, ops.Concat, ops.Pad, ops.Take), movement_kernels),
+    ((ops.Gather,), gather_kernels),
+    ((ops.TopK,), top_k_kernels),
+    ((ops.TimeFilter,), filter_kernels),
+    ((ops.Forest,), forest_kernels),
+    ((ops.Distances,), distance_kernels),
+    ((ops.Coupling,), coupling_kernels),
+    ((ops.Detections,), detection_kernels),
 ]
 
 
@@ -36,4 +48,8 @@ def candidates(node: Node, setting: Setting) -> list[Kernel]:
 def count_macs(node: Node) -> int:
     if isinstance(node.op, ops.Weighted):
         return node.output.size * int(node.op.matrix.shape[1])
-    return node.output.size * node.inputs[0].shape[-1] * isinstance(node.op, ops.MatMul)
+    if isinstance(node.op, ops.MatMul | ops.Distances):
+        return node.output.size * node.inputs[0].shape[-1]
+    if isinstance(node.op, ops.TimeFilter):
+        return node.inputs[0].size
+    return 0

@@ -7,6 +7,7 @@ from nnmcu.ops.decisions import is_decision
 from nnmcu.ops.detections import Detections
 from nnmcu.ops.elementwise import BINARY, Binary, Clip, Convert, Elementwise
 from nnmcu.ops.evaluate import evaluate, evaluate_node
+from nnmcu.ops.filter import TimeFilter
 from nnmcu.ops.forest import Forest, Tree
 from nnmcu.ops.indexing import Gather, TopK
 from nnmcu.ops.logic import Compare, IntegerBinary, Select
@@ -63,6 +64,7 @@ __all__ = [
     "Table",
     "Take",
     "TfliteSigmoid",
+    "TimeFilter",
     "TopK",
     "Transpose",
     "Tree",

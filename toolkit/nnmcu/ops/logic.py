@@ -43,7 +43,7 @@ class Compare(Elementwise):
         steps = [rescale(centred(tensor, raw)) for rescale, tensor, raw in operands]
         return node.output.to_raw(self.real(*steps))
 
-    def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Op | None:
+    def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Compare:
         if inputs[0].scale == inputs[1].scale:
             return replace(self, rescales=(Rescale.exact(), Rescale.exact()))
         # Whole multipliers, as large as 32 bits allow.
