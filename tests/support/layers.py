@@ -241,7 +241,7 @@ class Layers:
         if kind == "lookup":
             table = ops.constant(samples(self.rng, self.inputs.pop(), 1)[0], x.quant)
             self.inputs.append(Tensor("indices", (3,), INT32))
-            return self.builder.add(ops.Lookup(), table, self.inputs[-1])
+            return self.builder.add(ops.Gather(), table, self.inputs[-1])
         ranges = (range(n)[self.count(n - 1, 0) :: self.pick(1, 1, 2, -1)] for n in x.shape)
         op = {
             "transpose": ops.Transpose(tuple(self.rng.permutation(len(x.shape)).tolist())),

@@ -16,6 +16,9 @@ class Machine:
     flash_bytes: int = 1 << 30  # left for the model's code and constants
     flash_wait_cycles_per_byte: float = 0.0  # when data is streamed past the cache
     data_cache_bytes: int = 0
+    core: str = "portable"  # as GCC's -mcpu spells it
+    reserves_r9: bool = False  # as -ffixed-r9 does
+    unaligned_access: bool = True  # False, as with -mno-unaligned-access
 
     @property
     def has_thumb2(self) -> bool:

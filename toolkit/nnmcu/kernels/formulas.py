@@ -12,8 +12,19 @@ import numpy as np
 from nnmcu.ctext import c_float
 from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
 from nnmcu.kernels.kernel import Function
+from nnmcu.kernels.logic import logic_formula
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
-from nnmcu.ops import Binary, Convert, Interpolate, Table, TfliteSigmoid, Unary
+from nnmcu.ops import (
+    Binary,
+    Compare,
+    Convert,
+    IntegerBinary,
+    Interpolate,
+    Select,
+    Table,
+    TfliteSigmoid,
+    Unary,
+)
 from nnmcu.ops.activations import TFLITE_SIGMOID_POINTS, TfliteRsqrt
 
 Value = Int | str  # a string is a float expression
@@ -76,6 +87,8 @@ def literal(tensor: Tensor) -> Value:
 def formula(node: Node, f: Function) -> Formula:
     """From the node's raw operands to its raw output. Declares any table that it needs."""
     op = node.op
+    if isinstance(op, Compare | Select | IntegerBinary):
+        return logic_formula(node)
     if isinstance(op, Convert):
         return functools.partial(_convert, node, op)
     if isinstance(op, Binary):
