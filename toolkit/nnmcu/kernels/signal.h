@@ -1,0 +1,91 @@
+
+/* ---- Spectra. The integer functions mirror ops/fourier.py and ops/band_sums.py. */
+#ifndef NNMCU_SIGNAL_H
+#define NNMCU_SIGNAL_H
+
+/* x * factor >> 16, for a factor of 16 bits. */
+NN_INLINE int32_t nn_signal_times(int32_t x, int32_t factor) {
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+    int32_t result;
+    __asm__("smulwb %0, %1, %2" : "=r"(result) : "r"(x), "r"(factor));
+    return result;
+#else
+    return (x >> 16) * factor + ((x & 0xFFFF) * factor >> 16);
+#endif
+}
+
+NN_INLINE int32_t nn_signal_plus_times(int32_t sum, int32_t x, int32_t factor) {
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+    __asm__("smlawb %0, %1, %2, %0" : "+r"(sum) : "r"(x), "r"(factor));
+    return sum;
+#else
+    return nn_wrapping_add(sum, nn_signal_times(x, factor));
+#endif
+}
+
+/* Between two points, at a position with 16 fractional bits. */
+NN_INLINE uint32_t nn_signal_between(const uint16_t *points, uint32_t x) {
+    const uint16_t *pair = points + (x >> 16);
+    return pair[0] + ((uint32_t)(pair[1] - pair[0]) * (x & 0xFFFF) >> 16);
+}
+
+NN_INLINE int32_t nn_signal_magnitude(const uint16_t *roots, int32_t real, int32_t imaginary) {
+    uint32_t a = (uint32_t)(real < 0 ? -real : real);
+    uint32_t b = (uint32_t)(imaginary < 0 ? -imaginary : imaginary);
+    const int zeros = __builtin_clz(a | b | 1);
+    a = a << zeros >> 17, b = b << zeros >> 17;
+    return (int32_t)(nn_signal_between(roots, (a * a + b * b) >> 8) << 16 >> (zeros - 1));
+}
+
+/* mantissa * 2 ** exponent */
+typedef struct { uint32_t mantissa; int32_t exponent; } nn_signal_number;
+
+/* The addend's mantissa has 31 bits, or is zero. The result's has 31 or 32, or is zero. */
+NN_INLINE nn_signal_number nn_signal_sum(uint32_t total, int32_t exponent, uint32_t addend,
+                                         int32_t addend_exponent) {
+    const int zeros = __builtin_clz(total | 1);
+    exponent = total ? exponent + 1 - zeros : -2000;
+    nn_signal_number sum = {total << zeros >> 1, nn_max(exponent, addend_exponent)};
+    sum.mantissa >>= nn_min(sum.exponent - exponent, 31);
+    sum.mantissa += addend >> nn_min(sum.exponent - addend_exponent, 31);
+    return sum;
+}
+
+NN_INLINE int32_t nn_signal_log2(const uint16_t *logs, nn_signal_number x) {
+    const int zeros = __builtin_clz(x.mantissa | 1);
+    const uint32_t fraction = nn_signal_between(logs, x.mantissa << zeros >> 9 & 0x3FFFFF);
+    return (x.exponent + 31 - zeros) * 32768 + (int32_t)fraction;
+}
+
+NN_INLINE int32_t nn_signal_rounded(nn_signal_number x) {
+    if (x.exponent < -32) return 0;
+    return (int32_t)(((x.mantissa >> nn_max(-x.exponent - 1, 8)) + 1) >> 1);
+}
+
+/* The instruction alone, where there is one: sqrtf also sets errno. */
+NN_INLINE float nn_signal_root(float x) {
+#if defined(__ARM_FP) && (__ARM_FP & 4) && defined(__thumb2__)
+    __asm__("vsqrt.f32 %0, %1" : "=t"(x) : "t"(x));
+    return x;
+#else
+    return __builtin_sqrtf(x);
+#endif
+}
+
+/* The natural logarithm of a float that is not negative, to float32 precision. */
+NN_INLINE float nn_signal_log(float x) {
+    union { float value; int32_t bits; } number = {x};
+    int32_t exponent = 0;
+    if (__builtin_expect((uint32_t)number.bits - 0x00800000u >= 0x7F000000u, 0)) {
+        if (!(x < 1.0f)) return x; /* infinity, or not a number */
+        if (x == 0.0f) return -__builtin_inff();
+        number.value = x * 16777216.0f, exponent = -24;
+    }
+    const int32_t octaves = (number.bits - 0x3F3504F3) >> 23; /* what is left is near to 1 */
+    number.bits -= nn_shift_left(octaves, 23);
+    const float s = (number.value - 1.0f) / (number.value + 1.0f), s2 = s * s;
+    const float series = 2.0f + s2 * (0.6666678f + s2 * (0.39977542f + s2 * 0.29871727f));
+    return (float)(exponent + octaves) * 0.69314718f + s * series;
+}
+
+#endif

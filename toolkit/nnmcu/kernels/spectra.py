@@ -1,0 +1,219 @@
+"""The spectrogram, one frame at a time. Its scratch holds one spectrum, and at most one frame."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nnmcu.ctext import c_float, c_type, plus, times
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, Array, Node
+from nnmcu.kernels.fourier import Transform
+from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned
+from nnmcu.kernels.values import Int, clamped, stored
+from nnmcu.ops import Spectrogram
+from nnmcu.ops.band_sums import LOG_BITS, LOG_POINTS, ROOT_POINTS, ZERO_EXPONENT, BandSums
+from nnmcu.ops.fourier import Fft
+
+_CYCLES_PER_POINT_AND_LEVEL = 5
+
+
+def spectrogram_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
+    assert isinstance(node.op, Spectrogram)
+    writer, length = _Writer(node, node.op), node.op.fft_length
+    points = writer.signals * writer.frames * length
+    cycles = _CYCLES_PER_POINT_AND_LEVEL * points * math.log2(2 * length)
+    yield Kernel(f"fft {length}", cycles, writer.write, scratch_bytes=writer.scratch_bytes)
+
+
+class _Writer:
+    """Writes the loop over the frames, and what comes before and after each frame's FFT."""
+
+    def __init__(self, node: Node, op: Spectrogram) -> None:
+        self.op, self.source, self.output = op, node.inputs[0], node.output
+        self.samples = self.source.shape[-1]
+        self.signals = self.source.size // self.samples
+        self.frames = self.output.shape[len(self.source.shape) - 1]
+        if op.scaling:
+            self.transform = Transform(op.scaling.fft, op.scaling.window, op.scaling.shift)
+        else:
+            fft = Fft.of(op.fft_length, widest_radix=8)
+            power = op.power if fft.radices else None
+            self.transform = Transform(fft, op.full_window * self.source.scale, None, power)
+        self.frame_dtype = INT16 if op.scaling else FLOAT32
+        last_start = (self.frames - 1) * op.hop - op.padding[0]
+        self.converts = self.source.dtype != self.frame_dtype
+        self.reaches_outside = op.padding[0] > 0 or last_start + op.fft_length > self.samples
+
+    @property
+    def scratch_bytes(self) -> int:
+        copies = self.converts or self.reaches_outside
+        frame_bytes = self.op.fft_length * self.frame_dtype.itemsize if copies else 0
+        return aligned(4 * self.op.fft_length + max(frame_bytes, 4))  # a word for `mirror[0]`
+
+    def write(self, f: Function) -> None:
+        op, width = self.op, self.output.size // (self.signals * self.frames)
+        f.carve("spectrum", INT32 if op.scaling else FLOAT32, 0)
+        with f.loop("signal", self.signals) as signal, f.loop("frame", self.frames) as frame:
+            f(f"const int start = {plus(times(frame, op.hop), -op.padding[0])};")
+            self._find_frame(f, plus("in0", times(signal, self.samples)))
+            self.transform.write(f, "x", "spectrum")
+            first = plus(times(signal, self.frames * width), times(frame, width))
+            f(f"{c_type(self.output.dtype)} *y = {plus('out0', first)};")
+            if not op.power:
+                self._write_complex(f)
+            elif op.scaling and op.scaling.bands:
+                self._write_integer_bands(f, op.scaling.bands)
+            else:
+                self._write_float_bands(f)
+
+    def _find_frame(self, f: Function, signal: str) -> None:
+        """Points x at the frame. The window is zero past its end, so the FFT may read the signal
+        there, if it goes on."""
+        op, kind = self.op, c_type(self.frame_dtype)
+        f(f"const {c_type(self.source.dtype)} *samples = {signal};")
+        if not (self.converts or self.reaches_outside):
+            f(f"const {kind} *x = samples + start;")
+            return
+        f.carve("copy", self.frame_dtype, 4 * op.fft_length)
+        f(f"const {kind} *x = copy;")
+        if not self.converts:
+            f(f"if (start >= 0 && start <= {self.samples - op.fft_length}) x = samples + start;")
+        with f.block("" if self.converts else "else"):
+            f(f"const int first = nn_clamp(-start, 0, {op.length});")
+            f(f"const int last = nn_clamp({self.samples} - start, first, {op.length});")
+            if self.converts:
+                f("NN_UNROLL for (int i = first; i < last; i++) copy[i] = samples[start + i];")
+            else:
+                size = self.frame_dtype.itemsize
+                f(f"nn_copy(copy + first, samples + start + first, (last - first) * {size});")
+            before = "samples[-start - i]" if op.reflect else "0"
+            f(f"for (int i = 0; i < first; i++) {_stored_once(kind, before)}")
+            if op.reflect:
+                after = f"samples[{2 * self.samples - 2} - start - i]"
+                f(f"for (int i = last; i < {op.length}; i++) {_stored_once(kind, after)}")
+            zeros = op.length if op.reflect else "last"
+            f(f"for (int i = {zeros}; i < {op.fft_length}; i++) {_stored_once(kind, '0')}")
+
+    def _declare_bin(self, f: Function, k: str) -> None:
+        """As `real` and `imaginary`. The first bin, and the last of an even length, are real."""
+        length, kind = self.op.fft_length, self.transform.value_type
+        f(f"const {kind} real = spectrum[{k}];")
+        f(f"const {kind} imaginary = {k} && 2 * {k} < {length} ? spectrum[{length} - {k}] : 0;")
+
+    def _write_complex(self, f: Function) -> None:
+        op = self.op
+        with f.loop("k", op.bins) as k:
+            self._declare_bin(f, k)
+            for n, part in enumerate(("real", "imaginary")):
+                text = clamped(part, op)
+                if op.scaling:
+                    text = self._raw(Int(part, -(1 << 30), 1 << 30), rescaled=True)
+                f(f"y[{plus(times(k, 2), n)}] = {text};")
+
+    def _raw(self, value: Int, rescaled: bool) -> str:
+        assert self.op.scaling
+        raw = stored(value, self.op, self.output, self.op.scaling.rescale if rescaled else None)
+        return f"({c_type(self.output.dtype)}){raw.text}"
+
+    def _write_float_bands(self, f: Function) -> None:
+        op = self.op
+        if not self.transform.power:
+            with f.loop("k", op.bins) as k:
+                self._declare_bin(f, k)
+                root = "nn_signal_root" if op.power == 1 else ""
+                f(f"spectrum[{k}] = {root}(real * real + imaginary * imaginary);")
+        starts, rows = op.band_rows()
+        if op.bands is not None:
+            weights = f.constant("weights", np.concatenate(rows).astype(FLOAT32))
+        with f.loop("band", op.channels) as band:
+            f(f"const float *bin = spectrum + {_look_up(f, 'firsts', starts, band)};")
+            if op.bands is None:
+                f(f"const float sum = *bin + {c_float(op.offset)};")
+            else:
+                f(f"float sum = {c_float(op.offset)};")
+                f(f"const float *end = bin + {_look_up(f, 'widths', list(map(len, rows)), band)};")
+                f(f"do sum += *bin++ * *{weights}++; while (bin < end);")
+            result = "nn_signal_log(sum)" if op.log else "sum"
+            if (op.gain, op.bias) != (1, 0):
+                result = f"{result} * {c_float(op.gain)} + {c_float(op.bias)}"
+            f(f"y[{band}] = {clamped(result, op)};")
+        if op.bands is not None:
+            f(f"{weights} -= {sum(map(len, rows))};")
+
+    def _write_integer_bands(self, f: Function, bands: BandSums) -> None:
+        op, widths = self.op, list(map(len, bands.weights))
+        stop = max(start + width for start, width in zip(bands.starts, widths, strict=True))
+        if bands.power == 1:
+            roots = f.constant("roots", ROOT_POINTS.astype(np.uint16))
+            with f.loop("k", stop, start=min(bands.starts)) as k:
+                self._declare_bin(f, k)
+                f(f"spectrum[{k}] = nn_signal_magnitude({roots}, real, imaginary);")
+        else:
+            f(f"int32_t *const mirror = spectrum + {op.fft_length};", "mirror[0] = 0;")
+        weights = np.concatenate(bands.weights) if op.bands is not None else bands.weights[0]
+        f(f"const int16_t *weight = {f.constant('weights', weights.astype(INT16))};")
+        with f.loop("band", op.channels) as band:
+            f(f"const int first = {_look_up(f, 'firsts', bands.starts, band)};")
+            f(f"const int end = first + {_look_up(f, 'widths', widths, band)};")
+            f("int32_t bits = 1, total = 0;")
+            weight = "*weight" if op.bands is None else "*weight++"
+            if bands.power == 1:
+                scaled_by = _magnitude_sum(f, weight)
+            else:
+                scaled_by = _power_sum(
+                    f, weight, stop - 1 if 2 * (stop - 1) == op.fft_length else 0
+                )
+            exponent = _look_up(f, "exponents", [each + 16 for each in bands.exponents], band)
+            arguments = f"{scaled_by} + {exponent}, {bands.offset[0]}u, {bands.offset[1]}"
+            f(f"const nn_signal_number sum = nn_signal_sum((uint32_t)total, {arguments});")
+            if op.log:
+                logs, reach = f.constant("logs", LOG_POINTS.astype(np.uint16)), -ZERO_EXPONENT
+                f(f"const int32_t value = nn_signal_log2({logs}, sum);")
+                value = Int("value", -reach << LOG_BITS, reach << LOG_BITS)
+            else:
+                f("const int32_t value = nn_signal_rounded(sum);")
+                value = Int("value", 0, 1 << 24)
+            f(f"y[{band}] = {self._raw(value, rescaled=op.log)};")
+
+
+def _stored_once(kind: str, value: str) -> str:
+    """Through a volatile pointer, or the compiler would call the C library's memset."""
+    return f"((volatile {kind} *)copy)[i] = {value};"
+
+
+def _magnitude_sum(f: Function, weight: str) -> str:
+    """Sums a band into `total`, and gives the exponent of the values that it summed."""
+    f("for (int k = first; k < end; k++) bits |= spectrum[k];")
+    f("const int spare = __builtin_clz((uint32_t)bits) - 1;")
+    term = f"nn_signal_plus_times(total, spectrum[k] << spare, {weight})"
+    f(f"for (int k = first; k < end; k++) total = {term};")
+    return "-spare"
+
+
+def _power_sum(f: Function, weight: str, real_bin: int) -> str:
+    """Likewise. Bin k has its imaginary part at `mirror[-k]`, but for a last bin that is real."""
+    stop = f"nn_min(end, {real_bin})" if real_bin else "end"
+    each = f"for (int k = first; k < {stop}; k++)"
+    f(f"{each} bits |= (spectrum[k] ^ spectrum[k] >> 31) | (mirror[-k] ^ mirror[-k] >> 31);")
+    if real_bin:
+        f(f"if (end > {real_bin}) bits |= spectrum[{real_bin}] ^ spectrum[{real_bin}] >> 31;")
+    f("const int shift = nn_max(18 - __builtin_clz((uint32_t)bits), 0);")
+    with f.block(each):
+        f("const int32_t real = spectrum[k] >> shift, imaginary = mirror[-k] >> shift;")
+        f(f"total = nn_signal_plus_times(total, real * real + imaginary * imaginary, {weight});")
+    if real_bin:
+        with f.block(f"if (end > {real_bin})"):
+            f(f"const int32_t real = spectrum[{real_bin}] >> shift;")
+            f(f"total = nn_signal_plus_times(total, real * real, {weight});")
+    return "2 * shift"
+
+
+def _look_up(f: Function, name: str, values: Sequence[int], index: str) -> str:
+    """One of the values. They need no table if they are all equal, or count from 0."""
+    table: Array = np.array(values)
+    if not np.ptp(table):
+        return str(values[0])
+    if np.array_equal(table, np.arange(len(table))):
+        return index
+    dtype = np.result_type(np.min_scalar_type(table.min()), np.min_scalar_type(table.max()))
+    return f"{f.constant(name, table.astype(dtype))}[{index}]"
