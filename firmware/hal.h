@@ -4,6 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Optional: what must come before the first write to RAM. It may not use the stack. */
+void hal_power_on(void);
+
 /* Starts the clock and the UART, whatever a bootloader left behind. Returns the core's clock in
  * Hz, which is the internal oscillator's if CLOCK_MHZ could not be reached. */
 uint32_t hal_start(void);

@@ -5,7 +5,6 @@
  * each a _TYPE, a _SCALE and a _ZERO_POINT; also INPUT_COUNT, OUTPUT_COUNT and, for an integer
  * input, INPUT_MIN and INPUT_MAX. */
 #include "hal.h"
-#include "model_glue.h"
 #include "startup.h"
 
 #define REAL(kind, raw) (((float)(raw) - kind##_ZERO_POINT) * kind##_SCALE)
@@ -55,7 +54,7 @@ static void print_time(uint64_t cycles) {
 
 static void print_results(void) {
     uint32_t bytes;
-    const OUTPUT_TYPE *output = (const void *)nnmcu_buffer(BUFFER_FIRST_INPUT + 1, &bytes);
+    const OUTPUT_TYPE *output = (const void *)nnmcu_buffer(NNMCU_FIRST_INPUT + 1, &bytes);
     print("m-results-[");
 #ifdef REPORTS_ERROR /* anomaly detection scores the mean squared error of the reconstruction */
     float sum = 0;

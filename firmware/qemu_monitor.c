@@ -17,10 +17,10 @@
 #define DTCM 0x20000000u
 #define TCM_BYTES 4096 /* as much of each as the monitor needs */
 
-enum { READ, WRITE, PROTECT, CALL, RESUME };
+enum { READ, WRITE, ALLOW, CALL, RESUME };
 enum { RETURNED, TRACED, FAULTED };
 enum { SYS_OPEN = 0x01, SYS_WRITE = 0x05, SYS_READ = 0x06, SYS_EXIT = 0x18 };
-enum { READ_AND_EXECUTE = 2 << 1, READ_AND_WRITE = 1 };
+enum { READ_AND_EXECUTE = 2 << 1, READ_AND_WRITE = 1, OWN_REGIONS = 2 };
 
 typedef struct { uint32_t r0, r1, r2, r3, r12, lr, pc, xpsr; } ExceptionFrame;
 
@@ -28,7 +28,7 @@ typedef struct {
     uint32_t command;
     union {
         struct { uint32_t address, bytes; };
-        struct { uint32_t flash, flash_end, ram, ram_end; };
+        struct { uint32_t region, start, end, writable; };
         struct { uint32_t function, r0, r1, stack, stack_end; };
     };
 } Request;
@@ -53,19 +53,11 @@ static void transfer(uint32_t operation, uint32_t address, uint32_t bytes) {
     }
 }
 
-static void allow(uint32_t region, uint32_t start, uint32_t end, uint32_t access) {
+/* The machine has more memory than most boards, so the MPU makes all that is not allowed fault. */
+static void allow(uint32_t region, uint32_t start, uint32_t end, bool writable) {
     MPU_RNR = region;
-    MPU_RBAR = start | access;
+    MPU_RBAR = start | (writable ? READ_AND_WRITE : READ_AND_EXECUTE);
     MPU_RLAR = (end - 32) | 1;
-}
-
-/* The machine has more memory than most boards, so all that the board lacks is made to fault. */
-static void protect(const Request *request) {
-    allow(0, ITCM, ITCM + TCM_BYTES, READ_AND_EXECUTE);
-    allow(1, DTCM, DTCM + TCM_BYTES, READ_AND_WRITE);
-    allow(2, request->flash, request->flash_end, READ_AND_EXECUTE);
-    allow(3, request->ram, request->ram_end, READ_AND_WRITE);
-    MPU_CTRL = 1;
     synchronise();
 }
 
@@ -89,7 +81,8 @@ static void serve_until_resumed(void) {
         transfer(SYS_READ, (uint32_t)&request, sizeof request);
         if (request.command == READ) transfer(SYS_WRITE, request.address, request.bytes);
         if (request.command == WRITE) transfer(SYS_READ, request.address, request.bytes);
-        if (request.command == PROTECT) protect(&request);
+        if (request.command == ALLOW)
+            allow(OWN_REGIONS + request.region, request.start, request.end, request.writable);
         if (request.command == CALL) report(RETURNED, call(&request), 0, 0);
         if (request.command == RESUME) return;
     }
@@ -118,6 +111,9 @@ void monitor_start(void) {
     enum { TO_READ = 0, TO_WRITE = 4 };
     SCB_CPACR |= 0xFu << 20;
     FPU_FPCCR = 0; /* no handler uses the FPU, so every exception frame is the short one */
+    allow(0, ITCM, ITCM + TCM_BYTES, false);
+    allow(1, DTCM, DTCM + TCM_BYTES, true);
+    MPU_CTRL = 1;
     synchronise();
     from_host = semihost(SYS_OPEN, (uint32_t)":tt", TO_READ, 3);
     to_host = semihost(SYS_OPEN, (uint32_t)":tt", TO_WRITE, 3);

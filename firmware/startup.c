@@ -1,7 +1,6 @@
 /* The vector table, the reset handler and the fault handler. */
 #include "startup.h"
 #include "hal.h"
-#include "model_glue.h"
 
 #define NVIC_ICER(n) REGISTER(0xE000E180 + 4 * (n))
 #define SCB_VTOR REGISTER(0xE000ED08)
@@ -18,9 +17,11 @@
 
 typedef struct { uint32_t r0, r1, r2, r3, r12, lr, pc, xpsr; } ExceptionFrame;
 
-extern uint32_t nnmcu_vectors[], nnmcu_data_image[], nnmcu_data[], nnmcu_bss[], nnmcu_bss_end[];
+extern uint32_t nnmcu_vectors[], nnmcu_runner_end[], nnmcu_ram_end[];
+extern uint32_t nnmcu_data_image[], nnmcu_data[], nnmcu_bss[], nnmcu_bss_end[];
 
-Fault nnmcu_fault;
+NnmcuFault nnmcu_fault;
+volatile bool nnmcu_lacks_ram;
 uint32_t nnmcu_clock_hz;
 
 static void enable_core_caches(void) {
@@ -41,6 +42,21 @@ static void enable_core_caches(void) {
 #endif
 }
 
+/* Where there is no RAM, some chips fault and others ignore the write. */
+static void check_ram(void) {
+    volatile uint32_t *last = nnmcu_ram_end - 1;
+    nnmcu_lacks_ram = true;
+    uint32_t other = ~*last;
+    *last = other;
+    synchronise();
+    if (*last != other) nnmcu_serve();
+    nnmcu_lacks_ram = false;
+}
+
+static void clear(volatile uint32_t *start, const uint32_t *end) {
+    while (start < end) *start++ = 0;
+}
+
 /* A bootloader jumps here without a reset, so nothing is taken to be in its reset state. */
 __attribute__((used)) static _Noreturn void start(void) {
     SYST_CSR = 0;
@@ -51,20 +67,24 @@ __attribute__((used)) static _Noreturn void start(void) {
     FPU_FPCCR = 0; /* no handler uses the FPU, so every exception frame is the short one */
 #endif
     synchronise();
-    for (int n = 0; nnmcu_data + n < nnmcu_bss; n++) nnmcu_data[n] = nnmcu_data_image[n];
-    for (uint32_t *word = nnmcu_bss; word < nnmcu_bss_end; word++) *word = 0;
-
+    clear(nnmcu_stack_end, nnmcu_runner_end);
     nnmcu_clock_hz = hal_start();
-    enable_core_caches();
     timer_start();
     __asm__ volatile("cpsie i");
+
+    check_ram();
+    for (int n = 0; nnmcu_data + n < nnmcu_bss; n++) nnmcu_data[n] = nnmcu_data_image[n];
+    clear(nnmcu_bss, nnmcu_bss_end);
+    enable_core_caches();
     nnmcu_clear_state();
     nnmcu_serve();
 }
 
+__attribute__((weak)) void hal_power_on(void) {}
+
 __attribute__((naked)) void nnmcu_start(void) {
     __asm__("cpsid i\n movs r0, #0\n msr control, r0\n isb\n"
-            "ldr r0, =nnmcu_stack_end\n mov sp, r0\n bl start\n .ltorg");
+            "ldr r0, =nnmcu_stack_end\n mov sp, r0\n bl hal_power_on\n bl start\n .ltorg");
 }
 
 /* Returns from the exception through the frame `resume`, and so into the runner. */

@@ -28,7 +28,8 @@ static bool enter_overdrive(void) {
 }
 
 static bool start_clock(void) {
-    enum { M = 8, P = CLOCK_MHZ < 96 ? 4 : 2, N = CLOCK_MHZ * P / 2, Q = 9 };
+    /* From 1 MHz, since an F401 needs N to be 192 or more. */
+    enum { M = 16, P = CLOCK_MHZ < 96 ? 4 : 2, N = CLOCK_MHZ * P, Q = 9 };
     bool stopped = stop_pll();
     modify(&RCC_CFGR, 0xFCF0, 5 << 10 | 4 << 13); /* AHB / 1, APB1 / 4, APB2 / 2 */
     if (!stopped) return false;

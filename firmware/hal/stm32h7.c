@@ -16,7 +16,6 @@
 #define RCC_APB4ENR REGISTER(0x580244F4)
 #define FLASH_ACR REGISTER(0x52002000)
 #define PWR_CSR1 REGISTER(0x58024804)
-#define PWR_CR3 REGISTER(0x5802480C)
 #define PWR_D3CR REGISTER(0x58024818)
 #define SYSCFG_PWRCR REGISTER(0x5800042C)
 #define DBGMCU_IDCODE REGISTER(0x5C001000)
@@ -29,9 +28,17 @@ enum { LATENCY_MASK = 15, USART1_CLOCK = BIT(4) };
 
 #include "stm32.h"
 
+/* RAM must not be written until the supply has been chosen, so this keeps to registers. It chooses
+ * the LDO in PWR_CR3, which also locks the choice, and waits a while for PWR_CSR1's ACTVOSRDY. */
+__attribute__((naked)) void hal_power_on(void) {
+    __asm__("ldr r0, =0x58024800\n ldr r1, [r0, #0x0C]\n bic r1, #7\n orr r1, #2\n"
+            "str r1, [r0, #0x0C]\n mov r2, #0x80000\n"
+            "1: ldr r1, [r0, #0x04]\n tst r1, #1 << 13\n bne 2f\n subs r2, #1\n bne 1b\n"
+            "2: bx lr\n .ltorg");
+}
+
 static bool raise_voltage(bool overdrive) {
     enum { READY = BIT(13) };
-    modify(&PWR_CR3, 7, BIT(1)); /* the LDO, which also locks the choice */
     if (!wait_set(&PWR_CSR1, READY)) return false;
     PWR_D3CR |= 3 << 14; /* scale 1 */
     if (!wait_set(&PWR_D3CR, READY)) return false;

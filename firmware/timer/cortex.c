@@ -1,14 +1,11 @@
 /* Cycles from the DWT's counter, or from SysTick on a core without one. */
 #include "hal.h"
+#include "runner/nnmcu_runner.h"
 
-#define DWT_CTRL REGISTER(0xE0001000)
-#define DWT_CYCCNT REGISTER(0xE0001004)
-#define DWT_LAR REGISTER(0xE0001FB0)
 #define SYST_CSR REGISTER(0xE000E010)
 #define SYST_RVR REGISTER(0xE000E014)
 #define SYST_CVR REGISTER(0xE000E018)
 #define SCB_ICSR REGISTER(0xE000ED04)
-#define DEBUG_DEMCR REGISTER(0xE000EDFC)
 
 enum { SYSTICK_PERIOD = BIT(24), SYSTICK_PENDING = BIT(26) };
 
@@ -16,15 +13,8 @@ static bool has_dwt;
 static volatile uint32_t wrapped_cycles;
 
 void timer_start(void) {
-#if __ARM_ARCH > 6
-    DEBUG_DEMCR |= BIT(24); /* TRCENA */
-    DWT_LAR = 0xC5ACCE55;   /* Cortex-M7 locks the unit */
-    DWT_CTRL |= BIT(0);
-    uint32_t before = DWT_CYCCNT;
-    synchronise();
-    has_dwt = DWT_CYCCNT != before;
+    has_dwt = nnmcu_start_dwt();
     if (has_dwt) return;
-#endif
     SYST_RVR = SYSTICK_PERIOD - 1;
     SYST_CVR = 0;
     SYST_CSR = 7; /* the core's clock, with the interrupt */
@@ -33,7 +23,7 @@ void timer_start(void) {
 void timer_interrupt(void) { wrapped_cycles += SYSTICK_PERIOD; }
 
 uint32_t timer_cycles(void) {
-    if (has_dwt) return DWT_CYCCNT;
+    if (has_dwt) return nnmcu_dwt_cycles();
     uint32_t wrapped, count;
     do { /* again if a wrap came between the reads, or is still to be counted */
         wrapped = wrapped_cycles;

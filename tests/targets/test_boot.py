@@ -64,6 +64,7 @@ def f4_clocks(chip):
     cfgr, pll = 0x40023808, 0x40023804
     vco = 16 / chip.field(pll, 0, 6) * chip.field(pll, 6, 9)
     assert 192 <= vco <= 432 and vco / chip.field(pll, 24, 4) <= 48
+    assert 192 <= chip.field(pll, 6, 9) <= 432  # the F401's limits on PLLN
     core = {0: 16, 2: vco / (2 * chip.field(pll, 16, 2) + 2)}[chip.field(cfgr, 0, 2)]
     assert chip.field(0x40007000, 16, 2) == (3 if core > 168 else 0)
     return core, core / chip.divider(cfgr, 10, 3), core / chip.divider(cfgr, 13, 3)
@@ -121,7 +122,7 @@ def check_stm32_clock_and_baud(board, chip):
     name, is_old = board.uart.peripheral, board.family in ("stm32f1", "stm32f4")
     divisor = chip.registers[PERIPHERALS[board.family].uart_addresses[name] + (8 if is_old else 12)]
     hz = 1e6 * {"USART1": apb2, "LPUART1": 256 * apb1}.get(name, apb1)
-    assert hz / divisor == pytest.approx(board.uart.baud, rel=0.01)
+    assert hz / divisor == pytest.approx(board.baud, rel=0.01)
 
 
 @boards(STM32_BOARDS)
@@ -157,6 +158,27 @@ def test_an_h743_of_revision_y_stays_at_400_mhz():
     chip = boot(board, lambda chip: chip.readers.update({0x5C001000: lambda: 0x10036450}))
     assert chip.clock_hz == 400e6
     check_stm32_clock_and_baud(board, chip)
+
+
+def test_an_h743_chooses_its_supply_before_it_writes_to_ram():
+    board, written = load_board("nucleo_h743zi"), []
+
+    def watch_the_supply(chip):
+        def is_ready():
+            assert chip.registers[0x5802480C] == 2
+            written.append(any(any(chip.engine.mem_read(m.origin, m.nbytes)) for m in board.rams))
+            return 1 << 13
+
+        chip.readers[0x58024804] = is_ready
+
+    boot(board, watch_the_supply)
+    assert written == [False, True]
+
+
+@pytest.mark.parametrize("choice", [0x5A, 0x00])
+def test_an_nrf52_keeps_its_debug_port_as_the_user_chose(choice):
+    chip = boot(load_board("nrf52840_dk"), lambda c: c.readers.update({0x10001208: lambda: choice}))
+    assert dict(chip.registers)[0x40000558] == choice
 
 
 def test_the_pico_sets_up_its_flash_clock_and_uart():

@@ -2,6 +2,7 @@ import contextlib
 import struct
 import subprocess
 import sys
+import threading
 from unittest import mock
 
 import pytest
@@ -10,6 +11,7 @@ from nnmcu.boards import all_boards, load_board
 from nnmcu.errors import BadInput, TargetError
 from nnmcu.targets.connect import connect, detect_board, flash
 from nnmcu.targets.flashing import usb_drive
+from nnmcu.targets.flashing.an3155 import Client, Code
 from nnmcu.targets.port import Port
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.toolchain import build
@@ -17,6 +19,11 @@ from support.libraries import affine, library, samples
 
 BOARD = load_board("nucleo_l476rg")
 ONE_OF_EACH_FAMILY = {board.family: board.name for board in all_boards() if board.bootloader}
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_a_drives_verdict(monkeypatch):
+    monkeypatch.setattr(usb_drive, "_VERDICT_SECONDS", 0)
 
 
 def bulky(nbytes, last=1):
@@ -155,6 +162,36 @@ def test_the_drive_is_found_by_its_label_and_checked(tmp_path, monkeypatch):
     assert not list(other.iterdir())
 
 
+def test_a_drive_that_rejects_the_image_is_heard(tmp_path, monkeypatch):
+    def remount():
+        (tmp_path / "firmware.hex").rename(tmp_path / "FAIL.TXT")
+
+    def program(_descriptor):
+        (tmp_path / "firmware.hex").write_bytes(b"error: The transfer timed out.\r\n")
+        threading.Timer(0.3, remount).start()
+
+    monkeypatch.setattr(usb_drive, "_VERDICT_SECONDS", 60)
+    monkeypatch.setattr(usb_drive.os, "fsync", program)
+    with pytest.raises(TargetError, match="rejected the image: error: The transfer timed out"):
+        flash(build(affine(), load_board("microbit")), drive=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["nucleo_f103rb", "nucleo_f401re", "nucleo_f411re"])
+def test_an_early_nucleos_drive_is_found(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(usb_drive, "_volumes", lambda: {tmp_path: "NUCLEO"})
+    assert usb_drive.find(load_board(name)) == [tmp_path]
+
+
+def test_nothing_is_read_between_two_writes(monkeypatch):
+    codes, command = [], Client._command
+    monkeypatch.setattr(Client, "_command", lambda *a: codes.append(a[1]) or command(*a))
+    with VirtualBoard(BOARD) as virtual:
+        assert flash(build(bulky(9000), BOARD), virtual.port)
+    writes = [n for n, code in enumerate(codes) if code == Code.WRITE]
+    assert Code.READ not in codes[writes[0] : writes[-1]]
+    assert codes[writes[-1] :].count(Code.READ) == len(writes)
+
+
 def test_a_board_is_reached_after_a_copy_to_its_drive(tmp_path, monkeypatch):
     board = load_board("microbit")
     image = build(affine(bias=2), board)
@@ -184,6 +221,8 @@ def pyocd(monkeypatch):
 def test_swd_erases_by_sector_and_never_unlocks(pyocd):
     image = build(affine(), BOARD)
     flash(image, flash_with="swd")
+    calls = [name.rpartition(".")[2] for name, _, _ in pyocd.mock_calls]
+    assert calls.index("reset_and_halt") < calls.index("program") < calls.index("reset")
     assert pyocd.Session.call_args.kwargs["options"]["auto_unlock"] is False
     assert pyocd.FileProgrammer.call_args.kwargs["chip_erase"] == "sector"
     assert pyocd.FileProgrammer().program.call_args.args[0].getvalue() == image.binary

@@ -11,6 +11,7 @@ from nnmcu.ir.graph import INT8, INT32, Port, Quant, Tensor
 from nnmcu.targets.connect import flash
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.toolchain import build
+from nnmcu.toolchain.mlperf import mlperf_advice, mlperf_settings
 from support.libraries import EACH, affine, library
 from support.serial_line import add_timers
 
@@ -90,3 +91,15 @@ def test_anomaly_detection_quantises_floats_and_scores_the_error():
 def test_a_model_of_another_size_is_refused():
     with pytest.raises(BadInput, match="ic01 needs a model with one input of 3072 values"):
         build(affine(), BOARD, "ic01")
+
+
+def test_the_baud_rate_is_the_runners_own_unless_the_profile_states_one():
+    stated = dataclasses.replace(BOARD, uart=dataclasses.replace(BOARD.uart, baud=115200))
+    model = doubler(640, Quant(0.391, 89))
+    assert mlperf_settings(model, BOARD, "ad01")["UART_BAUD"] == 921600
+    assert mlperf_settings(model, stated, "ad01")["UART_BAUD"] == 115200
+
+
+def test_the_advice_makes_a_run_last_ten_seconds():
+    advice = mlperf_advice(BOARD, "kws01", milliseconds=25.0)
+    assert "115200 baud" in advice and "`infer 500 10`" in advice

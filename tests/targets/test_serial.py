@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 import errno
 import os
+import types
 
 import numpy as np
 import pytest
 import serial
+import unicorn
 
-from nnmcu.boards import load_board
+from nnmcu.boards import load_board, resize_board
 from nnmcu.errors import BadInput, TargetError
-from nnmcu.targets import RunFailed, remote
+from nnmcu.targets import RunFailed, RunInterrupted, greeting, remote
 from nnmcu.targets.connect import connect, detect_board
 from nnmcu.targets.emulator import Emulator
 from nnmcu.targets.latency import measure_latency
@@ -19,6 +21,7 @@ from nnmcu.targets.port import Port
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.toolchain import build
 from support.libraries import (
+    EACH,
     TRIGGER,
     affine,
     failing,
@@ -27,7 +30,7 @@ from support.libraries import (
     running_sum_of,
     samples,
 )
-from support.serial_line import add_noise, add_timers
+from support.serial_line import DWT_CYCCNT, add_noise, add_timers
 
 BOARD = load_board("nucleo_l476rg")
 
@@ -232,3 +235,78 @@ def test_each_failure_to_open_a_port_has_its_message(silent_port, tmp_path, monk
     monkeypatch.setattr(serial, "serial_for_url", refuse)
     with pytest.raises(TargetError, match=r"no permission.*\nhint: .*dialout"):
         Port(silent_port, 115200)
+
+
+def test_a_timer_that_counts_instructions_is_not_taken_for_cycles():
+    """As Renode's do."""
+
+    def count_instructions(virtual):
+        power_on, count = virtual.chip.power_on, [0]
+
+        def on_code(*_):
+            count[0] += 1
+
+        def counting_power_on(flash):
+            pc = power_on(flash)
+            virtual.chip.engine.hook_add(unicorn.UC_HOOK_CODE, on_code)
+            return pc
+
+        virtual.chip.power_on = counting_power_on
+        virtual.chip.readers[DWT_CYCCNT] = lambda: count[0]
+
+    with running(affine(), prepare=count_instructions) as (_, target):
+        assert 16_000 < target.greeting.subtraction_cycles < 20_000
+        assert not target.profile([samples(1)[0]]).measured
+
+
+def test_a_profile_that_overstates_the_ram_is_named_as_the_cause():
+    image = build(affine(), resize_board(BOARD, ram_kib=128))
+    with (
+        VirtualBoard(BOARD) as virtual,
+        pytest.raises(TargetError, match="less than the 128 KiB") as failure,
+    ):
+        connect(image, virtual.port)
+    assert "--port" not in failure.value.hint
+
+
+def test_an_older_runner_is_named(monkeypatch):
+    """It is this one, asked under a number that it does not know."""
+    image = build(affine(), BOARD)
+    with VirtualBoard(BOARD, firmware=image.binary, auto_reset=False) as virtual:
+        monkeypatch.setattr(greeting, "Command", types.SimpleNamespace(HELLO=0, ABOUT=99))
+        assert detect_board(virtual.port) == BOARD
+        with pytest.raises(TargetError, match=r"runner of an older nnmcu\nhint: .*BOOT0"):
+            connect(image, virtual.port)
+
+
+def test_no_frame_through_a_j_link_is_over_64_bytes(monkeypatch):
+    board, sizes = load_board("nrf52840_dk"), []
+    x = samples(3, 100)
+    x[1] = -64  # 0xC0, each of which is escaped
+
+    def behind_a_j_link(virtual):
+        add_timers(virtual.chip, board)
+        probe = types.SimpleNamespace(vid=0x1366, device=virtual.port)
+        monkeypatch.setattr("serial.tools.list_ports.comports", lambda: [probe])
+        send, write = virtual.line.send, Port.write
+        virtual.line.send = lambda data: sizes.extend(map(len, data.split(b"\xc0"))) or send(data)
+        monkeypatch.setattr(Port, "write", lambda *a: sizes.append(len(a[1]) - 2) or write(*a))
+
+    model = library({f"layer {n}": f"{EACH} y[i] = x[i] * 0x01010101;" for n in range(8)}, 100)
+    with running(model, board, behind_a_j_link) as (_, target):
+        assert target.run([x])[0].tolist() == (x.astype(np.int32) * 0x01010101).tolist()
+        assert all(target.profile([x[0]]).layer_cycles)
+    assert 50 < max(sizes) + 2 <= 64
+
+
+def test_ctrl_c_keeps_the_results_so_far():
+    x, done = samples(5), []
+
+    def progress(count):
+        done.append(count)
+        if len(done) == 3:
+            raise KeyboardInterrupt
+
+    with running(running_sum()) as (_, target), pytest.raises(RunInterrupted) as interruption:
+        target.run([x], progress)
+    np.testing.assert_array_equal(interruption.value.outputs[0], running_sum_of(x)[:3])

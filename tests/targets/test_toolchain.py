@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,3 +97,15 @@ def test_a_compiler_error_is_passed_on():
     broken = dataclasses.replace(affine(), files={"model.h": "#error no good"})
     with pytest.raises(ToolchainError, match="no good"):
         build(broken, BOARD)
+
+
+def test_another_compiler_of_the_same_version_builds_anew(compilations, tmp_path, monkeypatch):
+    real, wrapper = compiler.find_compiler(), tmp_path / "bin" / compiler.GCC
+    images = [build(affine(), BOARD)]
+    wrapper.parent.mkdir()
+    monkeypatch.setenv("PATH", f"{wrapper.parent}{os.pathsep}{os.environ['PATH']}")
+    for flag in ("-O0", "-Og -g"):
+        wrapper.write_text(f'#!/bin/sh\nexec {real} "$@" {flag}\n')
+        wrapper.chmod(0o755)
+        images.append(build(affine(), BOARD))
+    assert len({image.binary for image in images}) == 3

@@ -4,8 +4,8 @@ import pytest
 
 from nnmcu.boards import load_board
 from nnmcu.targets import wire
+from nnmcu.targets.greeting import greet
 from nnmcu.targets.port import Port
-from nnmcu.targets.remote import greet
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.targets.wire import Command, Decoder, Link, NoAnswer, encode
 from nnmcu.toolchain import build
@@ -53,7 +53,7 @@ def link():
         (Command.READ, (9, 0, 1), b""),
         (Command.WRITE, (2, 1, 8), bytes(8)),
         (Command.WRITE, (2, 0, 4), bytes(8)),
-        (5, (0, 0, 0), b""),
+        (6, (0, 0, 0), b""),
     ],
 )
 def test_the_firmware_refuses_what_lies_outside_a_buffer(link, command, arguments, data):

@@ -18,6 +18,8 @@ class Core:
 
     @property
     def compiler_flags(self) -> list[str]:
+        if self.needs_qemu and not self.fpu:  # the soft ABI would turn Helium's integers off too
+            return ["-mcpu=cortex-m55+nofp", "-mthumb", "-mfloat-abi=hard"]
         floats = ["-mfloat-abi=hard", f"-mfpu={self.fpu}"] if self.fpu else ["-mfloat-abi=soft"]
         return [f"-mcpu={self.compiled_as or self.name}", "-mthumb", *floats]
 

@@ -28,6 +28,8 @@ class Family:
         return None
 
 
+NO_FAMILY = Family("none", (), (), ())  # for an image that only the emulators run
+
 _PORTS = ("PA", "PB", "PC", "PD", "PE", "PF", "PG")
 _USARTS = ("USART1", "USART2", "USART3")
 

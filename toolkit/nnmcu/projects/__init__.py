@@ -8,9 +8,10 @@ from nnmcu.emit.library import Library
 from nnmcu.projects.ecosystems import build_files
 from nnmcu.projects.examples import example_main
 from nnmcu.projects.folder import write_folder
+from nnmcu.projects.runners import runner_files
 from nnmcu.projects.selftest import KnownAnswer, selftest_files
 
-__all__ = ["KnownAnswer", "project_files", "write_folder"]
+__all__ = ["KnownAnswer", "project_files", "runner_files", "write_folder"]
 
 
 def project_files(

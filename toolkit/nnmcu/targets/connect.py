@@ -4,15 +4,20 @@ import contextlib
 from pathlib import Path
 
 from nnmcu.boards import Board, all_boards
+from nnmcu.boards.profile import USE_A_RUNNER
 from nnmcu.errors import BadInput, TargetError
 from nnmcu.settings import suggest
 from nnmcu.targets.flashing import bootloader, swd, usb_drive
+from nnmcu.targets.greeting import WrongFirmware, check_greeting, greet
 from nnmcu.targets.port import Port
-from nnmcu.targets.remote import SerialTarget, greet
+from nnmcu.targets.remote import SerialTarget
 from nnmcu.targets.target import Progress
-from nnmcu.targets.wire import Link, NoAnswer
+from nnmcu.targets.wire import Link, NoAnswer, Refused
 from nnmcu.toolchain import Image
 
+_LOAD_IT_YOURSELF = (
+    "write the image with `nnmcu firmware --out`, and load it with the board's tools"
+)
 _GREETING_SECONDS = 2.5
 _BOOT_SECONDS = {"drive": 15.0}  # a drive goes on programming after the copy has ended
 
@@ -34,9 +39,10 @@ def connect(
         try:
             return _attach(image, port, _GREETING_SECONDS, flashed=False)
         except NoAnswer as error:
+            found = _found(error)
             if method in ("none", "bootloader"):
-                raise TargetError(error.message, _advice(image.board, method)) from None
-            found = error.message
+                answers = isinstance(error, WrongFirmware)
+                raise TargetError(found, _advice(image.board, method, answers)) from None
     try:
         flashed = flash(image, port, method, flash_port, drive, progress)
     except TargetError as error:
@@ -46,7 +52,10 @@ def connect(
     try:
         return _attach(image, port, _BOOT_SECONDS.get(method, 2 * _GREETING_SECONDS), flashed)
     except NoAnswer as error:
-        raise TargetError(f"after flashing, {error.message}", _data_wiring(image.board)) from None
+        hint = _data_wiring(image.board)
+        if method == "bootloader":  # whose Go command does not start every chip
+            hint = f"let BOOT0 go low, press reset and try again, which flashes nothing; {hint}"
+        raise TargetError(f"after flashing, {error.message}", hint) from None
 
 
 def flash(
@@ -63,6 +72,7 @@ def flash(
     `flash_port` is the bootloader's port, if that is not `port`. `drive` is the board's USB
     drive, if it cannot be found by its label. `progress` counts the bytes of the image.
     """
+    image.board.require_drivers()
     method = _method(image.board, flash_with, flash_port, drive)
     boot_port = flash_port or port
     if method == "bootloader" or _bootloader_waits(image.board, boot_port, flash_with):
@@ -70,7 +80,7 @@ def flash(
             raise BadInput("flashing through the bootloader needs a port")
         return bootloader.flash(image, boot_port, progress)
     if method == "none":
-        raise TargetError(f"nnmcu does not flash {image.board.name}", _advice(image.board, method))
+        raise TargetError(f"nnmcu does not flash {image.board.name}", _LOAD_IT_YOURSELF)
     if method == "drive":
         usb_drive.flash(image, drive)
     else:
@@ -85,7 +95,7 @@ def detect_board(port: str, flash_port: str | None = None) -> Board:
     boards = [board for board in all_boards() if board.bootloader]
     chip_id = bootloader.chip_id(flash_port or port)
     if chip_id is None:
-        with Port(port, boards[0].uart.baud) as data_port, contextlib.suppress(NoAnswer):
+        with Port(port, boards[0].baud) as data_port, contextlib.suppress(NoAnswer):
             chip_id = greet(Link(data_port), _GREETING_SECONDS).chip_id or None
     if chip_id is not None:
         return bootloader.board_of(chip_id)
@@ -99,6 +109,9 @@ def detect_board(port: str, flash_port: str | None = None) -> Board:
 
 
 def _method(board: Board, chosen: str | None, flash_port: str | None, drive: Path | None) -> str:
+    if not board.has_drivers and chosen in (None, "none") and not (flash_port or drive):
+        return "none"
+    board.require_drivers()
     method = chosen or ("drive" if drive else "bootloader" if flash_port else board.flash_with)
     if method not in board.flash_methods:
         hint = suggest(method, board.flash_methods)
@@ -107,29 +120,43 @@ def _method(board: Board, chosen: str | None, flash_port: str | None, drive: Pat
 
 
 def _bootloader_waits(board: Board, port: str | None, chosen: str | None) -> bool:
-    if port is None or board.bootloader is None or chosen not in (None, "bootloader"):
+    if (
+        port is None
+        or "bootloader" not in board.flash_methods
+        or chosen not in (None, "bootloader")
+    ):
         return False
     return bootloader.chip_id(port) is not None
 
 
 def _attach(image: Image, port_name: str, patience_seconds: float, flashed: bool) -> SerialTarget:
     with contextlib.ExitStack() as on_failure:
-        link = Link(on_failure.enter_context(Port(port_name, image.board.uart.baud)))
+        link = Link(on_failure.enter_context(Port(port_name, image.board.baud)))
         greeting = greet(link, patience_seconds)
-        if greeting.identity != image.identity:
-            raise NoAnswer(f"the board on {port_name} runs the firmware of another model or build")
+        check_greeting(greeting, image, port_name)
         target = SerialTarget(image, link, greeting, flashed)
         on_failure.pop_all()
     return target
 
 
-def _advice(board: Board, method: str) -> str:
+def _found(error: NoAnswer) -> str:
+    if isinstance(error, WrongFirmware | Refused):
+        return error.message
+    return f"no runner answers: {error.message}"
+
+
+def _advice(board: Board, method: str, answers: bool) -> str:
+    """How to get the image onto the board. The wiring is in doubt only if nothing answers."""
     if method == "bootloader":
-        return f"{bootloader.instructions(board)}; {_data_wiring(board)}"
-    return f"load this build's image with the board's own tools; {_data_wiring(board)}"
+        advice = bootloader.instructions(board)
+    else:
+        advice = _LOAD_IT_YOURSELF if board.has_drivers else USE_A_RUNNER
+    return advice if answers else f"{advice}; {_data_wiring(board)}"
 
 
 def _data_wiring(board: Board) -> str:
+    if not board.has_drivers:
+        return f"--port must be the runner's, over USB or at {board.baud} baud"
     uart = board.uart
     pins = f" (TX {uart.tx}, RX {uart.rx})" if uart.tx else ""
-    return f"--port must reach {uart.peripheral}{pins} at {uart.baud} baud, through {uart.wiring}"
+    return f"--port must reach {uart.peripheral}{pins} at {board.baud} baud, through {uart.wiring}"

@@ -53,8 +53,8 @@ class DirectCore(EmulatedCore):
 
     def take_over(self, other: "DirectCore") -> None:
         """Go on from where another core of the same image stands."""
-        data = range(self._symbols["nnmcu_data"], self.image.board.ram.end)
-        for span in (range(self._stack, self._stack_end), data):
+        data = range(self._symbols["nnmcu_data"], self._symbols["nnmcu_ram_end"])
+        for span in (range(self._stack, self._symbols["nnmcu_runner_end"]), data):
             self.engine.mem_write(span.start, bytes(other.engine.mem_read(span.start, len(span))))
         for register in _REGISTERS:  # a saved context holds pointers into its own engine
             self.engine.reg_write(register, other.engine.reg_read(register))

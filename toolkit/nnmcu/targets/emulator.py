@@ -86,16 +86,21 @@ class Emulator:
         self._within_limit(self._cores[0], EmulatedCore.reset)
 
     def profile(self, sample: Sequence[Array]) -> Profile:
-        inputs = sample_bytes(self._library, sample)
-        state = self._cores[0].read(STATE)
-        stack_bytes = self._within_limit(self._cores[0], lambda core: core.measure_stack(inputs))
-        self._cores[0].write(STATE, state)
+        stack_bytes = self.stack_bytes(sample)  # first, as it has a time limit
         spent = self._estimate(sample)
         layers = [0] * len(self._library.layers)
         for layer, cycles in spent.items() if layers else ():
             layers[min(max(layer, 0), len(layers) - 1)] += cycles  # with the entry and the exit
         clock_hz = self.image.board.clock_hz
         return Profile(spent.total(), tuple(layers), stack_bytes, clock_hz, measured=False)
+
+    def stack_bytes(self, sample: Sequence[Array]) -> int:
+        """The stack's peak for one sample, leaving the stream as it is."""
+        inputs = sample_bytes(self._library, sample)
+        state = self._cores[0].read(STATE)
+        peak = self._within_limit(self._cores[0], lambda core: core.measure_stack(inputs))
+        self._cores[0].write(STATE, state)
+        return peak
 
     def arena_at(self, sample: Sequence[Array], layer: int) -> bytes:
         """One run also keeps the arenas of the next layers, so reading all takes linear time."""

@@ -26,12 +26,14 @@ def new_engine(board: Board, flash: bytes) -> Any:
     engine.ctl_set_tcg_buffer_size(_TRANSLATION_BUFFER_BYTES)
     readable, writable = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE
     engine.mem_map(board.flash.origin, board.flash_bytes, readable | unicorn.UC_PROT_EXEC)
-    engine.mem_map(board.ram.origin, board.ram_bytes, readable | writable)
+    rams = board.rams
+    for ram in rams:
+        engine.mem_map(ram.origin, ram.nbytes, readable | writable)
     engine.mem_write(board.flash.origin, flash)
 
     def translate(_engine: Any, address: int, _access: int, entry: Any, _data: None) -> bool:
         # Stores are eight times faster to a page that is known to hold no code.
-        in_ram = board.ram.origin <= address < board.ram.end
+        in_ram = any(ram.origin <= address < ram.end for ram in rams)
         entry.paddr, entry.perms = address, readable | writable if in_ram else unicorn.UC_PROT_ALL
         return True
 
@@ -49,7 +51,8 @@ def watch_bad_accesses(engine: Any, board: Board) -> list[int]:
         return False
 
     # A hook whose range covered the RAM would slow down every access to it.
-    for first, last in ((0, board.ram.origin - 1), (board.ram.end, 0xFFFF_FFFF)):
-        if first < last:
-            engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, note, begin=first, end=last)
+    edges = sorted([0, *(edge for ram in board.rams for edge in (ram.origin, ram.end)), 1 << 32])
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        if start < end:
+            engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, note, begin=start, end=end - 1)
     return addresses

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import functools
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from types import TracebackType
 from typing import Self
 
 import serial
+from serial.tools import list_ports
 
 from nnmcu.errors import TargetError
 
@@ -19,6 +22,7 @@ else:
 
 _POLL_SECONDS = 0.02  # pyserial reconfigures the port when its timeout changes, so it never does
 _WRITE_SECONDS = 4.0
+_SEGGER = 0x1366  # its USB vendor ID
 
 
 class Port:
@@ -35,6 +39,15 @@ class Port:
         if even_parity:
             with contextlib.suppress(_SettingRefused):  # a pty has no parity, and needs none
                 self._serial.parity = serial.PARITY_EVEN
+
+    @functools.cached_property
+    def is_narrow(self) -> bool:
+        """Whether it is a J-Link's, which damages packets over 64 bytes while its drive is on."""
+        device = os.path.realpath(self.name)
+        return any(
+            port.vid == _SEGGER and os.path.realpath(port.device) == device
+            for port in list_ports.comports()
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -75,9 +88,7 @@ class Port:
 def _cannot_open(name: str, error: Exception) -> TargetError:
     cause = getattr(error, "errno", None)
     if cause == errno.ENOENT:
-        from serial.tools.list_ports import comports
-
-        present = ", ".join(sorted(port.device for port in comports())) or "none"
+        present = ", ".join(sorted(port.device for port in list_ports.comports())) or "none"
         return TargetError(f"there is no port {name}", f"plug in the board; ports now: {present}")
     if cause in (errno.EACCES, errno.EPERM):
         return TargetError(

@@ -43,7 +43,7 @@ class _Command(IntEnum):
 
     READ = 0
     WRITE = 1
-    PROTECT = 2
+    ALLOW = 2
     CALL = 3
     RESUME = 4
 
@@ -200,10 +200,11 @@ class QemuCore(EmulatedCore):
             options = ["-kernel", str(monitor), *self._options]
             self._process = _Process(options, self._read_log)
             self._receive(_EVENT.size)
-        flash, ram = self.image.board.flash, self.image.board.ram
-        self._poke(flash.origin, self.image.binary)
+        board = self.image.board
+        for region, memory in enumerate(board.memories.values()):
+            self._send(_Command.ALLOW, region, memory.origin, memory.end, memory in board.rams)
+        self._poke(board.flash.origin, self.image.binary)
         self._load_data()
-        self._send(_Command.PROTECT, flash.origin, flash.end, ram.origin, ram.end)
         return self._process
 
     def _ended(self) -> TargetError:

@@ -4,13 +4,14 @@ import contextlib
 import struct
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from enum import IntEnum
 
 from nnmcu.errors import TargetError
 from nnmcu.ir.graph import Array
-from nnmcu.targets.emulator import estimate_profile
+from nnmcu.targets.emulator import Emulator, estimate_profile
 from nnmcu.targets.faults import FAULT_REPORT, explain_fault
+from nnmcu.targets.greeting import Greeting
 from nnmcu.targets.target import (
     ARENA,
     FIRST_INPUT,
@@ -25,47 +26,19 @@ from nnmcu.targets.target import (
     stack_outputs,
     work,
 )
-from nnmcu.targets.wire import CHUNK_BYTES, PATIENCE_SECONDS, Command, Faulted, Link, NoAnswer
+from nnmcu.targets.wire import PATIENCE_SECONDS, Command, Faulted, Link, NoAnswer
 from nnmcu.toolchain import Image
 
 _TIMED_LAYERS = 64  # how many layers one run can time
-_KNOWN_LOOP_STEPS = 16_000  # in the loop that the greeting times
 _MOST_CYCLES_PER_WORK = 500
-_GREETING = struct.Struct("<Q3I")
 
 
 class _Mode(IntEnum):
+    """How RUN runs the model."""
+
     WHOLE = 0
     TIMING_LAYERS = 1
     UNTIL_LAYER = 2
-
-
-@dataclass(frozen=True)
-class Greeting:
-    """What the firmware says of itself."""
-
-    identity: int
-    clock_hz: int
-    chip_id: int  # of the profile that it was built for; 0 unless that is an STM32
-    loop_cycles: int
-
-    @property
-    def counts_cycles(self) -> bool:
-        """False in QEMU and on the virtual board, whose timers have no relation to cycles."""
-        return 0.5 <= self.loop_cycles / _KNOWN_LOOP_STEPS <= 16
-
-
-def greet(link: Link, patience_seconds: float = PATIENCE_SECONDS) -> Greeting:
-    try:
-        reply = link.request(
-            Command.HELLO, reply_bytes=_GREETING.size, patience_seconds=patience_seconds
-        )
-    except Faulted:
-        raise NoAnswer(f"the firmware on {link.port.name} faults as it starts") from None
-    greeting = Greeting(*_GREETING.unpack(reply))
-    if not greeting.clock_hz:
-        raise NoAnswer(f"the firmware on {link.port.name} reports no clock")
-    return greeting
 
 
 class SerialTarget:
@@ -96,21 +69,23 @@ class SerialTarget:
         self._request(Command.RESET)
 
     def profile(self, sample: Sequence[Array]) -> Profile:
-        """A board that cannot count cycles gives its stack's peak, with the emulator's estimate."""
+        """The emulator stands in for what the board cannot measure: its cycles, or its stack."""
         with self._stream_kept():
             cycles, stack_bytes = self._infer(sample)
-        if not self.greeting.counts_cycles:
+        greeting, notes = self.greeting, self._notes()
+        if not greeting.is_nnmcus_image:
+            with contextlib.closing(Emulator(self.image)) as emulator:
+                stack_bytes = emulator.stack_bytes(sample)
+        if not greeting.counts_cycles:
             estimate = estimate_profile(self.image, sample)
-            return Profile(
-                estimate.cycles, estimate.layer_cycles, stack_bytes, estimate.clock_hz, False
-            )
+            return replace(estimate, stack_bytes=stack_bytes, notes=notes)
         layers: list[int] = []
         while len(layers) < len(self._library.layers):
             with self._stream_kept():
                 layers += self._infer(sample, _Mode.TIMING_LAYERS, len(layers))[2:]
         del layers[len(self._library.layers) :]
         total = unwrap_cycles(cycles, near=sum(layers))
-        return Profile(total, tuple(layers), stack_bytes, self.greeting.clock_hz, measured=True)
+        return Profile(total, tuple(layers), stack_bytes, greeting.clock_hz, True, notes)
 
     def count_cycles(self, sample: Sequence[Array]) -> int:
         """The timer's 32-bit count for one run, leaving the stream as it is."""
@@ -126,6 +101,24 @@ class SerialTarget:
     def close(self) -> None:
         self._link.port.close()
 
+    def _notes(self) -> tuple[str, ...]:
+        greeting, board, notes = self.greeting, self.image.board, []
+        if not greeting.is_nnmcus_image:
+            notes.append(
+                "The board runs firmware that you built. The flash, RAM and stack are those of"
+                " nnmcu's own build of the same model, without your drivers."
+            )
+        if not greeting.counts_cycles:  # so it may be an emulator, whose core and clock are its own
+            return tuple(notes)
+        if greeting.core not in (None, board.core):
+            notes.append(
+                f"The chip has a {greeting.core}, and runs code that was tuned for the"
+                f" {board.core} of {board.name}."
+            )
+        if greeting.is_nnmcus_image and greeting.clock_hz < board.clock_hz:
+            notes.append(f"The board did not reach its full clock of {board.clock_mhz} MHz.")
+        return tuple(notes)
+
     @contextlib.contextmanager
     def _stream_kept(self) -> Iterator[None]:
         state = self._read(STATE, self._library.state_bytes)
@@ -138,20 +131,25 @@ class SerialTarget:
         """The cycles, the stack's peak and, if they were timed, the layers' cycles."""
         for buffer, data in enumerate(sample_bytes(self._library, sample), FIRST_INPUT):
             self._write(buffer, data)
-        words = 2 + _TIMED_LAYERS * (mode == _Mode.TIMING_LAYERS)
+        timed = 0
+        if mode == _Mode.TIMING_LAYERS:
+            timed = min(_TIMED_LAYERS, self._link.most_reply_bytes // 4 - 2)
+        words = 2 + timed
         start = time.monotonic()
-        reply = self._request(Command.RUN, (mode, layer, 0), b"", 4 * words, self._run_seconds)
+        reply = self._request(Command.RUN, (mode, layer, timed), b"", 4 * words, self._run_seconds)
         if mode != _Mode.UNTIL_LAYER:  # now that a run's length is known, give up sooner
             self._run_seconds = 4 * (time.monotonic() - start)
         return struct.unpack(f"<{words}I", reply)
 
     def _write(self, buffer: int, data: bytes) -> None:
-        for offset in range(0, len(data), CHUNK_BYTES):
-            chunk = data[offset : offset + CHUNK_BYTES]
+        offset = 0
+        while chunk := self._link.first_chunk(memoryview(data)[offset:]):
             self._request(Command.WRITE, (buffer, offset, len(chunk)), chunk)
+            offset += len(chunk)
 
     def _read(self, buffer: int, nbytes: int) -> bytes:
-        sizes = {at: min(CHUNK_BYTES, nbytes - at) for at in range(0, nbytes, CHUNK_BYTES)}
+        most = self._link.most_reply_bytes
+        sizes = {at: min(most, nbytes - at) for at in range(0, nbytes, most)}
         return b"".join(
             self._request(Command.READ, (buffer, at, size), b"", size) for at, size in sizes.items()
         )
@@ -173,8 +171,14 @@ class SerialTarget:
             doing = "in mid-inference" if command == Command.RUN else "in mid-transfer"
             raise TargetError(
                 f"the board stopped answering {doing}: {error.message}",
-                "check its wires and power, and press its reset button",
+                self._advice(command),
             ) from None
+
+    def _advice(self, command: Command) -> str:
+        advice = "check its wires and power, and press its reset button"
+        if command == Command.RUN and not self.greeting.is_nnmcus_image:
+            return f"its firmware may have faulted, as it does if its stack is too small; {advice}"
+        return advice
 
 
 def unwrap_cycles(count: int, near: int) -> int:

@@ -25,6 +25,7 @@ class Profile:
     stack_bytes: int
     clock_hz: int  # on a board, the clock that it really reached
     measured: bool  # counted by a chip; otherwise an estimate
+    notes: tuple[str, ...] = ()  # where a board is not as its profile says
 
     @property
     def milliseconds(self) -> float:

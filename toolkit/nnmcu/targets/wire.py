@@ -1,5 +1,5 @@
-"""The host's end of the wire protocol. firmware/runner.c is the other, and docs/boards.md has
-the format."""
+"""The host's end of the wire protocol. firmware/runner/nnmcu_runner.c is the other, and
+docs/runner.md has the format."""
 
 import secrets
 import struct
@@ -12,25 +12,32 @@ from nnmcu.targets.port import Port
 
 VERSION = 1
 END = b"\xc0"
-CHUNK_BYTES = 256
 PATIENCE_SECONDS = 4.0
 
 _ESCAPE = b"\xdb"
 _HEADER = struct.Struct("<BBxxI")
 _ARGUMENTS = struct.Struct("<3I")
 _LONGEST_FRAME_BYTES = 1024
+_CHUNK_BYTES = 256
+# With these, a frame stays within 64 bytes, with room for the escapes in its header and its CRC.
+_NARROW_ESCAPED_REQUEST_BYTES, _NARROW_REPLY_BYTES = 32, 20
 _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.1, 0.5
 
 
 class Command(IntEnum):
+    """What a request asks for."""
+
     HELLO = 0
     RESET = 1
     WRITE = 2
     READ = 3
     RUN = 4
+    ABOUT = 5
 
 
 class Status(IntEnum):
+    """How a reply says that it went."""
+
     OK = 0x80
     FAULTED = 0x81
     REFUSED = 0x82
@@ -39,6 +46,10 @@ class Status(IntEnum):
 
 class NoAnswer(TargetError):
     """No valid reply came in time."""
+
+
+class Refused(NoAnswer):
+    """A runner answers, but does not know the request."""
 
 
 class Faulted(Exception):
@@ -50,7 +61,11 @@ class Faulted(Exception):
 
 def encode(message: bytes) -> bytes:
     body = message + zlib.crc32(message).to_bytes(4, "little")
-    return END + body.replace(_ESCAPE, b"\xdb\xdd").replace(END, b"\xdb\xdc") + END
+    return END + _escape(body) + END
+
+
+def _escape(data: bytes) -> bytes:
+    return data.replace(_ESCAPE, b"\xdb\xdd").replace(END, b"\xdb\xdc")
 
 
 class Decoder:
@@ -78,6 +93,19 @@ class Link:
         self._decoder = Decoder()
         self._sequence = secrets.randbits(32)  # so that no earlier session's reply can match
 
+    @property
+    def most_reply_bytes(self) -> int:
+        return _NARROW_REPLY_BYTES if self.port.is_narrow else _CHUNK_BYTES
+
+    def first_chunk(self, data: memoryview) -> bytes:
+        """As much of the data as one request can carry."""
+        if not self.port.is_narrow:
+            return bytes(data[:_CHUNK_BYTES])
+        chunk = bytes(data[:_NARROW_ESCAPED_REQUEST_BYTES])
+        while len(_escape(chunk)) > _NARROW_ESCAPED_REQUEST_BYTES:
+            chunk = chunk[:-1]
+        return chunk
+
     def request(
         self,
         command: Command,
@@ -98,7 +126,7 @@ class Link:
                 "check its power supply",
             )
         if (version, status, len(payload)) != (VERSION, Status.OK, reply_bytes):
-            raise NoAnswer(
+            raise Refused(
                 f"the firmware on {self.port.name} does not speak version {VERSION} of the"
                 f" protocol: it refused a request (its version is {version})"
             )

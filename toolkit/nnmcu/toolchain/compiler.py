@@ -21,6 +21,7 @@ from nnmcu.errors import ToolchainError
 
 GCC = "arm-none-eabi-gcc"
 _CACHE_ENTRIES = 256
+_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
 _INSTALL_COMMANDS = {
     "darwin": "brew install --cask gcc-arm-embedded",
     "win32": "winget install Arm.GnuArmEmbeddedToolchain",
@@ -40,7 +41,7 @@ class Job:
     @property
     def digest(self) -> bytes:
         hashes = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
-        described = (_version(find_compiler()), self.arguments, sorted(hashes.items()))
+        described = (_toolchain(), self.arguments, sorted(hashes.items()))
         return hashlib.sha256(repr(described).encode()).digest()
 
 
@@ -74,22 +75,43 @@ def _install_hint() -> str:
     return f"install it with: {_INSTALL_COMMANDS.get(sys.platform, _INSTALL_ON_DEBIAN)}"
 
 
+def _toolchain() -> object:
+    """All of the toolchain that could change a build. Two compilers may print one version."""
+    compiler = find_compiler()
+    environment = tuple(os.environ.get(name) for name in _SEARCH_PATHS)
+    account, parts = _survey(compiler, _stamp(compiler), environment)
+    return account, environment, [_stamp(part) for part in parts]
+
+
 @functools.cache
-def _version(compiler: str) -> str:
-    version = _call([compiler, "--version"])
-    if not Path(_call([compiler, "-print-file-name=nano.specs"]).strip()).is_absolute():
+def _survey(compiler: str, *_unless_these_change: object) -> tuple[str, list[str]]:
+    """How the compiler would compile a file, with any flags that it adds, and its own files."""
+    account = _call([compiler, "-###", "-S", "-xc", "-", "-o", "product.s"]).stderr
+    library = _call([compiler, "-print-file-name=libc_nano.a"]).stdout.strip()
+    if not Path(library).is_absolute():
         raise ToolchainError(f"{GCC} has no C library (newlib)", _install_hint())
-    return version
+    programs = [
+        _call([compiler, f"-print-prog-name={name}"]).stdout.strip() for name in ("cc1", "as", "ld")
+    ]
+    return account, [compiler, library, *(shutil.which(each) or each for each in programs)]
 
 
-def _call(command: list[str], folder: str | None = None) -> str:
+def _stamp(path: str) -> tuple[str, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+
+
+def _call(command: list[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     except OSError as error:
         raise ToolchainError(f"cannot run {GCC}: {error.strerror}", _install_hint()) from None
     if done.returncode:
         raise ToolchainError(f"{GCC} failed:\n{done.stderr[:4000].rstrip()}")
-    return done.stdout
+    return done
 
 
 def _run(job: Job) -> bytes:

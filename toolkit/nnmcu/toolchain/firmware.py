@@ -1,13 +1,13 @@
 """Builds the firmware: the board's runner, which is compiled once, and then the model."""
 
 from nnmcu.boards import Board
-from nnmcu.boards.profile import LEAST_STACK_BYTES
+from nnmcu.boards.profile import LEAST_STACK_BYTES, Memory
 from nnmcu.bundled import bundled
 from nnmcu.emit.library import Library
 from nnmcu.errors import DoesNotFit
+from nnmcu.projects.glue import glue_source, trace_macro
 from nnmcu.text import largest
 from nnmcu.toolchain.compiler import Job, run_cached
-from nnmcu.toolchain.glue import glue_source
 from nnmcu.toolchain.image import Image, read_image
 from nnmcu.toolchain.mlperf import mlperf_settings
 
@@ -16,8 +16,8 @@ _WAY_OUT = "`nnmcu analyze` lists the boards that hold the model"
 # Our own runner calls no library, so that all library code in the image counts as the model's.
 _RUNNER_FLAGS = "-Os -std=c11 -ffreestanding -fno-jump-tables -Wall -Wextra -I. -r -nostdlib"
 _MODEL_FLAGS = (
-    "-O2 -ffunction-sections -fdata-sections -nostartfiles --specs=nano.specs"
-    " -Wl,--gc-sections,--nmagic -T link.ld"
+    "-iquote model -iquote runner -O2 -ffunction-sections -fdata-sections -nostartfiles"
+    " --specs=nano.specs -Wl,--gc-sections,--nmagic,--no-check-sections -T link.ld"
 )
 
 
@@ -26,17 +26,26 @@ def build(library: Library, board: Board, mlperf: str | None = None) -> Image:
 
     If `mlperf` names an MLPerf Tiny benchmark, it speaks that suite's protocol and not our own.
     """
-    _check_ram(library, board, library.arena_bytes + library.state_bytes)
+    model_bytes = library.arena_bytes + library.state_bytes
+    _check_ram(library, board, model_bytes)
     files = {f"model/{name}": text.encode() for name, text in library.files.items()}
-    files["glue.c"] = glue_source(library).encode()
+    files["glue.c"] = glue_source(library, arena_section=".noinit").encode()
     sources = [name for name in files if name.endswith((".c", ".S"))]
-    files |= firmware_files("model_glue.h")
-    benchmark = {} if mlperf is None else mlperf_settings(library, mlperf)
+    files |= firmware_files("runner/nnmcu_runner.h")
+    benchmark = {} if mlperf is None else mlperf_settings(library, board, mlperf)
     files["runner.o"] = run_cached(_runner_job(board, benchmark))
-    files["link.ld"] = _linker_script(board)
-    trace = f"-D{library.name.upper()}_TRACE=nnmcu_trace"
+    trace = f"-D{trace_macro(library)}=nnmcu_trace"
     arguments = [*board.cpu.compiler_flags, *_MODEL_FLAGS.split(), trace, "runner.o", *sources]
-    image = read_image(run_cached(Job(files, [*arguments, "-lm"])), library, board)
+
+    def link(model_ram: Memory) -> Image:
+        script = {"link.ld": _linker_script(board, model_ram)}
+        return read_image(run_cached(Job(files | script, [*arguments, "-lm"])), library, board)
+
+    # The C library's variables go with the arena, so only the linker can decide a close call.
+    dtcm = board.dtcm if board.dtcm and model_bytes <= board.dtcm.nbytes else None
+    image = link(dtcm or board.ram)
+    if dtcm and image.symbols["nnmcu_data"] < dtcm.origin:
+        image = link(board.ram)
     _check_flash(image)
     _check_ram(library, board, image.ram_bytes + LEAST_STACK_BYTES)
     return image
@@ -48,14 +57,14 @@ def _runner_job(board: Board, mlperf: dict[str, object]) -> Job:
         board.core.upper().replace("-", "_"): 1,
         "CLOCK_MHZ": board.clock_mhz,
         "UART": uart.peripheral,
-        "UART_BAUD": uart.baud,
+        "UART_BAUD": board.baud,
         "TX_PIN": chip.pin_number(uart.tx) or 0,
         "RX_PIN": chip.pin_number(uart.rx) or 0,
         "PIN_FUNCTION": uart.function,
         "CHIP_ID": board.bootloader.chip_id if board.bootloader else 0,
         **mlperf,
     }
-    runner = ["mlperf.c"] if mlperf else ["runner.c", "frame.c"]
+    runner = ["mlperf.c"] if mlperf else ["serve.c", "runner/nnmcu_runner.c"]
     parts = ["startup.c", f"hal/{chip.hal}.[cS]", f"timer/{chip.timer}.c", *runner]
     sources = firmware_files(*parts)
     defines = [f"-D{name}={value}" for name, value in settings.items()]
@@ -69,11 +78,12 @@ def firmware_files(*patterns: str) -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-def _linker_script(board: Board) -> bytes:
+def _linker_script(board: Board, model_ram: Memory) -> bytes:
     memory = {
         "FLASH_START": board.flash.origin,
         "RAM_START": board.ram.origin,
         "RAM_END": board.ram.end,
+        "MODEL_RAM_END": model_ram.end,
         "MOST_STACK": _MOST_STACK_BYTES,
     }
     symbols = "".join(f"{name} = {value:#x};\n" for name, value in memory.items())

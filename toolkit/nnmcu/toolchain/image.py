@@ -6,11 +6,14 @@ import zlib
 from dataclasses import dataclass, field
 
 from nnmcu.boards import Board
+from nnmcu.boards.profile import Memory
 from nnmcu.emit.library import Library
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
+    """A library linked with the runner. Unless the board has drivers, only emulators run it."""
+
     library: Library = field(repr=False)
     board: Board = field(repr=False)
     elf: bytes = field(repr=False)
@@ -33,6 +36,11 @@ class Image:
         return (total & 0xFFFF_FFFF) << 32 | mixed
 
     @property
+    def ram(self) -> Memory:
+        """The memory that holds the arena and the state: the board's DTCM or its RAM."""
+        return next(ram for ram in self.board.rams if ram.end == self.symbols["nnmcu_ram_end"])
+
+    @property
     def model_ram_bytes(self) -> int:
         return self.library.arena_bytes + self.library.state_bytes
 
@@ -53,7 +61,8 @@ def read_image(elf: bytes, library: Library, board: Board) -> Image:
         elf, binary = elf.replace(block, signed, 1), binary.replace(block, signed, 1)
     code_bytes = symbols["nnmcu_code_end"] - symbols["nnmcu_code"]
     constant_bytes = symbols["nnmcu_image_end"] - symbols["nnmcu_constants"]
-    ram_bytes = board.ram.end - symbols["nnmcu_data"]
+    ram_bytes = symbols["nnmcu_ram_end"] - symbols["nnmcu_data"]
+    ram_bytes += symbols["nnmcu_runner_end"] - symbols["nnmcu_stack_end"]
     return Image(library, board, elf, binary, symbols, ram_bytes, code_bytes + constant_bytes)
 
 

@@ -1,10 +1,16 @@
 """The settings of firmware/mlperf.c, with which MLPerf Tiny's runner can drive a model."""
 
+import math
+
+from nnmcu.boards import Board
 from nnmcu.emit.library import Library
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, INT8, UINT8, Quant, Tensor
 from nnmcu.isa.ctext import c_float, c_type
 from nnmcu.settings import suggest
+
+_LEAST_MILLISECONDS, _LEAST_INFERENCES = 10_000, 10  # of a run, by the rules
+_MARGIN = 1.25  # for the error of the estimate
 
 # The data that the runner sends for each benchmark, and the real values that it stands for.
 BENCHMARKS = {
@@ -15,7 +21,25 @@ BENCHMARKS = {
 }
 
 
-def mlperf_settings(library: Library, benchmark: str) -> dict[str, object]:
+def mlperf_baud(board: Board, benchmark: str) -> int:
+    """That of the runner's own settings for the benchmark, unless the profile states one."""
+    return board.uart.baud or (921_600 if benchmark == "ad01" else 115_200)
+
+
+def mlperf_advice(board: Board, benchmark: str, milliseconds: float) -> str:
+    """The runner's settings for an inference that is estimated to take so long.
+
+    Its stock counts were chosen for slower code, and would end a run before the rules allow.
+    """
+    count = max(_LEAST_INFERENCES, math.ceil(_MARGIN * _LEAST_MILLISECONDS / milliseconds))
+    return (
+        f"set the runner to {mlperf_baud(board, benchmark)} baud, and to `infer {count} 10` for"
+        f" {benchmark} in tests_performance.yaml, since a run must last 10 s"
+    )
+
+
+def mlperf_settings(library: Library, board: Board, benchmark: str) -> dict[str, object]:
+    board.require_drivers()
     if benchmark not in BENCHMARKS:
         raise BadInput(
             f"MLPerf Tiny has no benchmark {benchmark!r}", suggest(benchmark, BENCHMARKS)
@@ -32,6 +56,7 @@ def mlperf_settings(library: Library, benchmark: str) -> dict[str, object]:
         raise BadInput("the MLPerf Tiny firmware cannot scale each feature of the input apart")
 
     settings: dict[str, object] = {"BENCHMARK": f'"{benchmark}"'}
+    settings["UART_BAUD"] = mlperf_baud(board, benchmark)
     for kind, tensor in (("DATA", data), ("INPUT", source.tensor), ("OUTPUT", result.tensor)):
         settings[f"{kind}_TYPE"] = c_type(tensor.dtype)
         settings[f"{kind}_SCALE"] = c_float(tensor.scale)

@@ -28,6 +28,8 @@ _ATTEMPTS = 10
 
 
 class Code(IntEnum):
+    """The bootloader's commands."""
+
     GET = 0x00
     GET_VERSION = 0x01
     GET_ID = 0x02
@@ -52,6 +54,8 @@ def checksum(data: bytes) -> int:
 
 
 class Client:
+    """The bootloader on a port. An exchange that the line spoils is tried again."""
+
     def __init__(self, port: Port) -> None:
         self._port = port
 
@@ -83,11 +87,12 @@ class Client:
         self._retry(attempt, f"erase page {page}")
 
     def write(self, address: int, data: bytes) -> bool:
-        """Program an erased block, and verify it. False if its page must be erased again."""
+        """Program an erased block, unverified. False if its page must be erased again."""
         for _ in range(_ATTEMPTS):
             try:
                 self._command(Code.WRITE, address)
                 self._send(bytes([len(data) - 1]) + data)
+                return True
             except _Failed:
                 self._recover()
             if self.holds(address, data):

@@ -1,5 +1,8 @@
 """Flashing through the STM32 ROM bootloader."""
 
+from collections.abc import Iterable
+from itertools import starmap
+
 from nnmcu.boards import Board, all_boards
 from nnmcu.errors import TargetError
 from nnmcu.targets.flashing.an3155 import BAUD, BLOCK_BYTES, Client
@@ -9,6 +12,8 @@ from nnmcu.toolchain import Image
 
 _WORD_BYTES = 32  # the widest that any family programs at once
 _PAGE_ATTEMPTS = 3
+
+_Blocks = dict[int, bytes]  # the contents of a page, by the address of each write
 
 
 def chip_id(port_name: str) -> int | None:
@@ -53,33 +58,48 @@ def flash(image: Image, port_name: str, progress: Progress | None = None) -> boo
         if not client.synchronise():
             raise TargetError(f"no bootloader answers on {port_name}", instructions(board))
         check_chip(board, client.chip_id())
-        changed = False
-        for number, page in enumerate(board.pages):
-            content = image.binary[page.start : page.stop]
-            if not content:
-                break
-            blocks = _blocks(board.flash.origin + page.start, content)
-            if not all(client.holds(address, data) for address, data in blocks.items()):
-                _program(client, number, len(page) // 1024, blocks)
-                changed = True
-            if progress:
-                progress(len(content))
+        pages = {
+            number: _blocks(board.flash.origin + page.start, image.binary[page.start : page.stop])
+            for number, page in enumerate(board.pages)
+            if page.start < image.flash_bytes
+        }
+        changed = _program(client, image, pages, progress or (lambda _nbytes: None))
         client.go(board.flash.origin)
     return changed
 
 
-def _blocks(address: int, content: bytes) -> dict[int, bytes]:
+def _blocks(address: int, content: bytes) -> _Blocks:
     padded = content + b"\xff" * (-len(content) % _WORD_BYTES)
     starts = range(0, len(padded), BLOCK_BYTES)
     return {address + start: padded[start : start + BLOCK_BYTES] for start in starts}
 
 
-def _program(client: Client, page: int, page_kib: int, blocks: dict[int, bytes]) -> None:
-    for _ in range(_PAGE_ATTEMPTS):
-        client.erase(page, page_kib)
-        if all(client.write(address, data) for address, data in blocks.items()):
-            return
+def _program(client: Client, image: Image, pages: dict[int, _Blocks], progress: Progress) -> bool:
+    """All is read before or after the writes: on some H7s, a read between two spoils the next."""
+    spans = image.board.pages
+
+    def differing(numbers: Iterable[int]) -> list[int]:
+        return [n for n in numbers if not all(starmap(client.holds, pages[n].items()))]
+
+    def content_bytes(number: int) -> int:
+        return min(len(spans[number]), image.flash_bytes - spans[number].start)
+
+    stale = differing(pages)
+    progress(sum(map(content_bytes, pages.keys() - stale)))
+    if not stale:
+        return False
+    for attempt in range(_PAGE_ATTEMPTS):
+        for number in stale:
+            client.erase(number, len(spans[number]) // 1024)
+            for address, data in pages[number].items():
+                if not client.write(address, data):
+                    break
+            if attempt == 0:
+                progress(content_bytes(number))
+        stale = differing(stale)
+        if not stale:
+            return True
     raise TargetError(
-        f"page {page} of the flash does not hold what was written to it",
+        f"page {stale[0]} of the flash does not hold what was written to it",
         "it may be write-protected, or the supply may be too weak",
     )

@@ -29,6 +29,7 @@ def flash(image: Image) -> None:
             raise TargetError(f"{len(probes)} debug probes are plugged in", "plug in exactly one")
         with Session(probes[0], options=options) as session:
             _check_target(board, session.target)
+            session.target.reset_and_halt()  # or the old firmware's interrupts would go on
             programmer = FileProgrammer(session, progress=lambda _: None, chip_erase="sector")
             programmer.program(io.BytesIO(image.binary), "bin", base_address=board.flash.origin)
             session.target.reset()

@@ -8,6 +8,7 @@ import os
 import string
 import struct
 import sys
+import time
 from pathlib import Path
 
 from nnmcu.boards import Board, all_boards
@@ -16,6 +17,7 @@ from nnmcu.toolchain import Image
 
 _HEX_RECORD_BYTES = 16
 _UF2_PAYLOAD_BYTES = 256
+_VERDICT_SECONDS, _POLL_SECONDS = 6.0, 0.1
 
 
 def find(board: Board) -> list[Path]:
@@ -47,10 +49,39 @@ def flash(image: Image, drive: Path | None = None) -> None:
                 os.fsync(file.fileno())
     except OSError as error:
         raise TargetError(f"cannot write {path}: {error.strerror}") from None
+    if board.drive.file_type != "uf2":  # a UF2 drive gives no verdict, and never comes back
+        _await_verdict(path)
+
+
+def _await_verdict(copied: Path) -> None:
+    """A debug probe's drive goes away, and comes back without the file. After a failure it holds
+    FAIL.TXT."""
+    deadline = time.monotonic() + _VERDICT_SECONDS
+    names = _listing(copied.parent)
+    while (not names or copied.name.upper() in names) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        names = _listing(copied.parent)
+    if "FAIL.TXT" in names:
+        reason = "it gives no reason"
+        with contextlib.suppress(OSError):
+            reason = " ".join(names["FAIL.TXT"].read_text("ascii", "replace").split())[:300]
+        raise TargetError(
+            f"the board rejected the image: {reason}",
+            "check that --board is this board, and that its chip is powered and unprotected",
+        )
+
+
+def _listing(drive: Path) -> dict[str, Path]:
+    """Its files by their names in capitals; none while it is away."""
+    try:
+        return {path.name.upper(): path for path in drive.iterdir()}
+    except OSError:
+        return {}
 
 
 def image_file(image: Image, file_type: str) -> bytes:
     """The image as a file of type elf, bin, hex or uf2."""
+    image.board.require_drivers()
     origin = image.board.flash.origin
     if file_type == "hex":
         return _intel_hex(image.binary, origin)

@@ -30,7 +30,8 @@ class VirtualBoard:
         firmware: bytes = b"",
         auto_reset: bool = True,
     ) -> None:
-        if board.family not in PERIPHERALS or not (board.bootloader or firmware):
+        modelled = board.has_drivers and board.family in PERIPHERALS
+        if not modelled or not (board.bootloader or firmware):
             raise BadInput(
                 f"{board.name} has no serial bootloader, so a virtual one could not be flashed",
                 "choose an STM32 board",

@@ -17,6 +17,7 @@ from nnmcu.targets.wire import END
 
 _DEVICES = {0x4000_0000: 0x2000_0000, 0xE000_0000: 0x10_0000}
 _RP2040_FLASH_INTERFACE = {0x1800_0000: 0x400}
+_NRF52_UICR = {0x1000_1000: 0x400}
 _CFSR, _BFAR = 0xE000_ED28, 0xE000_ED38
 _HARD_FAULT, _FRAME_BYTES, _FRAME_PC = 3, 32, 24
 _BAD_ACCESS, _BAD_INSTRUCTION, _BAD_FETCH = 1 << 9 | 1 << 15, 1 << 16, 1 << 8
@@ -76,6 +77,7 @@ class Chip:
         self.registers.clear()
         self._framed = self._in_frame = False
         devices = _DEVICES | (_RP2040_FLASH_INTERFACE if board.chip.boot_block_bytes else {})
+        devices |= _NRF52_UICR if board.family == "nrf52" else {}
         for start, size in devices.items():
             self.engine.mmio_map(start, size, self._on_read, start, self._on_write, start)
         self.engine.reg_write(arm.UC_ARM_REG_SP, self._vector(0))

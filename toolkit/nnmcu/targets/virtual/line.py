@@ -52,6 +52,8 @@ class Line:
 
 
 class PtyLine(Line):
+    """A pseudo-terminal, which programs open as they would a serial port."""
+
     def __init__(self) -> None:
         if sys.platform == "win32":
             raise BadInput("Windows has no ptys", "put the virtual board on a TCP port")

@@ -30,6 +30,8 @@ class UartLayout:
 
 @dataclass(frozen=True)
 class Peripherals:
+    """One family's UARTs, and the ready bits that its clock set-up waits for."""
+
     uart_addresses: dict[str, int]
     uart: UartLayout
     signals: tuple[Signal, ...] = ()

@@ -11,10 +11,12 @@ _SHORT_ERASE = ("stm32f1",)
 
 
 class _Refuse(Exception):
-    pass
+    """Ends a command with a NACK."""
 
 
 class Rom:
+    """Serves the commands of AN3155. `erased_pages` lists the pages in the order of erasure."""
+
     def __init__(self, board: Board, flash: bytearray, line: Line) -> None:
         self._board, self._flash, self._line = board, flash, line
         self.read_protected = False

@@ -1,10 +1,24 @@
-"""The C that ties one generated library to the runner. firmware/model_glue.h declares it."""
+"""The C that ties one generated library to the runner. nnmcu_runner.h declares it."""
+
+import hashlib
 
 from nnmcu.emit.library import Library
 
 
-def glue_source(library: Library) -> str:
+def model_digest(library: Library) -> int:
+    """64 bits that stand for the generated code, whatever its name and sections."""
+    files = library.plain_files() if library.plain_files else library.files
+    return int.from_bytes(hashlib.sha256(repr(sorted(files.items())).encode()).digest()[:8])
+
+
+def trace_macro(library: Library) -> str:
+    return f"{library.name.upper()}_TRACE"
+
+
+def glue_source(library: Library, digest: int = 0, arena_section: str | None = None) -> str:
+    """nnmcu's own images need no digest, since they hash their flash."""
     name = library.name
+    placed = f' __attribute__((section("{arena_section}")))' if arena_section else ""
     slots = [f"{name}_input{n}(nnmcu_arena)" for n in range(len(library.inputs))]
     slots += [f"{name}_output{n}(nnmcu_arena)" for n in range(len(library.outputs))]
     sizes = [port.tensor.nbytes for port in library.inputs + library.outputs]
@@ -16,11 +30,12 @@ def glue_source(library: Library) -> str:
     )
     arguments = ["first_input", *slots[1:]] if library.inputs else slots
     return f"""\
-#include "model/{name}.h"
-#include "model_glue.h"
+#include "{name}.h"
+#include "nnmcu_runner.h"
 
+const uint32_t nnmcu_model_digest[2] = {{{digest & 0xFFFF_FFFF:#x}u, {digest >> 32:#x}u}};
 uint64_t nnmcu_state[{_words(library.state_bytes)}];
-uint64_t nnmcu_arena[{_words(library.arena_bytes)}] __attribute__((section(".noinit")));
+uint64_t nnmcu_arena[{_words(library.arena_bytes)}]{placed};
 
 uint8_t *nnmcu_buffer(uint32_t index, uint32_t *bytes) {{
     switch (index) {{
