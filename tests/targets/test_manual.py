@@ -20,9 +20,11 @@ def board_table():
     for board in all_boards():
         uart = board.uart
         port = uart.peripheral + (f", TX {uart.tx}, RX {uart.rx}" if uart.tx else "")
-        sizes = [board.clock_mhz, board.flash.kib, board.ram.kib]
+        ram = f"{board.ram.kib}, DTCM {board.dtcm.kib}" if board.dtcm else board.ram.kib
+        sizes = [board.clock_mhz, board.flash.kib, ram]
         core = board.core.removeprefix("cortex-").replace("plus", "+").upper()
-        rows.append([f"`{board.name}`", core, *sizes, port, board.flash_with, board.verified])
+        ways = [port, board.flash_with] if board.has_drivers else ["your runner's", "your tools"]
+        rows.append([f"`{board.name}`", core, *sizes, *ways, board.verified])
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
