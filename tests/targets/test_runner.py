@@ -23,7 +23,7 @@ CLANG = "clang --target=arm-none-eabi -fshort-enums -isystem /usr/lib/arm-none-e
 
 
 def firmware(folder, library, *options):
-    write_folder(folder, library.name, runner_files(library, BOARD, "plain"))
+    write_folder(folder, library.name, runner_files(library, "plain", BOARD.machine, BOARD.baud))
     return build_foreign(folder, *options)
 
 
@@ -88,19 +88,19 @@ def test_an_image_without_drivers_never_leaves_the_emulator(attempt):
     "flags", ["-mthumb -mcpu=cortex-m0 -O0", "-mthumb -mcpu=cortex-m0 -Os", f"{M4} -O0"]
 )
 def test_it_builds_with_a_frame_pointer_and_for_the_smallest_core(tmp_path, flags):
-    write_folder(tmp_path, "model", runner_files(affine(), BOARD, "cube"))
+    write_folder(tmp_path, "model", runner_files(affine(), "cube", BOARD.machine, BOARD.baud))
     command = f"{GCC} {flags} -fno-omit-frame-pointer -Wall -Wextra -Werror -c nnmcu_runner.c"
     subprocess.run(command, shell=True, cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("runner", ["pico", "zephyr"])
 def test_a_cmake_project_names_all_of_its_sources(runner):
-    files = runner_files(affine(), BOARD, runner)
+    files = runner_files(affine(), runner, BOARD.machine, BOARD.baud)
     named = set(re.findall(r"\w+\.[cS]\b", files["CMakeLists.txt"]))
     assert named == {"model.c", "nnmcu_runner.c", "nnmcu_main.c"} <= files.keys()
 
 
 def test_a_sketch_is_named_after_its_folder():
-    files = runner_files(affine(), BOARD, "arduino")
+    files = runner_files(affine(), "arduino", BOARD.machine, BOARD.baud)
     assert "Serial.begin(115200)" in files["model_runner/model_runner.ino"]
     assert all(file.startswith("model_runner/") for file in files)
