@@ -18,9 +18,9 @@ from support.layers import samples
 GUARD_BYTES = 64
 
 
-def plan_at_random(rng, graph, machine):
+def plan_at_random(rng, graph, machine, grow_states=False):
     """With any of the candidates for each step, each kind as likely as another."""
-    chooser = Chooser(lower(graph, machine))
+    chooser = Chooser(lower(graph, machine, grow_states=grow_states))
     kernels = {}
     for index, options in chooser.options.items():
         title = rng.choice(sorted({option.kernel.title for option in options}))

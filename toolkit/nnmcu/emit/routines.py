@@ -19,6 +19,8 @@ class Routine:
 
 
 def described(routine: Encoded) -> Routine:
+    if hasattr(routine, "signature"):
+        return routine  # type: ignore[return-value]
     parameters = *(f"const void *p{n}" for n in range(routine.pointers)), "int count"
     fallback = described(routine.without_fpu) if routine.without_fpu else None
     return Routine(routine.lines, routine.language, parameters, fallback)

@@ -76,10 +76,9 @@ class _Mover:
             self._fill(op.value)
             start = int(np.dot([before for before, _ in op.amounts], writes))
             self._copy("in0", plus("out0", start), source.shape, reads, writes)
-        elif isinstance(op, Take):
-            self._take(op)
         else:
-            self._look_up()
+            assert isinstance(op, Take)
+            self._take(op)
 
     def _copy(
         self,
@@ -117,12 +116,3 @@ class _Mover:
                 "in0", times(row, shape[op.axis] * run), times(f"{indices}[{index}]", run)
             )
             self._run(source, plus("out0", offset((row, index), (len(op.indices) * run, run))), run)
-
-    def _look_up(self) -> None:
-        table, indices = self.node.inputs
-        rows, run = table.shape[0], table.size // table.shape[0]
-        with self.f.loop("i", indices.size) as i:
-            self.f(
-                f"const int32_t row = nn_clamp(in1[{i}] + (in1[{i}] < 0) * {rows}, 0, {rows - 1});"
-            )
-            self._run(plus("in0", times("row", run)), plus("out0", times(i, run)), run)
