@@ -8,7 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "toolkit" / "nnmcu"
 LEVELS = [
     "errors machine bundled text",
-    "settings files",
+    "settings files flags",
     "choices",
     "options",
     "ir",

@@ -1,35 +1,28 @@
-"""Data files give the samples that they hold, or a message that names the cause."""
+"""Arrays and raw files give the samples that they hold, or a message that names the cause."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from nnmcu.data import Samples, read_data
+from nnmcu.data import Reading, Samples, read_data
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import INT8, INT32, Graph, Port, Quant, Tensor
+from nnmcu.ir.graph import INT8, INT32, Quant
+from support.ports import model
 
 VALUES = np.array([[0.5, -1.25, 3.5], [4.75, 1500.5, -6.5]], np.float32)
-CLEAN = "a,b,c,label\n0.5,-1.25,3.5,2\n4.75,1500.5,-6.5,0\n"
-
-
-def model(*shapes, **fields):
-    ports = tuple(Port(f"in{n}", Tensor("x", shape, **fields)) for n, shape in enumerate(shapes))
-    return Graph(ports, (Port("y", Tensor("y", (1, 3))),), ())
 
 
 @pytest.fixture
 def read(tmp_path):
-    """Saves text as .csv, an array as .npy or a dict as .npz, and reads it back."""
+    """Saves an array as .npy or a dict as .npz, and reads it back."""
 
-    def save_and_read(content, graph=None):
-        if isinstance(content, str):
-            (path := tmp_path / "données 1.csv").write_bytes(content.encode())
-        elif isinstance(content, dict):
+    def save_and_read(content, graph=None, **options):
+        if isinstance(content, dict):
             np.savez(path := tmp_path / "data.npz", **content)
         else:
             np.save(path := tmp_path / "data.npy", content)
-        return read_data(path).samples(graph or model((1, 3)))
+        return read_data(path, Reading(**options)).samples(graph or model((1, 3)))
 
     return save_and_read
 
@@ -93,17 +86,7 @@ def test_labels_are_numbers_or_one_hot(read, labels):
         ({"x": VALUES, "labels": [1, 2, 3]}, [(1, 3)], "2 samples, but labels"),
         ({"x": VALUES, "labels": [1, 0.5]}, [(1, 3)], "label of sample 1"),
         ({"x": VALUES, "labels": [[1, 1], [0, 1]]}, [(1, 3)], "label of sample 0"),
-        ("1.5,2\n3.5,4\n5.5,6\n", [(1, 3)], "transposed"),
-        ("", [(1, 3)], "no rows of numbers"),
-        ("1,2,3\n4,5\n6,7,8\n", [(1, 3)], "line 2 has 2 values"),
-        ("1,2,3\n4,,6\n", [(1, 3)], "line 2, column 2: '' is not a number"),
-        ("1,2,3\n4,NaN,6\n", [(1, 3)], "sample 1 .* nan"),
-        ("NA,NA,3\n4,5,6\n", [(1, 3)], "line 1, column 1: 'NA' is not a number"),
-        ("1;2;1,234\n", [(1, 3)], "decimals or thousands"),
-        ("1.5;2;12,5\n", [(1, 3)], "decimals or thousands"),
-        ("1,5,6,0\n0,7,8,1\n", [(1, 3)], "not clear which one holds the labels"),
-        ("a,b,label\n1.5,2.5,0\n3.5,4.5,1\n", [(1, 3)], "2 columns of values, but a sample has 3"),
-        (",a,b\n0,1.5,2.5\n1,3.5,4.5\n", [(1, 3)], "2 columns of values, but a sample has 3"),
+        ({"x": VALUES, "labels": [1, 3]}, [(1, 3)], "counts classes from 1 to 3"),
     ],
 )
 def test_bad_data_is_refused_with_its_cause(read, content, shapes, message):
@@ -124,60 +107,79 @@ def test_foreign_and_missing_files_are_refused(tmp_path, name):
         read_data(tmp_path / name).samples(model((1, 3)))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        CLEAN.split("\n", 1)[1],
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", "  "),
-        CLEAN.replace(",", " , ").replace("\n", ",\n,,,\n\n"),
-        CLEAN.replace("-", "\N{MINUS SIGN}").replace("1500.5", '"1.5005E+03"'),
-        "Run 7, exported 2024\n\n" + CLEAN,
-        "# a comment\n" + CLEAN + "# 2 rows; the end\n",
-        "2,0.5,-1.25,3.5\n0,4.75,1500.5,-6.5\n",
-        "x,Class,y,z\n0.5,2,-1.25,3.5\n4.75,0,1500.5,-6.5\n",
-        ",0,1,2,label\n0,0.5,-1.25,3.5,2\n1,4.75,1500.5,-6.5,0\n",
-    ],
-)
-def test_tables_as_people_save_them(read, text):
-    samples = read(text)
-    np.testing.assert_array_equal(samples.inputs[0][:, 0], VALUES)
-    assert samples.labels.tolist() == [2, 0]
+def test_labels_may_be_names_in_an_array_that_an_option_names(read):
+    content = {"x": VALUES, "kind": ["run", "sit"]}
+    samples = read(content, label="kind", classes=("sit", "walk", "run"))
+    assert samples.labels.tolist() == [2, 0] and not samples.notes
+    assert read({"x": VALUES, "labels": [2, 0]}, label="none").labels is None
+    with pytest.raises(BadInput, match="did you mean kind"):
+        read(content, label="kinds")
 
 
-def test_a_column_of_class_names_is_left_out_with_a_note(read):
-    samples = read("0.5,-1.25,3.5,cat\n4.75,1500.5,-6.5,dog\n")
-    np.testing.assert_array_equal(samples.inputs[0][:, 0], VALUES)
-    assert samples.labels is None and "not used" in samples.notes[0]
+def test_a_long_array_is_cut_into_windows_that_share_its_memory(read):
+    recording = np.arange(30, dtype=np.float32).reshape(10, 3)
+    samples = read({"x": recording, "labels": [0] * 5 + [2] * 5}, model((1, 4, 3)), hop=3)
+    np.testing.assert_array_equal(
+        samples.inputs[0][:, 0], [recording[n : n + 4] for n in (0, 3, 6)]
+    )
+    assert samples.labels.tolist() == [0, 2, 2] and np.shares_memory(*samples.inputs[0][:2])
 
 
-def test_a_row_holds_every_input_or_a_table_holds_one_sample(read):
-    first, second = read(CLEAN, model((1, 1), (1, 2))).inputs
-    np.testing.assert_array_equal(np.concatenate([first, second], -1)[:, 0], VALUES)
-    (whole,) = read("x,y,z\n0.5,-1.25,3.5\n4.75,1500.5,-6.5\n", model((1, 2, 3))).inputs
-    np.testing.assert_array_equal(whole, VALUES[None, None])
+@pytest.mark.parametrize("shape", [(6, 2, 3), (6, 1, 2, 3), (6, 6), (12, 3), (1, 12, 3)])
+def test_a_stream_is_hops_or_one_recording(tmp_path, shape):
+    np.save(tmp_path / "x.npy", np.arange(36.0).reshape(shape))
+    samples, whole = read_data(tmp_path / "x.npy").hops(model((1, 5, 3)), 1, 2)
+    np.testing.assert_array_equal(samples.inputs[0], np.arange(36).reshape(6, 1, 2, 3))
+    assert whole.tolist() == [2, 3, 4, 5]
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [("i1", 0.5), ("<f4", 1)])
+def test_a_clip_in_a_stream_ends_with_a_hop(tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.arange(1.0, 11).reshape(2, 5), labels=[2, 0])
+    samples, whole = read_data(tmp_path / "x.npz").hops(model((1, 5)), 1, 2)
+    assert samples.inputs[0].ravel().tolist() == [0, 1, 2, 3, 4, 5, 0, 6, 7, 8, 9, 10]
+    assert whole.tolist() == [2, 5] and samples.labels[whole].tolist() == [2, 0]
+
+
+def test_the_labels_of_hops_stay_their_own(tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.zeros((6, 2)), labels=[0, 0, 0, 2, 0, 0])
+    samples, _ = read_data(tmp_path / "x.npz").hops(model((1, 8)), 1, 2)
+    assert samples.labels.tolist() == [0, 0, 0, 2, 0, 0]
+
+
+def read_raw(folder, graph, *types, **options):
+    return read_data(folder, Reading(bin_types=types or None, **options)).samples(graph)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("int8", 0.5), ("float32", 1), ("int16", 1)])
 def test_raw_files_come_in_counting_order_with_their_folders_as_labels(tmp_path, dtype, scale):
     for label, number in ((3, 10), (3, 2), (12, 1)):
         (tmp_path / str(label)).mkdir(exist_ok=True)
         np.full(3, number, dtype).tofile(tmp_path / str(label) / f"s{number}.bin")
-    samples = read_data(tmp_path).samples(model((1, 3), dtype=INT8, quant=Quant(0.5)))
+    samples = read_raw(tmp_path, model((1, 3), dtype=INT8, quant=Quant(0.5)), dtype)
     assert (samples.inputs[0][:, 0, 0] / scale).tolist() == [2, 10, 1]
-    assert samples.labels.tolist() == [3, 3, 12]
+    assert samples.labels.tolist() == [3, 3, 12] and samples.names[1] == "3/s10.bin"
+
+
+def test_the_type_of_raw_bytes_is_stated_and_unsigned_ones_are_pixels(tmp_path):
+    (tmp_path / "a.bin").write_bytes(bytes([0, 200, 255]))
+    graph = model((1, 3), dtype=INT8, quant=Quant(1 / 255, -128))
+    with pytest.raises(BadInput, match="give --bin-type"):
+        read_raw(tmp_path, graph)
+    (values,) = read_raw(tmp_path, graph, "uint8").inputs
+    assert graph.inputs[0].to_raw(values).ravel().tolist() == [-128, 72, 127]
+    with pytest.raises(BadInput, match="--pixel-range"):
+        read_raw(tmp_path, model((1, 3), dtype=INT8, quant=Quant(0.02, 5)), "uint8")
+    (values,) = read_raw(tmp_path, model((1, 3)), "uint8", pixel_range=(-1, 1)).inputs
+    np.testing.assert_allclose(values.ravel(), [-1, 200 / 127.5 - 1, 1], rtol=1e-6)
 
 
 def test_an_empty_folder_and_a_short_file_are_refused(tmp_path):
-    with pytest.raises(BadInput, match=r"no \.bin files"):
+    with pytest.raises(BadInput, match=r"holds no \.wav, .* \.bin files"):
         read_data(tmp_path)
     (tmp_path / "a.bin").write_bytes(bytes(12))
     (tmp_path / "b.bin").write_bytes(bytes(11))
     with pytest.raises(BadInput, match=r"b\.bin has 11 bytes, but one sample has 12"):
-        read_data(tmp_path).samples(model((1, 3)))
+        read_raw(tmp_path, model((1, 3)), "float32")
 
 
 def test_an_archive_is_measured_before_it_is_unpacked(read, monkeypatch):

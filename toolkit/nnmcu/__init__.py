@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         compare,
         compile,
         connect,
+        dump,
         generate,
         load,
     )
@@ -43,6 +44,7 @@ __all__ = [
     "compare",
     "compile",
     "connect",
+    "dump",
     "generate",
     "load",
 ]

@@ -6,30 +6,22 @@ its flag. A test holds the API's signatures to these fields and their defaults.
 
 import math
 import re
-from argparse import ArgumentTypeError
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
-from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Optimize, Precision
+from nnmcu import flags
+from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Optimize, Precision, check_choice
+from nnmcu.errors import BadInput
 
+Resize = Literal["stretch", "crop"]
+BinType = Literal["float32", "int8", "uint8", "int16", "int32"]
+InputType = Literal["auto", "uint8", "int8", "int16", "float32"]
+Stage = Literal["graph", "plan", "candidates"]
 
-def decibels(text: str) -> float:
-    try:
-        value = float(text.lower().removesuffix("db"))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise ArgumentTypeError(f"{text!r} is not a number of decibels, such as 30")
-    return value
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    lengths = re.split(r"[x,]", text.lower().strip("()[], "))
-    if not all(re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", each) for each in lengths):
-        raise ArgumentTypeError(f"{text!r} is not a shape, such as 49x10x1")
-    return tuple(map(int, lengths))
+NO_LABEL = "none"  # as the value of `label`
 
 
 def _option(flag: str, help: str, default: object = None, **argument: object) -> Any:
@@ -46,7 +38,98 @@ def _choice(flag: str, kind: object, help: str, default: str | None = None) -> A
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions:
+class Reading:
+    """What data files leave unsaid about their samples. These are keywords of `nnmcu.load`."""
+
+    features: tuple[str, ...] | None = _value(
+        "--features",
+        "A,B,C",
+        flags.words,
+        "a table's input columns, by heading or number; A:C is a range",
+    )
+    label: str | None = _value(
+        "--label", "COLUMN", str, "the column or array with the classes, or none"
+    )
+    classes: tuple[str, ...] | None = _value(
+        "--classes",
+        "A,B,C",
+        flags.words_or_lines,
+        "the class names in the model's order, or a file of them",
+    )
+    window: int | None = _value("--window", "N", int, "the steps of a recording that make a sample")
+    hop: int | None = _value("--hop", "N", int, "the steps from one window to the next")
+    sample_rate: int | None = _value(
+        "--sample-rate", "HZ", int, "the rate of sound that the model takes"
+    )
+    channel: str | None = _value("--channel", "N|mix", str, "which channel of a sound to take")
+    full_scale: float | None = _value(
+        "--full-scale", "X", float, "what the loudest sound is to the model (default: 1)"
+    )
+    pixel_range: tuple[float, ...] | None = _value(
+        "--pixel-range",
+        "LOW:HIGH",
+        flags.numbers,
+        "what black and white are to the model, such as 0:1",
+    )
+    pixel_mean: tuple[float, ...] | None = _value(
+        "--pixel-mean", "R,G,B", flags.numbers, "is then subtracted from each channel"
+    )
+    pixel_std: tuple[float, ...] | None = _value(
+        "--pixel-std", "R,G,B", flags.numbers, "then divides each channel"
+    )
+    resize: Resize | None = _choice(
+        "--resize", Resize, "how an image of another size is made to fit"
+    )
+    bin_types: tuple[BinType, ...] | None = _option(
+        "--bin-type",
+        "the type of the values in .bin files; give it once, or for each input",
+        choices=get_args(BinType),
+        action="append",
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("window", "hop", "sample_rate", "full_scale"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < 1 << 31:
+                raise BadInput(f"{name} cannot be {value}", "give a number above 0")
+        if self.channel is not None and not re.fullmatch("mix|[1-9][0-9]{0,3}", self.channel):
+            raise BadInput(f"channel cannot be {self.channel!r}", "give mix, or a number from 1")
+        span, mean, deviation = self.pixel_range, self.pixel_mean or (), self.pixel_std or ()
+        if not all(map(math.isfinite, (*(span or ()), *mean, *deviation))) or 0 in deviation:
+            raise BadInput("the pixel options need finite numbers, and pixel_std cannot be 0")
+        if span is not None and (len(span) != 2 or span[0] == span[1]):
+            raise BadInput(f"pixel_range cannot be {span}", "give black and white, such as 0:1")
+        names = self.classes or ()
+        if "" in names or len(set(names)) < len(names):
+            raise BadInput("a class's name is empty, or comes twice", "name each class once")
+        if self.resize is not None:
+            check_choice("resize", self.resize, Resize)
+        for each in self.bin_types or ():
+            check_choice("a bin type", each, BinType)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Reading":
+        """From the API's keywords, where a list may be any sequence or a lone item."""
+        given = {each.name: values[each.name] for each in fields(cls)}
+        for name in ("features", "classes", "bin_types"):
+            if given[name] is not None:
+                items = flags.words(given[name]) if isinstance(given[name], str) else given[name]
+                given[name] = tuple(unicodedata.normalize("NFC", str(each)) for each in items)
+        for name in ("pixel_range", "pixel_mean", "pixel_std"):
+            if given[name] is not None:
+                items = given[name] if isinstance(given[name], Iterable) else [given[name]]
+                given[name] = tuple(map(float, items))
+        for name in ("label", "channel"):
+            given[name] = None if given[name] is None else str(given[name])
+        return cls(**given)
+
+    @property
+    def scales_pixels(self) -> bool:
+        return bool(self.pixel_range or self.pixel_mean or self.pixel_std)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Reading):
     """The samples, and what they mean. These are keywords of `nnmcu.load`."""
 
     data: str | None = _value("--data", "PATH", Path, "samples to test on: a file or a folder")
@@ -62,7 +145,7 @@ class ModelOptions:
         "--goal",
         "the SQNR up to which auto widens layers (default: %(default)g)",
         DEFAULT_GOAL_DB,
-        type=decibels,
+        type=flags.decibels,
         metavar="DB",
     )
     power_of_two: bool = _option(
@@ -71,9 +154,22 @@ class ModelOptions:
     input_shapes: tuple[tuple[int, ...], ...] | None = _option(
         "--input-shape",
         "fills open dimensions; give one for each input, in order",
-        type=_shape,
+        type=flags.shape,
         action="append",
         metavar="49x10x1",
+    )
+    input_types: tuple[InputType, ...] | None = _option(
+        "--input-type",
+        "the type in which firmware has an input; give one for each input, in order",
+        choices=get_args(InputType),
+        action="append",
+    )
+    feedback: dict[str, str] | None = _option(
+        "--feedback",
+        "an input that firmware fills with an output of the run before, or none; may be repeated"
+        " (default: found from the model and its samples)",
+        action=flags.Pairs,
+        metavar="INPUT=OUTPUT",
     )
     lstm_state: LstmState = _choice(
         "--lstm-state",
@@ -134,7 +230,7 @@ def _spelling(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     if isinstance(value, Mapping):
-        return " ".join(f"{key}={item}" for key, item in value.items())
+        return " ".join(f"{key}={item}" for key, item in value.items()) or "none"
     if isinstance(value, Iterable) and not isinstance(value, str):
         items = list(value)
         return ("x" if all(type(each) is int for each in items) else " ").join(

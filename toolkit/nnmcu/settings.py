@@ -66,6 +66,8 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         return value
     if origin is tuple and isinstance(value, list):
         return tuple(_convert(item, arguments[0], f"{key}[{n}]") for n, item in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        return {name: _convert(item, arguments[1], f"{key}.{name}") for name, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _build(kind, value, f"{key}.", {})
     if isinstance(value, str) and "\0" in value:

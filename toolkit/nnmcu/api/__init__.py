@@ -3,7 +3,9 @@
 from nnmcu.api.analysis import analyze, bench
 from nnmcu.api.compiled import Compiled, compile, generate
 from nnmcu.api.device import Device, connect
-from nnmcu.api.model import Model, load
+from nnmcu.api.dump import dump
+from nnmcu.api.loading import load
+from nnmcu.api.model import Model
 from nnmcu.api.validation import Report, compare
 from nnmcu.errors import NnmcuError
 
@@ -18,6 +20,7 @@ __all__ = [
     "compare",
     "compile",
     "connect",
+    "dump",
     "generate",
     "load",
 ]

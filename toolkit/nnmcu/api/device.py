@@ -33,7 +33,7 @@ class Device:
     def run(self, data: Data, *, raw: bool = False) -> list[Array]:
         """Run samples that lie along the first axis. A stateful model carries on where it was."""
         model = self.compiled.model
-        return model.user_outputs(self.target.run(model.to_raw(model.samples(data))), raw=raw)
+        return model.user_outputs(self.target.run(model.raw_inputs(data)), raw=raw)
 
     def step(self, *inputs: Array, raw: bool = False) -> list[Array]:
         """Run one sample, given and returned without a sample axis."""
@@ -79,10 +79,10 @@ class Device:
         self.close()
 
     def _one_sample(self, inputs: Sequence[Array]) -> list[Array]:
-        samples = self.compiled.model.samples([np.asarray(each) for each in inputs])
-        if len(samples) != 1:
-            raise BadInput(f"this takes one sample, not {len(samples)}", "`run` takes many")
-        return self.compiled.model.to_raw(samples)
+        sample = self.compiled.model.raw_inputs([np.asarray(each) for each in inputs])
+        if len(sample[0]) != 1:
+            raise BadInput(f"this takes one sample, not {len(sample[0])}", "`run` takes many")
+        return sample
 
 
 @host_errors()

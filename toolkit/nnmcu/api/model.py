@@ -1,6 +1,5 @@
-"""From a model file and its data to the graph that will be compiled, whatever the board."""
+"""A loaded model, and the conversions between users' values and the device's."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -8,25 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from nnmcu.api.reference import aligned
-from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
-from nnmcu.data import DataFile, Samples, read_data
+from nnmcu.api.input_types import with_encodings
+from nnmcu.choices import Precision
+from nnmcu.data import DataFile, Reading, Samples, read_data
 from nnmcu.data.arrays import Arrays
-from nnmcu.data.samples import long_axes
-from nnmcu.errors import BadInput, host_errors
-from nnmcu.importers import InputShapes, load_model
-from nnmcu.ir.graph import Array, Graph
+from nnmcu.data.columns import check_same_order
+from nnmcu.data.indices import check_indices
+from nnmcu.data.samples import Encoding
+from nnmcu.errors import BadInput
+from nnmcu.ir.graph import Array, Graph, Port
 from nnmcu.ops import Weighted, all_nodes
-from nnmcu.options import ModelOptions, spelled
 from nnmcu.passes import optimize
-from nnmcu.quantize import Quantized, is_quantized, quantize
+from nnmcu.quantize import Quantized
 
 FilePath = str | PathLike[str]
 Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]
 
 ALL = slice(None)
-_LEAST_TO_SPLIT = 16
-_MOST_FOR_CALIBRATION = 256
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,8 @@ class Request:
     precision: Precision
     goal_db: float
     notes: tuple[str, ...]  # on the data and the reference, whatever the precision
+    reading: Reading
+    encodings: Sequence[Encoding | None]  # of the inputs whose types the user chose
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +62,7 @@ class Model:
 
     def with_quantized(self, quantized: Quantized) -> "Model":
         """The model with another result of the quantiser, and with all that follows from it."""
-        graph = optimize(quantized.graph)
+        graph = optimize(with_encodings(quantized.graph, self.request.encodings))
         remarks = _remarks(quantized, self.request, self.calibration is not None)
         notes = dict.fromkeys([*self.source.notes, *graph.notes, *self.request.notes, *remarks])
         return replace(self, graph=graph, quantized=quantized, notes=tuple(notes))
@@ -76,8 +75,35 @@ class Model:
         return self.with_quantized(Quantized(narrow, "int8", float_ops=self.quantized.float_ops))
 
     def samples(self, data: Data) -> Samples:
-        """The data, checked against the model's inputs."""
-        return _open(data).samples(self.source)
+        """The data's real values, checked against the model's inputs.
+
+        Integers of the type that `load` got for an input mean what they meant then. Others of the
+        compiled input's own type are raw.
+        """
+        samples = self._read(data)
+        inputs = list(samples.inputs)
+        for number, port in enumerate(self.graph.inputs):
+            if self._looks_raw(samples, number) and not self._loaded_as_real(number):
+                inputs[number] = _real_input(port, inputs[number])
+        return replace(samples, inputs=inputs)
+
+    def raw_inputs(self, data: Data) -> list[Array]:
+        """The data as the device takes it. An array of a quantised input's own type stays as is."""
+        samples = self._read(data)
+        inputs = self.to_raw(samples)
+        for number, port in enumerate(self.graph.inputs):
+            if not self._looks_raw(samples, number):
+                continue
+            raw, dtype = samples.inputs[number].astype(port.tensor.dtype), port.tensor.dtype
+            if self._loaded_as_real(number) and not np.array_equal(raw, inputs[number]):
+                raise BadInput(
+                    f"{dtype} values for {port.name!r} may be raw, as that is the compiled input's"
+                    f" type, or real, as the {dtype} samples that the model was loaded with were",
+                    f"load it with input_types={[dtype.name]}, which makes the two the same, or"
+                    " give real values as floats, here or to `load`",
+                )
+            inputs[number] = raw
+        return inputs
 
     def to_raw(self, samples: Samples) -> list[Array]:
         return [port.to_raw(x) for port, x in zip(self.graph.inputs, samples.inputs, strict=True)]
@@ -105,83 +131,30 @@ class Model:
         samples = self.data or self.calibration
         return self.to_raw(samples[:1]) if samples else self.random_inputs(1)
 
+    def _read(self, data: Data) -> Samples:
+        samples = open_data(data, self.request.reading).samples(self.source)
+        for known in filter(None, (self.data, self.calibration)):
+            check_same_order(known.headings, samples.headings, data)
+        check_indices(self.source, samples)
+        return samples
 
-@host_errors()
-def load(
-    path: FilePath,
-    *,
-    data: Data | None = None,
-    calib: Data | None = None,
-    precision: Precision = "auto",
-    goal_db: float = DEFAULT_GOAL_DB,
-    power_of_two: bool = False,
-    input_shapes: InputShapes = None,
-    lstm_state: LstmState = "auto",
-    reference: FilePath | None = None,
-) -> Model:
-    """Read a TFLite, ONNX or Keras file, and quantise it if it is float and there are samples.
+    def _looks_raw(self, samples: Samples, number: int) -> bool:
+        """Whether the samples are bare integers of a type that only compiling gave the input."""
+        found, compiled = samples.encoding(number), self.graph.inputs[number].tensor
+        if found is None or found.stated or compiled.quant is None:
+            return False
+        return bool(found.dtype == compiled.dtype != self.source.inputs[number].tensor.dtype)
 
-    `data` is what `compare` runs. `calib` calibrates; without it, part of `data` does and the
-    rest is scored. `reference` is the float model that a quantised file was converted from.
-    """
-    given = dict(locals())  # every option, by its keyword
-    check_choice("precision", precision, Precision)
-    files = [None if each is None else _open(each) for each in (data, calib)]
-    shapes = input_shapes or next((file.sample_shapes for file in files if file), None)
-    source = load_model(path, input_shapes=shapes, lstm_state=lstm_state)
-    _check_shapes(source, input_shapes or ())
-    test, calibration = (file.samples(source) if file else None for file in files)
-    notes = [note for samples in (test, calibration) if samples for note in samples.notes]
-
-    scored: Array | slice = ALL
-    if test and not calibration and not is_quantized(source) and "float" not in precision:
-        if len(test) >= _LEAST_TO_SPLIT:
-            calibration, scored = _split(test, stream=bool(source.states))
-            notes.append(
-                f"{len(calibration)} of the samples calibrated the model, and the figures come"
-                f" from the other {len(scored)}. Give --calib to score them all."
-            )
-        elif precision != "auto":
-            raise BadInput(
-                f"{len(test)} samples are too few to both calibrate and test {precision}",
-                f"give at least {_LEAST_TO_SPLIT}, or name the calibration samples with --calib",
-            )
-
-    samples = calibration.inputs if calibration else None
-    quantized = quantize(optimize(source), samples, precision, goal_db, power_of_two)
-    original = source
-    if reference is not None:
-        original = load_model(reference, input_shapes=shapes, lstm_state=lstm_state)
-        original = aligned(original, source)
-        notes.append(f"The float reference is {Path(reference).name}.")
-    model = Model(
-        name=Path(path).name,
-        source=source,
-        graph=quantized.graph,
-        reference=original,
-        quantized=quantized,
-        data=test,
-        scored=scored,
-        calibration=calibration,
-        notes=(),
-        class_names=(),
-        sha256=hashlib.sha256(Path(path).read_bytes()).hexdigest(),
-        options=spelled(given | {"reference": None}, ModelOptions),
-        request=Request(precision, goal_db, tuple(notes)),
-    )
-    return model.with_quantized(quantized)
+    def _loaded_as_real(self, number: int) -> bool:
+        loaded = filter(None, (self.data, self.calibration))
+        return any(self._looks_raw(samples, number) for samples in loaded)
 
 
-def _check_shapes(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> None:
-    """Shapes only fill open dimensions, so one that the model contradicts must not pass unseen."""
-    if len(shapes) > len(graph.inputs):
-        raise BadInput(f"there are {len(shapes)} input shapes, for {len(graph.inputs)} inputs")
-    for port, shape in zip(graph.inputs, shapes, strict=False):
-        if shape is not None and long_axes(shape) != long_axes(port.tensor.shape):
-            raise BadInput(
-                f"the input {port.name} has the shape {port.tensor.shape}, not {tuple(shape)}",
-                "leave the shape out, or export the model with open dimensions",
-            )
+def _real_input(port: Port, raw: Array) -> Array:
+    real = port.tensor.to_real(raw)
+    if port.gain is None or port.offset is None:
+        return real
+    return np.asarray((real - port.offset) / port.gain, np.float32)
 
 
 def _remarks(quantized: Quantized, request: Request, calibrated: bool) -> Iterator[str]:
@@ -204,18 +177,13 @@ def _remarks(quantized: Quantized, request: Request, calibrated: bool) -> Iterat
         )
 
 
-def _open(data: Data) -> DataFile:
+def open_data(data: Data, reading: Reading) -> DataFile:
     if isinstance(data, str | PathLike):
-        return read_data(Path(data))
+        return read_data(Path(data), reading)
     if isinstance(data, Mapping):
-        return Arrays("the data", {name: np.asarray(values) for name, values in data.items()})
+        return Arrays(
+            "the data", {name: np.asarray(each) for name, each in data.items()}, reading=reading
+        )
     several = isinstance(data, Sequence) and all(isinstance(each, np.ndarray) for each in data)
-    arrays = data if several else [data]
-    return Arrays("the data", {f"x_{n}": np.asarray(values) for n, values in enumerate(arrays)})
-
-
-def _split(samples: Samples, *, stream: bool) -> tuple[Samples, Array]:
-    """The samples that calibrate, and the positions of the rest."""
-    share = 0.5 if stream else min(0.5, _MOST_FOR_CALIBRATION / len(samples))
-    calibrating, rest = Samples([np.arange(len(samples))]).split(share, stream=stream)
-    return samples[calibrating.inputs[0]], rest.inputs[0]
+    named = {f"x_{n}": np.asarray(values) for n, values in enumerate(data if several else [data])}
+    return Arrays("the data", named, reading=reading)

@@ -8,7 +8,8 @@ from typing import NoReturn, get_args
 
 from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, FlashMethod
 from nnmcu.errors import BadInput
-from nnmcu.options import CompileOptions, DataOptions, ModelOptions, decibels
+from nnmcu.flags import decibels
+from nnmcu.options import CompileOptions, DataOptions, ModelOptions, Stage
 
 _BOARD_HELP = "a name from `nnmcu boards`, stm32, or the path of a profile"
 _STATUSES = (
@@ -138,6 +139,7 @@ def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
         parser.add_argument("model", nargs="?", type=Path, help=f"{kinds} (default: an example)")
     else:
         parser.add_argument("model", type=Path, help=kinds)
+    parser.add_argument("--dump", choices=get_args(Stage), help="print that stage of the compiler")
     _add_options(parser, "model", ModelOptions, CompileOptions)
     _add_options(parser, "samples", DataOptions)
 
@@ -145,7 +147,7 @@ def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
 def _add_options(parser: ArgumentParser, title: str, *groups: type) -> None:
     add = parser.add_argument_group(title).add_argument
     for group in groups:
-        for option in fields(group):
+        for option in sorted(fields(group), key=lambda each: each.name not in ("data", "calib")):
             flag, argument = option.metadata["flag"], option.metadata["argument"]
             add(flag, dest=option.name, default=option.default, **argument)
 

@@ -9,8 +9,15 @@ from nnmcu import api
 from nnmcu.api.overwriting import check_outputs
 from nnmcu.api.progress import counter
 from nnmcu.api.validation import check_on_host, save_outputs
-from nnmcu.boards import all_boards, load_board
-from nnmcu.cli.loading import chosen_board, compile_options, connected, input_paths, loaded
+from nnmcu.boards import ANY_STM32, all_boards, load_board
+from nnmcu.cli.loading import (
+    chosen_board,
+    compile_options,
+    compiled_for,
+    connected,
+    input_paths,
+    loaded,
+)
 from nnmcu.cli.screen import progress_bar, show, width
 from nnmcu.errors import BadInput
 from nnmcu.files import write_file
@@ -42,13 +49,13 @@ def deploy(args: Namespace) -> int:
 def generate(args: Namespace) -> int:
     board = None if args.portable else load_board(args.board)
     with progress_bar() as progress, loaded(args, progress) as model:
-        compiled = api.compile(
+        compiled = compiled_for(
+            args,
             model,
             board,
             name=args.name,
             weights_section=args.weights_section,
             code_section=args.code_section,
-            **compile_options(args),
         )
         paths = api.generate(compiled, args.out, projects=args.project)
         check = check_on_host(compiled.model, args.min_sqnr, progress)
@@ -74,6 +81,8 @@ def generate(args: Namespace) -> int:
 def analyze(args: Namespace) -> int:
     chosen = [load_board(name) for name in args.board]
     with progress_bar() as progress, loaded(args, progress) as model:
+        if args.dump in ("plan", "candidates"):
+            compiled_for(args, model, chosen[0] if chosen else load_board(ANY_STM32))
         analysis = api.analyze(model, chosen, progress=progress, **compile_options(args))
     show(args.json, analysis, terminal.render(analysis, width()))
     return 0
@@ -124,7 +133,7 @@ def firmware(args: Namespace) -> int:
     check_outputs([args.out], input_paths(args))
     board, lines = chosen_board(args), []
     with progress_bar() as progress, loaded(args, progress) as model:
-        image = api.compile(model, board, **compile_options(args)).firmware(args.mlperf)
+        image = compiled_for(args, model, board).firmware(args.mlperf)
         if args.out:
             write_file(args.out, image_file(image, args.out.suffix.lower()[1:]))
             lines.append(printable(f"wrote {args.out}"))

@@ -1,5 +1,6 @@
 """From parsed arguments to a model, its C and a device, as most commands need them."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ def loaded(args: Namespace, progress: Progress) -> Iterator[api.Model]:
     if args.reference and not options["data"]:
         raise BadInput("--reference needs samples on which to compare the two models", "add --data")
     model = api.load(args.model or _EXAMPLE / "keywords.tflite", **options)
+    if args.dump == "graph":  # now, as the model may not fit
+        _print_dump(args, model)
     progress("compiling", 0, 0)
     try:
         yield model
@@ -45,6 +48,20 @@ def loaded(args: Namespace, progress: Progress) -> Iterator[api.Model]:
         if model.quantized.precision not in ("file", "int8"):
             hint += "; --precision int8 with --calib makes it smaller"
         raise DoesNotFit(f"{model.name} does not fit: {error.message}", hint) from None
+
+
+def compiled_for(
+    args: Namespace, model: api.Model, board: Board | None, **naming: Any
+) -> api.Compiled:
+    compiled = api.compile(model, board, **naming, **compile_options(args))
+    if args.dump in ("plan", "candidates"):
+        _print_dump(args, compiled)
+    return compiled
+
+
+def _print_dump(args: Namespace, subject: api.Model | api.Compiled) -> None:
+    """With --json, standard output holds nothing but the one object."""
+    print(api.dump(subject, args.dump), file=sys.stderr if args.json else sys.stdout)
 
 
 def chosen_board(args: Namespace) -> Board:
@@ -60,6 +77,6 @@ def connected(args: Namespace, progress: Progress) -> Iterator[api.Device]:
     board = chosen_board(args)  # first, as loading may take long
     flashing = {key: getattr(args, key) for key in ("flash_with", "flash_port", "drive")}
     with loaded(args, progress) as model:
-        compiled = api.compile(model, board, **compile_options(args))
+        compiled = compiled_for(args, model, board)
         with api.connect(compiled, args.port, progress=progress, **flashing) as device:
             yield device

@@ -1,57 +1,100 @@
-"""Raw .bin files, one for each sample. Their size gives the type of their values."""
+"""Raw .bin files, one for each sample. Bytes do not say their type, so the user must."""
 
-import re
+import math
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
-from nnmcu.data.samples import Samples, check_size, checked_samples
+from nnmcu.data.arrays import decoded
+from nnmcu.data.folders import Files
+from nnmcu.data.images import pixel_encoding
+from nnmcu.data.labels import with_labels
+from nnmcu.data.recordings import DataFile, Layout, Recording, Recordings
+from nnmcu.data.samples import Encoding, Names, Samples, check_size, reading_errors
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import FLOAT32, Graph
+from nnmcu.ir.graph import UINT8, Array, DType, Graph, Port, Shape
 
 
 @dataclass(frozen=True)
-class RawFiles:
-    """Each holds every input in turn, little-endian: in the inputs' own types, or as float32."""
+class RawFiles(DataFile):
+    """Each holds every input in turn, little-endian."""
 
-    path: Path
-    contents: dict[Path, bytes]
-    sample_shapes = None
+    files: Files
 
+    options = ("bin_types", "label", "pixel_range", "pixel_mean", "pixel_std")
+
+    @reading_errors()
     def samples(self, graph: Graph) -> Samples:
-        tensors = [port.tensor for port in graph.inputs]
-        layouts = [
-            np.dtype(
-                [("", (dtype or each.dtype).newbyteorder("<"), each.shape) for each in tensors]
-            )
-            for dtype in (FLOAT32, None)
-        ]
-        by_size = {layout.itemsize: layout for layout in layouts}
-        layout = by_size.get(len(next(iter(self.contents.values()))), layouts[-1])
-        for file, content in self.contents.items():
-            if len(content) != layout.itemsize:
-                types = " and ".join(f"{each.size} {each.dtype}" for each in tensors)
+        shapes = [port.tensor.shape for port in graph.inputs]
+        inputs, encodings = self._read(graph, shapes, range(len(self.files.paths)))
+        words, positions = self.files.labels(self.reading) or (None, None)
+        labels = None if positions is None else np.array(positions)
+        names = Names(self.files.name, range(len(self.files.paths)))
+        samples = Samples(inputs, labels, self.files.notes, names=names, encodings=encodings)
+        return with_labels(samples, words, graph, self.reading.classes)
+
+    def recordings(self, graph: Graph, axis: int, hop: int) -> Recordings:
+        """Each file is a recording, whose size gives its length."""
+        layouts = [Layout.along(port, axis) for port in graph.inputs]
+        pairs = zip(layouts, self._types(graph), strict=True)
+        step_bytes = sum(layout.width * dtype.itemsize for layout, dtype in pairs)
+        words, positions = self.files.labels(self.reading) or (None, None)
+        check_size(self.files.root, sum(path.stat().st_size for path in self.files.paths))
+        recordings = []
+        for number, path in enumerate(self.files.paths):
+            steps = max(path.stat().st_size // step_bytes, 1)
+            shapes = [
+                (*p.tensor.shape[:axis], steps, *p.tensor.shape[axis + 1 :]) for p in graph.inputs
+            ]
+            inputs, encodings = self._read(graph, shapes, range(number, number + 1))
+            by_step = [np.moveaxis(each[0], axis, 0).reshape(steps, -1) for each in inputs]
+            place = partial(_place, self.files.name(number))
+            recordings.append(Recording(by_step, place, positions[number] if positions else None))
+        return Recordings(self.files.root, recordings, words, self.files.notes, None, encodings)
+
+    def _read(
+        self, graph: Graph, shapes: list[Shape], numbers: range
+    ) -> tuple[list[Array], tuple[Encoding | None, ...]]:
+        types = self._types(graph)
+        fields = zip(types, shapes, strict=True)
+        record = np.dtype([("", dtype.newbyteorder("<"), shape) for dtype, shape in fields])
+        paths = [self.files.paths[number] for number in numbers]
+        for path in paths:
+            if path.stat().st_size != record.itemsize:
+                pairs = zip(types, shapes, strict=True)
+                holds = " and ".join(f"{math.prod(shape)} {dtype}" for dtype, shape in pairs)
                 raise BadInput(
-                    f"{file} has {len(content)} bytes, but one sample has {layout.itemsize}",
-                    hint=f"each file holds {types} values; save any other type as .npy",
+                    f"{path} has {path.stat().st_size} bytes, but one sample has {record.itemsize}",
+                    hint=f"each file must hold {holds} values; check --bin-type",
                 )
-        records = np.frombuffer(b"".join(self.contents.values()), layout)
-        folders = ["/".join(file.relative_to(self.path).parts[:-1]) for file in self.contents]
-        labelled = all(re.fullmatch(r"[0-9]{1,9}", folder) for folder in folders)
-        labels = np.array(folders, np.int64) if labelled else None
-        return checked_samples(self.path, graph, [records[n] for n in layout.names or ()], labels)
+        check_size(self.files.root, len(paths) * record.itemsize)
+        records = np.frombuffer(b"".join(path.read_bytes() for path in paths), record)
+        arrays = [records[name] for name in record.names or ()]
+        for number, port in enumerate(graph.inputs):
+            if _holds_pixels(port, arrays[number]):
+                arrays[number] = pixel_encoding(port, self.reading).to_real(arrays[number])
+        return decoded(graph, arrays, self.reading, lambda sample: str(paths[sample]))
+
+    def _types(self, graph: Graph) -> list[DType]:
+        stated = self.reading.bin_types or ()
+        if len(stated) not in (1, len(graph.inputs)):
+            size, values = (
+                self.files.paths[0].stat().st_size,
+                sum(p.tensor.size for p in graph.inputs),
+            )
+            raise BadInput(
+                f"{self.files.paths[0]} has {size} bytes for a sample's {values} values, and raw"
+                " bytes do not say their type",
+                "give --bin-type float32, int8, uint8, int16 or int32, once or for each input",
+            )
+        return [np.dtype(name) for name in stated] * (len(graph.inputs) // len(stated))
 
 
-def read_raw(path: Path) -> RawFiles:
-    """A file, or a folder's files, with `2.bin` before `10.bin`. Subfolders may name classes."""
-    found = path.rglob("[!.]*.[bB][iI][nN]") if path.is_dir() else [path]
-    files = sorted(found, key=_counting_order)
-    if not files:
-        raise BadInput(f"{path} holds no .bin files", hint="save one raw file for each sample")
-    check_size(path, sum(file.stat().st_size for file in files))
-    return RawFiles(path, {file: file.read_bytes() for file in files})
+def _holds_pixels(port: Port, array: Array) -> bool:
+    """Unsigned bytes cannot be the raw values of a signed input, nor as a rule its real ones."""
+    return bool(array.dtype == UINT8 and port.tensor.quant and port.tensor.dtype != UINT8)
 
 
-def _counting_order(file: Path) -> tuple[str, Path]:
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(file)), file
+def _place(name: str, step: int) -> str:
+    return f"{name}, step {step}"

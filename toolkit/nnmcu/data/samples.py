@@ -3,17 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Port, Shape
+from nnmcu.ir.graph import FLOAT32, Array, DType, Graph, Port, Shape
 
 LARGEST_BYTES = 1 << 31  # of a data set, unpacked
-LABEL_NAMES = {"label", "labels", "class", "target", "y"}
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """How integers stand for an input's real values: real = integer * step + base.
+
+    Either term may be an array that broadcasts against the input.
+    """
+
+    dtype: DType
+    step: Array | float = 1.0
+    base: Array | float = 0.0
+    stated: bool = True  # False for an array of integers, which says nothing of their meaning
+
+    def to_real(self, integers: Array) -> Array:
+        real = integers.astype(np.float32)
+        real *= np.float32(self.step)
+        real += np.float32(self.base)
+        return real
+
+
+@dataclass(frozen=True, eq=False)
+class Names(Sequence[str]):
+    """Samples' names, each made when it is asked for, since a long recording has millions."""
+
+    describe: Callable[[int], str]
+    positions: Sequence[int] | Array
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Names(self.describe, self.positions[index])
+        return self.describe(int(self.positions[index]))
 
 
 @dataclass(frozen=True)
@@ -26,6 +61,8 @@ class Samples:
     class_names: tuple[str, ...] = ()  # by class number; empty if they are not known
     names: Sequence[str] | None = None  # where each sample came from, such as "yes/04.wav"
     sample_rate: float | None = None  # of a recording, in steps a second
+    encodings: tuple[Encoding | None, ...] = ()  # for each input that the file holds as integers
+    headings: tuple[str, ...] = ()  # of a table's feature columns, in the order they were taken
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -34,9 +71,12 @@ class Samples:
         labels = None if self.labels is None else self.labels[kept]
         names = None
         if self.names is not None:
-            names = [self.names[n] for n in np.arange(len(self))[kept]]
+            names = Names(self.names.__getitem__, np.arange(len(self))[kept])
         inputs = [each[kept] for each in self.inputs]
         return replace(self, inputs=inputs, labels=labels, names=names)
+
+    def encoding(self, input_number: int) -> Encoding | None:
+        return self.encodings[input_number] if self.encodings else None
 
     def split(self, share: float, *, stream: bool) -> tuple[Samples, Samples]:
         """That share of the samples, and the rest. A lone sample is in both.
@@ -50,35 +90,39 @@ class Samples:
         return self[np.sort(order[:count])], self[np.sort(order[count:])]
 
 
-class DataFile(Protocol):
-    @property
-    def sample_shapes(self) -> list[Shape | None] | None:
-        """The shape of one sample of each input, if the file records shapes."""
+@contextmanager
+def reading_errors() -> Iterator[None]:
+    """A file that cannot be opened is the user's to mend. It also serves as a decorator."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"cannot read {error.filename or 'the data'}: {error.strerror}") from None
 
-    def samples(self, graph: Graph) -> Samples:
-        """The contents, as inputs of the imported graph. Raises BadInput if they do not suit."""
+
+@contextmanager
+def errors_of(source: object) -> Iterator[None]:
+    """Starts each refusal with the name of the file."""
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"{source}: {error.message}", error.hint) from None
 
 
 def check_size(source: object, size_bytes: int) -> None:
     if size_bytes > LARGEST_BYTES:
         raise BadInput(
-            f"{source} holds {size_bytes:,} bytes, and the limit is {LARGEST_BYTES:,}",
+            f"the values of {source} take {size_bytes:,} bytes, and the limit is {LARGEST_BYTES:,}",
             hint="a few hundred samples calibrate a model, and a few thousand test it",
         )
 
 
-def checked_samples(
-    source: object, graph: Graph, arrays: Sequence[Array], labels: Array | None = None
-) -> Samples:
-    """One array for each input, with or without a sample axis. `source` names them in errors."""
-    try:
-        inputs = [_values(*pair) for pair in zip(graph.inputs, arrays, strict=True)]
-        counts = [len(each) for each in inputs]
-        if len(set(counts)) > 1:
-            raise BadInput(f"the inputs have different numbers of samples: {counts}")
-        return Samples(inputs, None if labels is None else classes(labels, counts[0]))
-    except BadInput as error:
-        raise BadInput(f"{source}: {error.message}", error.hint) from None
+def only_input(graph: Graph, kind: str) -> Port:
+    if len(graph.inputs) != 1:
+        raise BadInput(
+            f"{kind} fills one input, and the model has {[port.name for port in graph.inputs]}",
+            "save an .npz with an array for each input",
+        )
+    return graph.inputs[0]
 
 
 def long_axes(shape: Sequence[int]) -> Shape:
@@ -86,55 +130,14 @@ def long_axes(shape: Sequence[int]) -> Shape:
     return tuple(length for length in shape if length != 1)
 
 
-def are_classes(values: Array) -> bool:
-    return bool(np.all((values >= 0) & (values < 1 << 31) & (values == np.floor(values))))
-
-
-def classes(labels: Array, count: int) -> Array:
-    """A class number for each sample, from numbers or one-hot rows."""
-    hint = "give each sample one class number from 0, or one one-hot row"
-    if labels.dtype.kind not in "biuf":
-        raise BadInput(f"the labels are {labels.dtype} values, not numbers", hint)
-    if not labels.size or count not in (1, labels.size, *labels.shape[:1]):
-        raise BadInput(f"there are {count} samples, but labels of the shape {labels.shape}", hint)
-    rows = labels.reshape(count, -1).astype(np.float64)
-    one_hot = rows.shape[1] > 1
-    for sample, row in enumerate(rows):
-        if not are_classes(row) or (one_hot and row.sum() != 1):
-            raise BadInput(f"the label of sample {sample} is {np.squeeze(row)}", hint)
-    return np.asarray(rows.argmax(1) if one_hot else rows[:, 0], np.int64)
-
-
-def _values(port: Port, array: Array) -> Array:
-    tensor = port.tensor
-    if array.dtype.kind not in "biuf":
-        raise BadInput(f"the data for {port.name!r} holds {array.dtype} values, not real numbers")
+def shaped(port: Port, array: Array) -> Array:
+    """The array as [samples, *shape]. Axes of length 1 do not matter, and a sample may be flat."""
     if array.size == 0:
         raise BadInput(f"there are no samples for {port.name!r}")
-    _check_shape(port, array.shape)
-    array = array.reshape(-1, *tensor.shape)
-    if tensor.quant and array.dtype.newbyteorder("=") == tensor.dtype:
-        return tensor.to_real(array)
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = array.astype(FLOAT32 if tensor.quant else tensor.dtype)
-    wanted, valid = "a finite float32", np.isfinite(values)
-    if values.dtype != FLOAT32:
-        wanted, valid = f"a whole number that fits {tensor.dtype}", values == array
-    if not valid.all():
-        sample, element = divmod(int(np.argmin(valid)), tensor.size)
-        raise BadInput(
-            f"sample {sample} (counting from 0) of {port.name!r} holds "
-            f"{array[sample].flat[element]} at element {element}, which is not {wanted}",
-            hint="repair or remove that sample",
-        )
-    return values
-
-
-def _check_shape(port: Port, found: Shape) -> None:
-    """Axes of length 1 do not matter, and a sample may be flat."""
-    wanted, readings = long_axes(port.tensor.shape), (long_axes(found[1:]), long_axes(found))
+    found, wanted = array.shape, long_axes(port.tensor.shape)
+    readings = (long_axes(found[1:]), long_axes(found))
     if wanted in readings or (port.tensor.size,) in readings:
-        return
+        return array.reshape(-1, *port.tensor.shape)
     hint = "put the samples along the first axis, each in the model's own layout"
     if sorted(wanted) in map(sorted, readings) or long_axes(found[:-1]) in (wanted, wanted[::-1]):
         hint = f"the data looks transposed: {hint} (channels first or last, as it was trained)"
@@ -144,4 +147,33 @@ def _check_shape(port: Port, found: Shape) -> None:
         f"the data for {port.name!r} has the shape {found}, "
         f"but one sample has the shape {port.tensor.shape}",
         hint,
+    )
+
+
+def real_values(port: Port, array: Array, place: Callable[[int], str] | None = None) -> Array:
+    """The array in the type of the input's real values. One of the input's own type is raw.
+
+    `place` names a position along the first axis, which by default counts samples.
+    """
+    tensor = port.tensor
+    if array.dtype.kind not in "biuf":
+        raise BadInput(f"the data for {port.name!r} holds {array.dtype} values, not real numbers")
+    if tensor.quant and array.dtype.newbyteorder("=") == tensor.dtype:
+        return tensor.to_real(array)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = array.astype(FLOAT32 if tensor.quant else tensor.dtype, copy=False)
+    if values.dtype != FLOAT32:
+        wanted, valid = f"a whole number that fits {tensor.dtype}", values == array
+    elif np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        return values
+    else:
+        wanted, valid = "a finite float32", np.isfinite(values)
+    if valid.all():
+        return values
+    row, element = divmod(int(np.argmin(valid)), array[0].size)
+    where = place(row) if place else f"sample {row} (counting from 0)"
+    raise BadInput(
+        f"{where} holds {array[row].flat[element]} at element {element} of {port.name!r},"
+        f" which is not {wanted}",
+        hint="repair or remove it",
     )

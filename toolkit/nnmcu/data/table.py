@@ -1,166 +1,204 @@
-"""Text tables with one flattened sample in each row, and perhaps a header and a label column."""
+"""Text tables, with a row for each sample or, in a sensor's log, for each step of time."""
 
-import csv
-import io
-import re
-from collections import Counter
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from nnmcu.data.samples import LABEL_NAMES, Samples, are_classes, check_size, checked_samples
+from nnmcu.data.cells import Contents, Sheet, open_sheet, read_contents
+from nnmcu.data.columns import Roles, check_same_order, find_roles, refusal
+from nnmcu.data.folders import Files
+from nnmcu.data.labels import Words
+from nnmcu.data.recordings import DataFile, Layout, Recording, Recordings, windows
+from nnmcu.data.samples import Samples, check_size, long_axes, reading_errors, real_values
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import Array, Graph
+from nnmcu.ir.graph import INT32, Array, Graph, Port
+from nnmcu.options import NO_LABEL
+from nnmcu.text import some
 
-_NUMBER = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.I)
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_INDEX_NAMES = {"", "id", "index", "unnamed: 0"}
-_MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
-_SAVE_PLAINLY = "save it as CSV in UTF-8, with a plain number such as -1234.5 in every cell"
-
-Rows = dict[int, list[str]]  # by line number
+_GAP_STEPS = 3  # a pause this many times as long as the usual ones ends a recording
 
 
 @dataclass(frozen=True)
-class Table:
-    path: Path
-    header: list[str]  # in lower case; empty if there is none
-    rows: Rows
-    sample_shapes = None
+class Tables(DataFile):
+    """One table, or a folder of tables with the same columns."""
 
+    files: Files
+
+    options = ("features", "label", "window", "hop")
+
+    @reading_errors()
     def samples(self, graph: Graph) -> Samples:
-        sizes = [port.tensor.size for port in graph.inputs]
-        columns = list(range(len(next(iter(self.rows.values())))))
-        if self.header and self.header[0] in _INDEX_NAMES:
-            columns.pop(0)
-        labels, notes = None, []
-        if any(map(_NUMBER.fullmatch, self.header)):
-            notes.append(f"The first row of {self.path.name} is taken to name the columns.")
-        if len(columns) == sum(sizes) + 1:
-            label = self._label_column(columns, graph)
-            columns.remove(label)
-            labels = self._classes(label)
-            use = "holds no class numbers, so it is not used" if labels is None else "is the label"
-            notes.append(f"Column {label + 1} of {self.path.name} {use}.")
-        elif named := [n for n in self._named_labels(columns) if self.header[n] != "y"]:
-            columns.remove(named[0])  # a label must not stand in for a missing value
-        arrays = self._inputs(columns, sizes)
-        return replace(checked_samples(self.path, graph, arrays, labels), notes=tuple(notes))
+        sheet = open_sheet(self.files.paths[0])
+        columns = len(find_roles(sheet, graph, self.reading).features)
+        layouts = _layouts(graph, columns)
+        if layouts is None:
+            raise _misfit(sheet, graph, columns)
+        steps = layouts[0].steps
+        found = self._read(graph, layouts, in_time=steps > 1)
 
-    def _inputs(self, columns: list[int], sizes: list[int]) -> list[Array]:
-        if len(columns) == sum(sizes):
-            return np.split(self._numbers(columns), np.cumsum(sizes)[:-1], axis=1)
-        if sizes == [len(columns) * len(self.rows)]:  # one sample, with a row for each step
-            return [self._numbers(columns)]
-        hint = "give each sample one row: every input in turn, flattened, and perhaps a label"
-        raise BadInput(
-            f"{self.path} has {len(columns)} columns of values, but a sample has {sum(sizes)}",
-            f"the table looks transposed: {hint}" if len(self.rows) == sum(sizes) else hint,
-        )
+        # Only the model's shape or the user can say that rows are steps, rather than samples that
+        # lack some columns.
+        shape = long_axes(graph.inputs[0].tensor.shape)
+        is_log = steps == 1 or (len(shape) > 1 and shape[0] == steps and columns > 1)
+        is_one_sample = len(shape) > 1 or columns == 1
+        is_one_sample = is_one_sample and all(len(each) == steps for each in found.recordings)
+        if not (is_log or is_one_sample or self.reading.hop or self.reading.window):
+            raise _misfit(sheet, graph, columns, steps)
+        return windows(found, graph, layouts, self.reading.hop or steps, self.reading)
 
-    def _named_labels(self, columns: list[int]) -> list[int]:
-        return [n for n in columns if self.header and self.header[n] in LABEL_NAMES]
+    def recordings(self, graph: Graph, axis: int, hop: int) -> Recordings:
+        """A row holds one step or, for an input whose steps are single values, several."""
+        sheet = open_sheet(self.files.paths[0])
+        columns = len(find_roles(sheet, graph, self.reading).features)
+        layouts = [Layout.along(port, axis) for port in graph.inputs]
+        width = sum(layout.width for layout in layouts)
+        steps = columns // width
+        is_flat = len(layouts) == 1 and layouts[0].width == 1 and layouts[0].steps % columns == 0
+        if columns % width or not (steps in (1, hop, layouts[0].steps) or is_flat):
+            cause = f"{columns} of them would be features, but a step of the stream has {width}"
+            raise refusal(sheet, cause)
+        rows = [Layout(1, 1, layout.width * steps) for layout in layouts]
+        found = self._read(graph, rows, in_time=True)
+        recordings = [_by_step(each, layouts, steps) for each in found.recordings]
+        if steps == layouts[0].steps != hop:  # each row is a clip
+            recordings = [
+                _part(each, start, start + steps)
+                for each in recordings
+                for start in range(0, len(each), steps)
+            ]
+        return replace(found, recordings=recordings, labels_each_hop=steps == hop > 1)
 
-    def _label_column(self, columns: list[int], graph: Graph) -> int:
-        """The one that the header names, or else the one end that holds words or classes."""
-        count = max(2, *(port.tensor.size for port in graph.outputs))
+    def _read(self, graph: Graph, layouts: Sequence[Layout], in_time: bool) -> Recordings:
+        """`in_time` says that the order of the rows matters, so that a gap ends a recording."""
+        sheets = [open_sheet(path) for path in self.files.paths]
+        all_roles = [find_roles(sheet, graph, self.reading) for sheet in sheets]
+        headings = _headings(sheets[0], all_roles[0])
+        labelled = all_roles[0].label is not None and self.reading.label != NO_LABEL
+        by_folder = None if labelled else self.files.labels(self.reading)
+        ends = np.cumsum([layout.width for layout in layouts])
+        precise = any(port.tensor.dtype == INT32 for port in graph.inputs)
 
-        def suits(column: int) -> bool:
-            if (classes := self._classes(column)) is not None:
-                return bool(classes.max() <= count)
-            return not any(_NUMBER.fullmatch(row[column]) for row in self.rows.values())
+        recordings: list[Recording] = []
+        words: dict[str, int] = {}
+        size_bytes = 0
+        for number, (sheet, roles) in enumerate(zip(sheets, all_roles, strict=True)):
+            if len(roles.features) != ends[-1] or (labelled and roles.label is None):
+                raise refusal(sheet, f"they differ from those of {sheets[0].path}")
+            check_same_order(headings, _headings(sheet, roles), sheet.path)
+            label, time = roles.label if labelled else None, roles.time if in_time else None
+            contents = read_contents(sheet, roles.features, label, time, words, precise)
+            size_bytes += contents.values.nbytes
+            check_size(self.files.root, size_bytes)
+            place = partial(_place, self.files.name(number), contents.lines)
+            parts = zip(graph.inputs, np.split(contents.values, ends[:-1], axis=1), strict=True)
+            inputs = [real_values(port, values, place) for port, values in parts]
+            whole = Recording(inputs, place, by_folder[1][number] if by_folder else contents.labels)
+            recordings += [_part(whole, *span) for span in pairwise(_breaks(sheet, contents))]
 
-        named = self._named_labels(columns)
-        found = [n for n in named if self.header[n] != "y"] or named
-        found = found or list(filter(suits, (columns[0], columns[-1])))
-        if len(found) != 1:
-            raise BadInput(
-                f"{self.path} has one column more than the model's {len(columns) - 1} input "
-                "values, and it is not clear which one holds the labels",
-                hint="add a header row that names that column `label`, or remove the column",
-            )
-        return found[0]
-
-    def _classes(self, column: int) -> Array | None:
-        if not any(_NUMBER.fullmatch(row[column]) for row in self.rows.values()):
-            return None
-        values = self._numbers([column])[:, 0]
-        return values if are_classes(values) else None
-
-    def _numbers(self, columns: list[int]) -> Array:
-        values = np.empty((len(self.rows), len(columns)))
-        for sample, (line, row) in enumerate(self.rows.items()):
-            for column in columns:
-                if not _NUMBER.fullmatch(row[column]):
-                    raise BadInput(
-                        f"{self.path}, line {line}, column {column + 1}: "
-                        f"{row[column][:40]!r} is not a number",
-                        _SAVE_PLAINLY,
-                    )
-            values[sample] = [float(row[column].replace(",", ".")) for column in columns]
-        return values
-
-
-def read_table(path: Path) -> Table:
-    check_size(path, 16 * path.stat().st_size)  # a cell takes that much more room than its text
-    text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\N{MINUS SIGN}", "-")
-    try:
-        rows = _split(text)
-    except csv.Error as error:
-        raise BadInput(f"{path} is not a CSV file: {error}", _SAVE_PLAINLY) from None
-    first = next((line for line, row in rows.items() if _is_data(row)), None)
-    if first is None:
-        raise BadInput(f"{path} holds no rows of numbers", _SAVE_PLAINLY)
-    above = [row for line, row in rows.items() if line < first]
-    rows = {line: row for line, row in rows.items() if line >= first and not _is_comment(row)}
-    width = Counter(map(len, rows.values())).most_common(1)[0][0]
-    for line, row in rows.items():
-        if len(row) != width:
-            raise BadInput(
-                f"{path}, line {line} has {len(row)} values, but other lines have {width}",
-                hint="give every sample one full row",
-            )
-    _check_commas(path, rows)
-    header = next((row for row in reversed(above) if len(row) == width), [])
-    return Table(path, [name.lower().lstrip("# ") for name in header], rows)
+        notes = [*self.files.notes, *sheets[0].notes, *_remarks(sheets[0], all_roles[0], labelled)]
+        if gaps := len(recordings) - len(sheets):
+            notes.append(f"No sample spans the {gaps} gaps in the time of {self.files.root.name}.")
+        labels = by_folder[0] if by_folder else None
+        if labelled and (label := all_roles[0].label) is not None:
+            labels = Words(f"{sheets[0].title(label)} of {self.files.root.name}", list(words))
+        return Recordings(self.files.root, recordings, labels, tuple(notes), headings=headings)
 
 
-def _split(text: str) -> Rows:
-    """The cells, less empty rows and empty ends of rows. The last line shows the delimiter."""
-    lines = [line for line in text.splitlines() if re.match(r"[^#]*[0-9]", line)] or [""]
-    delimiter = next((mark for mark in "\t;|," if mark in lines[-1]), " ")
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = {}
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows[reader.line_num] = cells
-    return rows
+def _layouts(graph: Graph, columns: int) -> list[Layout] | None:
+    """How rows with that many features fill the inputs, if they can."""
+    sizes = [port.tensor.size for port in graph.inputs]
+    if not columns or sum(sizes) % columns:
+        return None
+    steps = sum(sizes) // columns
+    layouts = [_layout(port, steps) for port in graph.inputs]
+    return None if None in layouts else [each for each in layouts if each]
 
 
-def _is_data(row: list[str]) -> bool:
-    """Whether it is mostly numbers or gaps, and not the numbers that pandas names columns by."""
-    numbers = [cell for cell in row if _NUMBER.fullmatch(cell) or cell.lower() in _MISSING]
-    counts_columns = len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]
-    return 2 * len(numbers) >= len(row) and not counts_columns and not _is_comment(row)
+def _layout(port: Port, steps: int) -> Layout | None:
+    """Time is the first axis of that length. A flat input holds its steps one after another."""
+    shape, size = port.tensor.shape, port.tensor.size
+    if steps > 1 and steps in shape:
+        return Layout.along(port, shape.index(steps))
+    leading = [math.prod(shape[:axis]) for axis in range(len(shape) + 1)]
+    if steps in leading or (len(long_axes(shape)) == 1 and size % steps == 0):
+        return Layout(1, steps, size // steps)
+    return None
 
 
-def _is_comment(row: list[str]) -> bool:
-    """A spreadsheet's error, such as #DIV/0!, is not one."""
-    return bool(re.match(r"#($|[^A-Z])", row[0]))
+def _misfit(sheet: Sheet, graph: Graph, columns: int, steps: int | None = None) -> BadInput:
+    size = sum(port.tensor.size for port in graph.inputs)
+    cause = f"{columns} of them would be features, but a sample has {size} values"
+    error = refusal(sheet, cause)
+    if len(sheet.top) == size > columns and not sheet.headings:
+        error.hint = f"the table looks transposed: give each sample one row, or {error.hint}"
+    elif steps:
+        error.hint = f"if each row is one step of time, give --window {steps}; if not, {error.hint}"
+    elif columns == size + 1:
+        last = sheet.headings[-1] if sheet.headings else sheet.width
+        error.hint += f"; if the last column is the label, --label {last} is enough"
+    if sheet.delimiter == "," and not sheet.headings and size < columns <= 2 * size + 1:
+        error.hint += "; if the commas mark decimals, write 1.5 for 1,5"
+    return error
 
 
-def _check_commas(path: Path, rows: Rows) -> None:
-    """A comma within a number is a decimal mark, unless it might be there to group thousands."""
-    commas = [(n, c) for n, row in rows.items() for c in row if "," in c and _NUMBER.fullmatch(c)]
-    points = (cell for row in rows.values() for cell in row if "." in cell)
-    grouped = all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)
-    if commas and (grouped or any(map(_NUMBER.fullmatch, points))):
-        line, cell = commas[0]
-        raise BadInput(
-            f"{path}, line {line}: the comma in {cell!r} may mark decimals or thousands",
-            _SAVE_PLAINLY,
-        )
+def _breaks(sheet: Sheet, contents: Contents) -> list[int]:
+    """The rows at which recordings start, and the end. Time pauses or jumps back between two."""
+    starts: Sequence[int] = []
+    if contents.times is not None:
+        pauses = np.diff(contents.times)
+        if np.sum(pauses < 0) > np.sum(pauses > 0):
+            raise BadInput(f"the time runs backwards in {sheet.path}", "put the oldest row first")
+        if np.any(pauses > 0):
+            # Not the median, since a logger may get its rows in bursts.
+            usual = np.percentile(pauses[pauses > 0], 95, method="lower")
+            starts = (np.flatnonzero((pauses < 0) | (pauses > _GAP_STEPS * usual)) + 1).tolist()
+    return [0, *starts, len(contents.lines)]
+
+
+def _part(whole: Recording, start: int, stop: int) -> Recording:
+    labels, place = whole.labels, whole.place
+    if isinstance(labels, np.ndarray):
+        labels = labels[start:stop]
+    inputs = [values[start:stop] for values in whole.inputs]
+    return Recording(inputs, lambda step: place(start + step), labels)
+
+
+def _by_step(rows: Recording, layouts: Sequence[Layout], steps: int) -> Recording:
+    """A recording whose rows hold several steps each, with a row for each step."""
+    labels, place = rows.labels, rows.place
+    if isinstance(labels, np.ndarray):
+        labels = np.repeat(labels, steps)
+    inputs = [
+        values.reshape(-1, layout.before, steps, layout.after)
+        .swapaxes(1, 2)
+        .reshape(-1, layout.width)
+        for values, layout in zip(rows.inputs, layouts, strict=True)
+    ]
+    return Recording(inputs, lambda step: place(step // steps), labels)
+
+
+def _headings(sheet: Sheet, roles: Roles) -> tuple[str, ...]:
+    return tuple(sheet.headings[n] for n in roles.features) if sheet.headings else ()
+
+
+def _remarks(sheet: Sheet, roles: Roles, labelled: bool) -> Iterator[str]:
+    """What each column was taken for, unless all are simply the features."""
+    if roles.features == list(range(sheet.width)):
+        return
+    names = [heading or "the first column" for heading in sheet.headings]
+    names = names or [f"column {n + 1}" for n in range(sheet.width)]
+    label = roles.label if labelled else None
+    parts = [f"the features are {some([names[n] for n in roles.features])}"]
+    if label is not None:
+        parts.append(f"the class is in {names[label]}")
+    if others := sorted(set(range(sheet.width)) - {*roles.features, label}):
+        parts.append(f"the model does not get {some([names[n] for n in others])}")
+    yield f"In {sheet.path.name}, {'; '.join(parts)}."
+
+
+def _place(name: str, lines: Array, row: int) -> str:
+    return f"{name}, line {lines[row]}"

@@ -17,7 +17,7 @@ from nnmcu.files import write_file
 from nnmcu.ir.graph import Array, Graph, Node
 from nnmcu.ops import Scan
 from nnmcu.settings import read_settings
-from nnmcu.text import printable
+from nnmcu.text import printable, some
 
 COSTS = ("cycles", "flash_bytes", "ram_bytes")
 _MOST_LAYERS_SHOWN = 5
@@ -153,7 +153,9 @@ def _changed_weights(old: Baseline, new: Baseline, source: Graph) -> str:
         "new layers:": [name for name in after if name not in before],
         "removed layers:": [name for name in before if name not in after],
     }
-    return "; ".join(f"{what} {_some(names)}" for what, names in groups.items() if names)
+    return "; ".join(
+        f"{what} {some(names, _MOST_LAYERS_SHOWN)}" for what, names in groups.items() if names
+    )
 
 
 def _unmatched(weights: Sequence[Weights], others: Sequence[Weights]) -> list[Weights]:
@@ -189,13 +191,7 @@ def _layers_behind(key: str, old: Baseline, new: Baseline) -> str:
             growth[layer.name] += sign * getattr(layer, key)
     most_first = sorted(growth.items(), key=lambda item: -abs(item[1]))
     moved = [f"{name} ({amount:+,})" for name, amount in most_first if amount]
-    return f", in {_some(moved)}" if moved else ""
-
-
-def _some(layers: Iterable[str]) -> str:
-    names = list(layers)
-    rest = len(names) - _MOST_LAYERS_SHOWN
-    return ", ".join(names[:_MOST_LAYERS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+    return f", in {some(moved, _MOST_LAYERS_SHOWN)}" if moved else ""
 
 
 def _constants_by_name(graph: Graph) -> dict[str, list[Array]]:

@@ -48,6 +48,7 @@ class Entry(DataOptions, ModelOptions, CompileOptions):
     budget: Budget = field(default_factory=Budget)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.tolerance_percent < math.inf:
             raise BadInput(f"tolerance_percent is {self.tolerance_percent}", "give 0 or more")
         if self.data is None and self.budget.sqnr_db != DEFAULT_MIN_SQNR_DB:

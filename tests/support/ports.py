@@ -1,0 +1,10 @@
+"""Graphs that have only inputs and an output, which is all that the data readers look at."""
+
+from nnmcu.ir.graph import Graph, Port, Tensor
+
+
+def model(*shapes, names=None, classes=3, **fields):
+    names = names or [f"in{n}" for n in range(len(shapes))]
+    pairs = zip(names, shapes, strict=True)
+    ports = tuple(Port(name, Tensor(name, shape, **fields)) for name, shape in pairs)
+    return Graph(ports, (Port("y", Tensor("y", (1, classes))),), ())

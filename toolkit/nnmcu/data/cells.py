@@ -1,0 +1,308 @@
+"""The text of a table: where its rows start, how its cells are parted, and their numbers.
+
+Only the top of the file is looked at to find the layout. The rows are then read a few at a time,
+so that a table needs little more memory than its values.
+"""
+
+import csv
+import re
+import statistics
+import unicodedata
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from nnmcu.data.samples import check_size
+from nnmcu.errors import BadInput
+from nnmcu.ir.graph import Array
+
+_NUMBER = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.I)
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
+_SAVE_PLAINLY = "save it as CSV in UTF-8, with a plain number such as -1234.5 in every cell"
+_TOP_LINES = 200
+_TOP_CHARACTERS = 1 << 20  # after a few lines, enough of a wide table has been seen
+_BATCH_CELLS = 1 << 15
+
+Row = tuple[int, list[str]]  # a line's number and its cells
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table's layout, with its first rows as evidence of what the columns hold."""
+
+    path: Path
+    delimiter: str
+    headings: list[str]  # as written; empty if the columns have none
+    top: list[Row]  # the first rows of data
+    notes: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.top[0][1])
+
+    def column(self, number: int) -> list[str]:
+        """Its cells in the first rows."""
+        return [cells[number] for _, cells in self.top if len(cells) == self.width]
+
+    def title(self, number: int) -> str:
+        """The column as messages name it."""
+        heading = self.headings[number] if self.headings else ""
+        return f"column {number + 1} ({heading})" if heading else f"column {number + 1}"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The chosen columns of a table, with an entry for each row."""
+
+    lines: Array
+    values: Array  # [rows, features]
+    labels: Array | None  # positions among the words that were passed in
+    times: Array | None  # None also if they are neither numbers nor ISO 8601 dates
+
+
+def open_sheet(path: Path) -> Sheet:
+    with _open(path) as file:
+        lines, size = [], 0
+        for text in islice(file, _TOP_LINES):
+            lines.append(text)
+            size += len(text)
+            if size > _TOP_CHARACTERS and len(lines) > 20:
+                break
+    delimiter = _delimiter(lines)
+    rows = [
+        (line, [_plain(cell) for cell in cells]) for line, cells in _rows(path, lines, delimiter)
+    ]
+    numeric = [cells for _, cells in rows if _count_numbers(cells) and not _is_comment(cells)]
+    if not numeric:
+        raise BadInput(f"{path} holds no rows of numbers", _SAVE_PLAINLY)
+    width = Counter(map(len, reversed(numeric))).most_common(1)[0][0]
+    usual = statistics.median_high(
+        _count_numbers(cells) for cells in numeric if len(cells) == width
+    )
+
+    def is_data(cells: list[str]) -> bool:
+        return 2 * _count_numbers(cells) >= usual and not _is_comment(cells)
+
+    first = next(n for n, (_, cells) in enumerate(rows) if len(cells) == width and is_data(cells))
+    has_headings = any(len(cells) == width and not _is_comment(cells) for _, cells in rows[:first])
+    if not has_headings and _names_columns(
+        path, rows[first], [cells for _, cells in rows[first + 1 :]]
+    ):
+        first += 1
+    above = [(line, _without_hash(cells)) for line, cells in rows[:first]]
+    header_rows = [row for row in above if len(row[1]) == width]
+    while len(header_rows) > 1 and header_rows[0][0] + len(header_rows) - 1 < header_rows[-1][0]:
+        header_rows.pop(0)  # the headings start the last run of such rows; units may follow them
+    header_line, headings = header_rows[0] if header_rows else (0, [])
+
+    notes = []
+    for line, cells in rows[:first]:
+        if line <= header_line or _is_comment(cells):
+            continue
+        beside_data = not headings and len(cells) > 1 and line == rows[first][0] - 1
+        if is_data(cells) or beside_data:
+            raise _wrong_width(path, line, len(cells), width)
+        if headings:
+            notes.append(f"Line {line} of {path.name} holds no numbers, and is skipped.")
+    top = [(line, cells) for line, cells in rows[first:] if not _is_comment(cells)]
+    if top and len(top[0][1]) != width:
+        raise _wrong_width(path, top[0][0], len(top[0][1]), width)
+    if not top:
+        raise BadInput(f"{path} holds no rows of numbers", _SAVE_PLAINLY)
+    return Sheet(path, delimiter, headings, top, tuple(notes))
+
+
+def read_contents(
+    sheet: Sheet,
+    features: Sequence[int],
+    label: int | None,
+    time: int | None,
+    words: dict[str, int],
+    precise: bool,
+) -> Contents:
+    """New labels are added to `words`. `precise` keeps float64, which holds any int32."""
+    lines, labels, values = array("i"), array("i"), array("d" if precise else "f")
+    times: array[float] | None = None if time is None else array("d")
+    numbers = _Numbers(sheet, features)
+    for batch in _batches(sheet):
+        lines.extend(line for line, _ in batch)
+        with np.errstate(over="ignore"):
+            values.frombytes(numbers.of(batch).astype(values.typecode).tobytes())
+        check_size(sheet.path, len(values) * values.itemsize)
+        if label is not None:
+            for line, cells in batch:
+                word = unicodedata.normalize("NFC", _plain(cells[label]))
+                if not word or word.lower() in ("nan", "#n/a", "n/a"):
+                    raise BadInput(f"{sheet.path}, line {line} has no label", "repair or remove it")
+                labels.append(words.setdefault(word, len(words)))
+        if times is not None and time is not None:
+            found = moments([cells[time] for _, cells in batch])
+            if found is None:
+                times = None
+            else:
+                times.frombytes(found.tobytes())
+    numbers.check_commas()
+    return Contents(
+        np.asarray(lines),
+        np.asarray(values).reshape(len(lines), len(features)),
+        None if label is None else np.asarray(labels),
+        None if times is None else np.asarray(times),
+    )
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def moments(cells: Sequence[str]) -> Array | None:
+    """Times as float64 in one unit, from numbers or ISO 8601 dates. None for any other text."""
+    try:
+        return np.array([cell.replace(",", ".") for cell in cells], np.float64)
+    except ValueError:
+        pass
+    try:
+        dates = [datetime.fromisoformat(cell.strip()) for cell in cells]
+    except ValueError:
+        return None
+    return np.array([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates])
+
+
+class _Numbers:
+    """Turns batches of rows into numbers, and watches which decimal mark the file uses."""
+
+    def __init__(self, sheet: Sheet, columns: Sequence[int]) -> None:
+        self._sheet, self._columns = sheet, columns
+        self._first_comma: tuple[int, str] | None = None
+        self._has_point = self._has_decimal_comma = False
+
+    def of(self, batch: list[Row]) -> Array:
+        cells = [row[column] for _, row in batch for column in self._columns]
+        text = "".join(cells)
+        self._has_point |= "." in text
+        if text.isascii() and "," not in text and "_" not in text:
+            try:
+                return np.array(cells, np.float64)
+            except ValueError:
+                pass  # the slow way finds the cell
+        return np.array([self._one(line, row, n) for line, row in batch for n in self._columns])
+
+    def check_commas(self) -> None:
+        """A comma within a number is a decimal mark, unless it might group thousands."""
+        if self._first_comma and (self._has_point or not self._has_decimal_comma):
+            line, cell = self._first_comma
+            raise BadInput(
+                f"{self._sheet.path}, line {line}: the comma in {cell!r} may mark decimals or"
+                " thousands",
+                _SAVE_PLAINLY,
+            )
+
+    def _one(self, line: int, row: list[str], column: int) -> float:
+        cell = _plain(row[column])
+        if not is_number(cell):
+            place = f"{self._sheet.path}, line {line}, {self._sheet.title(column)}"
+            raise BadInput(f"{place}: {cell[:40]!r} is not a number", _SAVE_PLAINLY)
+        if "," in cell:
+            self._first_comma = self._first_comma or (line, cell)
+            self._has_decimal_comma = self._has_decimal_comma or not _MAYBE_THOUSANDS.fullmatch(
+                cell
+            )
+        return float(cell.replace(",", "."))
+
+
+def _open(path: Path) -> TextIO:
+    return path.open(encoding="utf-8-sig", errors="replace")
+
+
+def _delimiter(lines: Sequence[str]) -> str:
+    """The mark that most lines of numbers hold. A comma counts last, as it may be in a number."""
+    bare = [re.sub(r'"[^"]*"', "0", line).strip(" \n") for line in lines]
+    with_digits = [line for line in reversed(bare) if re.match(r"[^#]*[0-9]", line)]
+    marks = [next((mark for mark in "\t;|," if mark in line), " ") for line in with_digits]
+    return Counter(marks).most_common(1)[0][0] if marks else ","
+
+
+def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    """Without empty rows, or the empty cells at the end of a row."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise BadInput(f"{path} is not a CSV file: {error}", _SAVE_PLAINLY) from None
+
+
+def _batches(sheet: Sheet) -> Iterator[list[Row]]:
+    start, width = sheet.top[0][0], sheet.width
+    batch: list[Row] = []
+    with _open(sheet.path) as file:
+        for line, cells in _rows(sheet.path, file, sheet.delimiter):
+            if line < start or _is_comment(cells):
+                continue
+            if len(cells) != width:
+                raise _wrong_width(sheet.path, line, len(cells), width)
+            if len(batch) * width >= _BATCH_CELLS:
+                yield batch
+                batch = []
+            batch.append((line, cells))
+    yield batch
+
+
+def _wrong_width(path: Path, line: int, found: int, width: int) -> BadInput:
+    return BadInput(
+        f"{path}, line {line} has {found} cells, but other lines have {width}",
+        hint="give every row, and the headings, a cell for each column; write 1.5, not 1,5",
+    )
+
+
+def _names_columns(path: Path, row: Row, below: Sequence[list[str]]) -> bool:
+    """Whether a row of numbers holds headings, as pandas numbers the columns that have no names."""
+    line, cells = row
+    if "label" in map(str.lower, cells):
+        return True
+    numbers = list(filter(is_number, cells))
+    if not below or numbers != [str(number) for number in range(len(numbers))]:
+        return False
+    fractions = [
+        bool(re.search(r"[.,]", cell)) for each in below for cell in each if is_number(cell)
+    ]
+    if len(numbers) > 16 or cells[0] == "" or (len(numbers) > 2 and any(fractions)):
+        return True
+    if len(numbers) > 2 or (fractions and all(fractions)):
+        raise BadInput(
+            f"{path}, line {line} ({', '.join(cells)}) may number the columns, or be a sample",
+            "give the columns names or, if it is a sample, write its 0 as 0.0",
+        )
+    return False
+
+
+def _plain(cell: str) -> str:
+    return cell.strip().replace("\N{MINUS SIGN}", "-")
+
+
+def _count_numbers(cells: list[str]) -> int:
+    """Gaps that stand for a number count too."""
+    return sum(is_number(cell) or cell.lower() in _MISSING for cell in cells)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A spreadsheet's error, such as #DIV/0!, is not one."""
+    first = cells[0]
+    return first.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?]|##+$)", first)
+
+
+def _without_hash(cells: list[str]) -> list[str]:
+    """NumPy writes the headings as a comment."""
+    if cells[0] == "#":
+        return cells[1:]
+    return [cells[0].removeprefix("#").strip(), *cells[1:]]
