@@ -11,7 +11,7 @@ from nnmcu.importers import functions
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Tensor
 from nnmcu.ops import all_nodes
 from nnmcu.passes import optimize
-from nnmcu.quantize import quantize, sqnr_db
+from nnmcu.quantize import quantize, sqnr_db, with_feedback
 from nnmcu.quantize.equalize import equalize
 from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.measure import run_float, run_integer, worst_db
@@ -279,7 +279,8 @@ def test_a_state_that_the_caller_keeps_has_one_scale_in_and_out():
     net = Net()
     x, before = net.input(1, 3), net.input(1, 8)
     (after,) = net.cell("gru", 3, 8).step(net, x, before)
-    graph = quantize(net.graph(net.dense(after, 2), after), net.samples(32), "int8").graph
+    graph = with_feedback(net.graph(net.dense(after, 2), after), [])
+    graph = quantize(graph, net.samples(32), "int8").graph
     given, returned = graph.inputs[1].tensor, graph.outputs[1].tensor
     assert (given.dtype, given.quant) == (INT16, returned.quant)
 

@@ -6,6 +6,7 @@ from nnmcu.errors import BadInput
 from nnmcu.settings import suggest
 
 Precision = Literal["auto", "int8", "int16", "float16", "float32"]
+LayerPrecision = Literal["int8", "int16", "float32"]
 Optimize = Literal["speed", "ram"]
 LstmState = Literal["auto", "keep", "reset"]
 FlashMethod = Literal["bootloader", "drive", "swd", "none"]

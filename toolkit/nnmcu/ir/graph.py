@@ -8,7 +8,7 @@ nodes compare by identity, and are never changed: a pass builds new ones.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,6 +98,22 @@ class Op:
     def integer(self, node: Node, *values: Array) -> Array:
         """The exact reference of a quantised node, from raw values to raw values."""
         raise NotImplementedError
+
+    def run(
+        self,
+        node: Node,
+        values: Sequence[Array],
+        real: bool,
+        run_graph: Callable[[Graph, Sequence[Array]], list[Array]],
+    ) -> list[Array]:
+        """All of the node's outputs: by `integer` if it is quantised and `real` is not set, or
+        else by `real`. An op that holds a graph runs it with `run_graph`."""
+        quantised = node.output.quant or any(tensor.quant for tensor in node.inputs)
+        if quantised and not real:
+            return [np.asarray(self.integer(node, *values), node.output.dtype)]
+        with np.errstate(all="ignore"):
+            result = self.real(*values)
+            return [np.asarray(result, FLOAT32 if node.output.quant else node.output.dtype)]
 
     def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Op | None:
         """This op with the constants to run between these quantised tensors, if it can."""

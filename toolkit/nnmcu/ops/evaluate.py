@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Tensor
-from nnmcu.ops.scan import Scan
+from nnmcu.ir.graph import Array, Graph, Node, Tensor
 
 Observer = Callable[[Tensor, Array], None]
 _CHUNK_ELEMENTS = 1 << 19  # of the largest tensor; bounds memory whatever the number of samples
@@ -117,21 +116,4 @@ class _Runner:
         return [np.broadcast_to(value(each), (samples, *each.shape)) for each in graph.results]
 
     def node(self, node: Node, values: Sequence[Array]) -> list[Array]:
-        if isinstance(node.op, Scan):
-            return self.scan(node.op, values)
-        quantised = node.output.quant or any(tensor.quant for tensor in node.inputs)
-        if quantised and not self.real:
-            return [np.asarray(node.op.integer(node, *values), node.output.dtype)]
-        with np.errstate(all="ignore"):
-            result = node.op.real(*values)
-            return [np.asarray(result, FLOAT32 if node.output.quant else node.output.dtype)]
-
-    def scan(self, op: Scan, values: Sequence[Array]) -> list[Array]:
-        carries, sequences = list(values[: op.carries]), values[op.carries :]
-        order = slice(None, None, -1 if op.reverse else 1)
-        steps = []
-        for step in range(sequences[0].shape[1])[order]:
-            results = self.graph(op.body, carries + [each[:, step] for each in sequences])
-            carries = results[: op.carries]
-            steps.append(results[op.carries :])
-        return carries + [np.stack(parts[order], 1) for parts in zip(*steps, strict=True)]
+        return node.op.run(node, values, self.real, self.graph)

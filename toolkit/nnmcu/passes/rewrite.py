@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nnmcu.ir.graph import Array, Graph, Node, Op, Shape, Tensor
-from nnmcu.ops import Builder, Reshape, Weighted
+from nnmcu.ops import Builder, Reshape, Scan, Weighted, prune
 
 AnOp = TypeVar("AnOp", bound=Op)
 Pass = Callable[[Graph], Graph]
@@ -20,6 +20,8 @@ Rule = Callable[["Rewriter", Node, Any], Tensor | Sequence[Tensor] | None]
 
 @dataclass(frozen=True)
 class Found(Generic[AnOp]):
+    """A node that a rule looked for, with its op under the type that was asked for."""
+
     node: Node
     op: AnOp
 
@@ -91,6 +93,31 @@ def rule(*kinds: type[Op]) -> Callable[[Rule], Pass]:
         return sweep
 
     return as_pass
+
+
+def in_loops_too(graph: Graph, *passes: Pass) -> Graph:
+    """The passes in order, on the body of every loop and then on the graph itself."""
+
+    def inside(node: Node) -> Node:
+        if not isinstance(node.op, Scan):
+            return node
+        return replace(node, op=replace(node.op, body=in_loops_too(node.op.body, *passes)))
+
+    graph = replace(graph, nodes=tuple(map(inside, graph.nodes)))
+    for each in passes:
+        graph = prune(each(graph))
+    return graph
+
+
+def map_ops(graph: Graph, change: Callable[[Node], Op]) -> Graph:
+    """The graph with other ops between the same tensors, in the bodies of loops too."""
+
+    def changed(node: Node) -> Node:
+        if isinstance(node.op, Scan):
+            return replace(node, op=replace(node.op, body=map_ops(node.op.body, change)))
+        return replace(node, op=change(node))
+
+    return replace(graph, nodes=tuple(map(changed, graph.nodes)))
 
 
 def rebuilt(graph: Graph, nodes: Sequence[Node], new: dict[Tensor, Tensor]) -> Graph:

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, INT8, Array, Graph, Node, Quant, Tensor
-from nnmcu.ops import SOFTMAX_QUANT, Clamp, Softmax, Unary
+from nnmcu.ops import SOFTMAX_QUANT, Clamp, Pool, Softmax, Unary
 from nnmcu.quantize import bounds
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.measure import run_float
-from nnmcu.quantize.ranges import Range, lattice
+from nnmcu.quantize.ranges import Range, counts, lattice
 from nnmcu.quantize.walk import weighted, weighted_layers
 from nnmcu.quantize.weights import Moments, Rounded, round_weights
+
+USUAL_HEADROOM = 4.0
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,17 @@ class Calibration:
     wide: dict[Group, Quant]
     reach: dict[Group, float]  # the largest magnitude seen
     weights: dict[Node, Rounded]
+    exact_in_8_bits: frozenset[Group]  # inputs with evenly spaced values, such as pixels
 
 
 def calibrate(
-    graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array], power_of_two: bool
+    graph: Graph,
+    groups: dict[Tensor, Group],
+    inputs: Sequence[Array],
+    power_of_two: bool,
+    headroom: float = USUAL_HEADROOM,
 ) -> Calibration:
+    """`headroom` is that of a 16-bit range over the largest value seen, where nothing limits it."""
     ranges = {group: Range() for tensor, group in groups.items() if tensor.dtype == FLOAT32}
     layers = [(nodes, Moments(weighted(nodes[0]))) for nodes in weighted_layers(graph)]
     _observe(graph, inputs, ranges, layers)
@@ -44,20 +52,26 @@ def calibrate(
         if not group.exact:
             limits = _overlap(bounds.written(group, seen.span), bounds.distinguished(group, reach))
             narrow[group] = seen.narrow(limits, power_of_two)
-            wide[group] = seen.wide(limits, _headroom(graph, group, reach))
+            wide[group] = seen.wide(limits, _headroom(graph, group, reach, headroom))
             if _is_inner_softmax(group) and limits == (0, 1) and seen.reach > 0.5:
                 narrow[group] = SOFTMAX_QUANT[INT8]  # its own scale, which spares a conversion
+    exact_in_8_bits = set()
     for port, values in zip(graph.inputs, inputs, strict=True):
         group = groups[port.tensor]
         if group in narrow and len(group.inputs) == 1 and not (group.writers or power_of_two):
-            narrow[group] = lattice(port.to_tensor(values)) or narrow[group]
+            given = port.to_tensor(values)
+            if grid := lattice(given):
+                narrow[group] = grid
+                exact_in_8_bits.add(group)
+            if not any(isinstance(node.op, Pool) for node, _ in group.readers):  # means are finer
+                wide[group] = counts(given, wide[group]) or wide[group]
     weights = {}
     for nodes, moments in layers:
         if (source := groups[nodes[0].inputs[0]]) in wide:
             rounded = round_weights(moments, wide[source].scale, power_of_two)
             weights.update(dict.fromkeys(nodes, rounded))
     reaches = {group: seen.reach for group, seen in ranges.items()}
-    return Calibration(graph, groups, narrow, wide, reaches, weights)
+    return Calibration(graph, groups, narrow, wide, reaches, weights, frozenset(exact_in_8_bits))
 
 
 def _is_inner_softmax(group: Group) -> bool:
@@ -65,7 +79,7 @@ def _is_inner_softmax(group: Group) -> bool:
     return softmaxes == [True] and not group.outputs
 
 
-def _headroom(graph: Graph, group: Group, reach: Callable[[Tensor], float]) -> float:
+def _headroom(graph: Graph, group: Group, reach: Callable[[Tensor], float], usual: float) -> float:
     """Of a 16-bit range over the largest value seen."""
     if group.recurrent and (graph.states or group.inputs):
         return 4.0  # a stream runs for longer than any calibration
@@ -73,7 +87,7 @@ def _headroom(graph: Graph, group: Group, reach: Callable[[Tensor], float]) -> f
         low, high = bounds.takes(node, reach(node.output))
         if isinstance(node.op, Unary) and math.isinf(high - low):
             return 1.5  # an interpolated table has to span it all
-    return 2.0 if group.recurrent else 4.0  # in a loop, rounding errors add up
+    return 2.0 if group.recurrent else usual  # in a loop, rounding errors add up
 
 
 def _overlap(first: Clamp, second: Clamp) -> Clamp:

@@ -1,12 +1,11 @@
-"""The integer graph, from a calibration and the choice of groups that are 16 bits wide."""
+"""The integer graph, from a calibration and the width of each group."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import INT8, INT16, Graph, Node, Op, Quant, State, Tensor
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, Graph, Node, Op, Quant, State, Tensor
 from nnmcu.ops import (
     SOFTMAX_QUANT,
     ArgMax,
@@ -24,6 +23,19 @@ from nnmcu.quantize import bounds
 from nnmcu.quantize.calibrate import Calibration
 from nnmcu.quantize.groups import Group, is_copy
 from nnmcu.quantize.ranges import SMALLEST_RANGE, power_above
+from nnmcu.quantize.recipe import FLOAT_BITS
+
+
+@dataclass(frozen=True)
+class Widths:
+    """The groups that have more than 8 bits. A float group is also computed in float."""
+
+    wide: frozenset[Group] = frozenset()  # 16 bits
+    floats: frozenset[Group] = frozenset()
+
+    def bits(self, group: Group) -> int:
+        bits = FLOAT_BITS if group in self.floats else 16 if group in self.wide else 8
+        return max(group.chosen_bits or bits, 16 if group.recurrent else 8)
 
 
 @dataclass
@@ -31,7 +43,7 @@ class Conversion:
     """`graph()` is the integer graph. The other fields record how it was made."""
 
     calibration: Calibration
-    wide: Collection[Group]
+    widths: Widths
     float_ops: dict[Op, Op] = field(default_factory=dict)  # each weighted op, before rounding
     float_layers: list[str] = field(default_factory=list)  # those with no integer form
 
@@ -42,7 +54,10 @@ class Conversion:
         group = self.calibration.groups[tensor]
         if group not in self.calibration.wide:
             return tensor.dtype, None
-        if group.recurrent or group in self.wide:
+        bits = self.widths.bits(group)
+        if bits == FLOAT_BITS:
+            return FLOAT32, None
+        if bits == 16:
             return INT16, self.calibration.wide[group]
         return INT8, self.calibration.narrow[group]
 
@@ -98,12 +113,17 @@ class _Scope:
             return self.builder.scan(op, *map(self.get, node.inputs))
         if is_copy(node):
             return (self.get(node.inputs[0]),)
+        if self.storage(node.output) == (FLOAT32, None):
+            return self.in_float(node)
         inputs = [self.get(tensor, self.operand_storage(node, tensor)) for tensor in node.inputs]
         output = Tensor(node.name, node.output.shape, *self.output_storage(node, inputs))
         if integer := self.integer_op(node, inputs, output):
             return (self.builder.add(integer, *inputs, to=(output.dtype, output.quant)),)
         if output.quant and all(tensor.quant for tensor in inputs):
             self.conversion.float_layers.append(node.name)
+        return self.in_float(node)
+
+    def in_float(self, node: Node) -> tuple[Tensor, ...]:
         floats = [self.get(tensor, (tensor.dtype, None)) for tensor in node.inputs]
         return (self.builder.add(node.op, *floats, to=(node.output.dtype, None)),)
 
@@ -119,8 +139,12 @@ class _Scope:
         return op
 
     def operand_storage(self, node: Node, tensor: Tensor) -> Storage:
+        """How the node reads the tensor, if the node runs in integers."""
         dtype, quant = self.storage(tensor)
         calibration = self.conversion.calibration
+        group = calibration.groups[tensor]
+        if not quant and group in calibration.wide and self.storage(node.output)[1]:
+            dtype, quant = INT16, calibration.wide[group]  # an integer layer after a float one
         if isinstance(node.op, Binary) and tensor.data is not None:
             reach = float(np.abs(np.nan_to_num(tensor.data)).max())
             others = [each for each in (*node.inputs, node.output) if each.data is None]
@@ -139,6 +163,8 @@ class _Scope:
     def magnitude(self, tensor: Tensor) -> float:
         """A bound on the values that the tensor can hold once it is quantised."""
         dtype, quant = self.storage(tensor)
+        if wide := self.conversion.calibration.wide.get(self.conversion.calibration.groups[tensor]):
+            dtype, quant = (dtype, quant) if quant else (INT16, wide)
         return quant.scale * 256**dtype.itemsize if quant else math.inf
 
     def output_storage(self, node: Node, inputs: list[Tensor]) -> Storage:

@@ -4,59 +4,78 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nnmcu.ir.graph import Array, Node, Op, Tensor
+from nnmcu.ir.graph import Array, Node, Op, Port, Tensor
 from nnmcu.ops import all_nodes, evaluate
-from nnmcu.quantize.measure import affordable, covered, run_float, strict_db
-from nnmcu.quantize.precision import Quantized
-from nnmcu.quantize.walk import map_ops
+from nnmcu.passes.rewrite import map_ops
+from nnmcu.quantize.measure import covered, run_float, strict_db
+from nnmcu.quantize.quantized import Quantized
 
+Part = Port | Node  # an input, or a step of a layer
 Fault = Literal["clipping", "rounding", "weights"]
 _FAULTS: tuple[Fault, ...] = ("clipping", "rounding", "weights")
-_ELEMENTS = 1 << 22
+_EXPLAINS_DB = 6.0  # a part is to blame only if it alone makes a quarter of the error
 
 
 @dataclass(frozen=True)
 class Culprit:
-    layer: str
+    """Where the accuracy went, in words. `layer` is None if no one layer is to blame."""
+
+    layer: str | None
     cause: str
     remedy: str
 
 
-def find_culprit(quantized: Quantized, inputs: Sequence[Array]) -> Culprit | None:
-    """None for a graph in float."""
+def find_culprit(
+    quantized: Quantized, inputs: Sequence[Array], found_db: float | None = None
+) -> Culprit | None:
+    """None if quantisation does not explain the error, as for a graph in float.
+
+    `found_db` is the `strict_db` that was seen on these samples, if it is known.
+    """
     graph = quantized.graph
-    layers = {port.name: port.tensor for port in graph.inputs if port.tensor.quant}
-    layers |= {node.name: node.output for node in all_nodes(graph) if node.output.quant}
-    if not layers:
+    tensors: dict[Part, Tensor] = {port: port.tensor for port in graph.inputs if port.tensor.quant}
+    tensors |= {node: node.output for node in all_nodes(graph) if node.output.quant}
+    if not tensors:
         return None
-    inputs = affordable(graph, inputs, _ELEMENTS)
     reference = run_float(map_ops(graph, quantized.unrounded), inputs)
 
-    def result_db(names: Collection[str], faults: Collection[Fault] = _FAULTS) -> float:
-        return strict_db(reference, _run_with_faults(quantized, inputs, names, faults))
+    def result_db(parts: Collection[Part], faults: Collection[Fault] = _FAULTS) -> float:
+        return strict_db(graph, reference, _run_with_faults(quantized, inputs, set(parts), faults))
 
-    suspects = list(layers)
+    suspects = list(tensors)
+    all_db = result_db(suspects)
+    if found_db is not None and all_db > found_db + 2 * _EXPLAINS_DB:
+        return None
     while len(suspects) > 1:  # a few parts at a time, so that time grows little faster than depth
         size = -(-len(suspects) // 8)
         suspects = min(
             (suspects[n : n + size] for n in range(0, len(suspects), size)), key=result_db
         )
-    fault = min(_FAULTS, key=lambda fault: result_db(suspects, [fault]))
-    bits = 8 * layers[suspects[0]].dtype.itemsize
-    cause, remedy = {
-        "clipping": (
-            "its values go beyond the calibrated range",
-            "calibrate on samples like these, extremes included, or use --precision int16",
-        ),
-        "rounding": (
-            f"{bits} bits are too coarse for its values",
-            "use --precision auto or int16" if bits == 8 else "use --precision float16",
-        ),
-        "weights": ("8 bits are too coarse for its weights", "use --precision float16"),
-    }[fault]
+    alone_db = result_db(suspects)
+    is_shared = alone_db > all_db + _EXPLAINS_DB
+    blamed = list(tensors) if is_shared else suspects
+    fault = min(_FAULTS, key=lambda fault: result_db(blamed, [fault]))
+    bits = 8 * tensors[suspects[0]].dtype.itemsize
+    cause, remedy = _explained(fault, bits, "their" if is_shared else "its")
     if quantized.precision == "file":
         remedy = "give nnmcu the float model with --calib, and let it choose the ranges and widths"
-    return Culprit(suspects[0], f"{cause}, which alone leaves {result_db(suspects):.1f} dB", remedy)
+    if is_shared:
+        return Culprit(None, cause, remedy)
+    return Culprit(suspects[0].name, f"{cause}, which alone leaves {alone_db:.1f} dB", remedy)
+
+
+def _explained(fault: Fault, bits: int, whose: str) -> tuple[str, str]:
+    """The cause and the remedy."""
+    in_float = "give the layer float32 with --layer-precision, or use --precision float32"
+    if fault == "clipping":
+        return (
+            f"{whose} values go beyond the calibrated range",
+            "add samples like these to --calib, faults and extremes included",
+        )
+    if fault == "weights":
+        return f"8 bits are too coarse for {whose} weights", in_float
+    remedy = "use --precision auto or int16" if bits == 8 else in_float
+    return f"{bits} bits are too coarse for {whose} values", remedy
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,16 +97,19 @@ def _damaged(values: Array, tensor: Tensor, faults: Collection[Fault]) -> Array:
 
 
 def _run_with_faults(
-    quantized: Quantized, inputs: Sequence[Array], names: Collection[str], faults: Collection[Fault]
+    quantized: Quantized,
+    inputs: Sequence[Array],
+    parts: Collection[Part],
+    faults: Collection[Fault],
 ) -> list[Array]:
     def changed(node: Node) -> Op:
         original = quantized.unrounded(node)
-        if node.name not in names:
+        if node not in parts:
             return original
         return _Stored(node.op if "weights" in faults else original, node.output, faults)
 
     given = [
-        _damaged(port.to_tensor(values), port.tensor, faults if port.name in names else ())
+        _damaged(port.to_tensor(values), port.tensor, faults if port in parts else ())
         for port, values in zip(quantized.graph.inputs, inputs, strict=True)
     ]
-    return evaluate(map_ops(quantized.graph, changed), given, real=True)
+    return evaluate(map_ops(quantized.graph, changed), given, real=True, closed_loop=True)

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ir.graph import Array, Graph, Port, Tensor
+from nnmcu.ir.graph import INT8, Array, Graph, Port, Tensor
 from nnmcu.ops import Softmax, all_nodes, evaluate_node
 from nnmcu.ops.evaluate import Observer
+from nnmcu.passes.rewrite import map_ops
 from nnmcu.quantize import bounds
+from nnmcu.quantize.decibels import sqnr_db
 from nnmcu.quantize.groups import Group, find_groups
-from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, sqnr_db
-from nnmcu.quantize.precision import Quantized, is_quantized
-from nnmcu.quantize.walk import map_ops
+from nnmcu.quantize.measure import affordable, covered, run_float, run_integer
+from nnmcu.quantize.quantized import Quantized, is_quantized
 
 _ELEMENTS = 1 << 22
 _ONE_STEP = 1.01  # by which a value may pass the end of a range, as 1.0 does that of a softmax
@@ -31,6 +32,8 @@ class LayerError:
 
 @dataclass(frozen=True)
 class OutOfRange:
+    """An input that some samples take beyond the values that it can hold."""
+
     name: str
     samples: int  # how many hold a value that the input cannot
     found: tuple[float, float]
@@ -47,13 +50,14 @@ def diagnose(quantized: Quantized, inputs: Sequence[Array]) -> list[LayerError]:
     exact = _trace(run_float, map_ops(graph, quantized.unrounded), inputs)
     raw = _trace(run_integer, graph, inputs)
     groups = find_groups(graph)
-    steps: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    # An input and a layer may have one name, so the key says which of the two it is.
+    steps: dict[tuple[bool, str], list[tuple[float, float, float]]] = defaultdict(list)
 
     def measure(name: str, tensor: Tensor, own: Array) -> None:
         seen = _as_read(groups[tensor], tensor, exact)
         found, wanted = seen(tensor.to_real(raw[tensor])), seen(own)
         cut = np.abs(seen(own.clip(*covered(tensor))) - wanted) > _ONE_STEP * tensor.scale
-        steps[name].append(
+        steps[tensor in graph.sources, name].append(
             (sqnr_db(wanted, found), sqnr_db(seen(exact[tensor]), found), cut.mean())
         )
 
@@ -66,29 +70,48 @@ def diagnose(quantized: Quantized, inputs: Sequence[Array]) -> list[LayerError]:
             original = replace(node, op=quantized.unrounded(node))
             measure(node.name, node.output, evaluate_node(original, given, real=True)[0])
     layers = []
-    for name, figures in steps.items():
+    for (_, name), figures in steps.items():
         own, accumulated, saturated = zip(*figures, strict=True)
         layers.append(LayerError(name, min(own), accumulated[-1], float(max(saturated))))
     return layers
 
 
 def out_of_range(quantized: Quantized, inputs: Sequence[Array]) -> list[OutOfRange]:
-    """The inputs that some samples take out of range, each told by its worst feature.
-
-    A widened input counts by its 8-bit range, since later layers may have no room for more.
-    """
-    ports = (quantized.narrow or quantized.graph).inputs
+    """The inputs that some samples take out of range, each told by its worst feature."""
+    ports = _tightest_inputs(quantized)
     takes_raw = quantized.precision == "file"
     pairs = zip(ports, inputs, strict=True)
     found = [_excess(port, x, takes_raw) for port, x in pairs if port.tensor.quant]
     return [each for each in found if each.samples]
 
 
+def beyond_range(quantized: Quantized, inputs: Sequence[Array]) -> Array:
+    """For each sample, whether it holds a value that `out_of_range` counts."""
+    beyond = np.zeros(len(inputs[0]), bool)
+    for port, values in zip(_tightest_inputs(quantized), inputs, strict=True):
+        if port.tensor.quant:
+            beyond |= _steps_beyond(port, values).max(1) > _ONE_STEP
+    return beyond
+
+
+def _tightest_inputs(quantized: Quantized) -> tuple[Port, ...]:
+    """A widened input counts by its 8-bit range while a later 8-bit layer has no room for more."""
+    graph = quantized.graph
+    some_narrow = any(node.output.dtype == INT8 for node in all_nodes(graph))
+    return (quantized.narrow if quantized.narrow and some_narrow else graph).inputs
+
+
+def _steps_beyond(port: Port, real: Array) -> Array:
+    """How far each value lies outside the input's range, with a row for each sample."""
+    values = port.to_tensor(real)
+    excess = np.abs(values - values.clip(*covered(port.tensor)))
+    return np.asarray(excess.reshape(len(real), -1) / port.tensor.scale)
+
+
 def _excess(port: Port, real: Array, takes_raw: bool) -> OutOfRange:
     looks_raw = takes_raw and np.array_equal(real, real.round().clip(*port.tensor.limits))
     raw_type = port.tensor.dtype.name if looks_raw else None
-    values, limits = port.to_tensor(real), np.array(covered(port.tensor))
-    steps = np.abs(values - values.clip(*limits)).reshape(len(real), -1) / port.tensor.scale
+    steps, limits = _steps_beyond(port, real), np.array(covered(port.tensor))
     if port.gain is not None and port.offset is not None:
         gain, offset = np.broadcast_arrays(port.gain, port.offset, real)[:2]
         worst = steps.argmax()

@@ -11,9 +11,10 @@ import numpy as np
 
 from nnmcu.ir.graph import Array, Graph, Node, Tensor
 from nnmcu.ops import Depthwise, Weighted
+from nnmcu.passes.rewrite import map_ops
 from nnmcu.quantize.measure import affordable, run_float
 from nnmcu.quantize.paths import Path, find_paths
-from nnmcu.quantize.walk import map_ops, weighted, weighted_layers
+from nnmcu.quantize.walk import weighted, weighted_layers
 
 _LEAST_SHARE = 0.5  # of the strongest channel's effect, that any channel may reach on new samples
 _WORTH_IT = 1.1  # the factor by which gains must cut the error
@@ -37,9 +38,10 @@ class _Channels:
         self.rows += rows[..., 0].size
 
 
-def equalize(graph: Graph, inputs: Sequence[Array]) -> Graph:
-    """The same function, between the same tensors."""
-    paths = [(path, _Channels(path.channels)) for path in find_paths(graph)]
+def equalize(graph: Graph, inputs: Sequence[Array], feature_scales: bool = True) -> Graph:
+    """The same function, between the same tensors. Only `feature_scales` gives inputs gains."""
+    free = [path for path in find_paths(graph) if feature_scales or not path.entry]
+    paths = [(path, _Channels(path.channels)) for path in free]
     watched = {tensor: channels for path, channels in paths for tensor in path.tensors}
 
     def observe(tensor: Tensor, values: Array) -> None:

@@ -63,6 +63,8 @@ def absorb_normalization(graph: Graph) -> Graph:
 def _absorb_one(graph: Graph, port: Port) -> Graph | None:
     entry = Entry.of(graph, port)
     node = _sole_reader(graph, entry.tensor)
+    if port.fed_by is not None:  # its raw values come straight from an output
+        return None
     if not (node and node.output.shape == entry.tensor.shape and (line := _affine(node))):
         return None
     view = replace(node, op=Reshape(node.output.shape), inputs=(entry.tensor,))

@@ -18,7 +18,8 @@ class Group:
     inputs: list[Tensor] = field(default_factory=list)  # those that are the model's inputs
     outputs: list[Tensor] = field(default_factory=list)
     exact: bool = False  # the least error could change a decision, so it stays float
-    recurrent: bool = False  # its errors are fed back, so it is always 16 bits wide
+    recurrent: bool = False  # its errors are fed back, so it has 16 bits or more
+    chosen_bits: int | None = None  # the width that the user asked for: 8, 16, or 32 for float
 
     @property
     def uses(self) -> list[tuple[Node | None, Tensor]]:
@@ -98,12 +99,9 @@ def _carried(op: Scan) -> list[tuple[Tensor, Tensor]]:
 
 
 def _fed_back(graph: Graph) -> list[tuple[Tensor, Tensor]]:
-    """States, and the last inputs and outputs if they look like a state that the caller keeps."""
+    """The two ends of each state, whether the model keeps it or the caller does."""
     pairs = [(state.before, state.after) for state in graph.states]
-    for given, returned in zip(graph.inputs[:0:-1], graph.outputs[:0:-1], strict=False):
-        before, after = given.tensor, returned.tensor
-        if (before.shape, before.dtype) == (after.shape, after.dtype):
-            pairs.append((before, after))
+    pairs += [(graph.inputs[n].tensor, graph.outputs[m].tensor) for n, m in graph.feedback.items()]
     return pairs
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnmcu.ir.graph import Graph, Node, Op
 from nnmcu.ops import Weighted
-from nnmcu.quantize.walk import map_ops
+from nnmcu.passes.rewrite import map_ops
 
 _DEAD = 1e-12  # training shrinks the weights of unused channels to far less than this
 _LEAST = 2.0**-17  # a half below this has fewer bits than an int8

@@ -81,7 +81,7 @@ def find_paths(graph: Graph) -> list[Path]:
             touched += node.op.body.sources + node.op.body.results
         fixed.update(each for each in touched if touched.count(each) > linked.count(each))
     for entry in entries:
-        if path_of[entry.tensor].entry:
+        if path_of[entry.tensor].entry or entry.port.fed_by is not None:
             fixed.add(entry.tensor)
         path_of[entry.tensor].entry = entry
 

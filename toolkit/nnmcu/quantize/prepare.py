@@ -1,28 +1,29 @@
 """Float rewrites into forms that integers compute, or compute more accurately."""
 
-from nnmcu.ir.graph import Graph, Node, Tensor
-from nnmcu.ops import (
-    NO_CLAMP,
-    Binary,
-    Builder,
-    Pool,
-    Reduce,
-    Softmax,
-    Unary,
-    constant,
-)
+from dataclasses import replace
+
+from nnmcu.ir.graph import Graph, Node, Op, Tensor
+from nnmcu.ops import NO_CLAMP, Binary, Pool, Reduce, Softmax, Unary, constant
 from nnmcu.ops.window import NO_PADDING
+from nnmcu.passes.rewrite import Rewriter, in_loops_too, rule
 from nnmcu.quantize.products import copy_states
-from nnmcu.quantize.walk import rewrite
 
 
 def prepare(graph: Graph) -> Graph:
-    return copy_states(rewrite(graph, _better_form))
+    return copy_states(in_loops_too(graph, _better_form, _own_constants))
 
 
-def _better_form(builder: Builder, node: Node) -> Tensor | None:
+@rule(Op)
+def _own_constants(builder: Rewriter, node: Node, op: Op) -> tuple[Tensor, ...]:
+    """A constant that two nodes share would tie their scales together."""
+    inputs = tuple(x if x.data is None else replace(x) for x in node.inputs)
+    return builder.keep(replace(node, inputs=inputs))
+
+
+@rule(Unary, Binary, Softmax, Pool)
+def _better_form(builder: Rewriter, node: Node, op: Op) -> Tensor | None:
     x, last = node.inputs[0], node.inputs[-1]
-    match node.op:
+    match op:
         case Unary(function="square"):
             return builder.add(Binary("mul"), x, x)
         case Binary(kind="squared_difference", clamp=clamp):
@@ -45,14 +46,12 @@ def _better_form(builder: Builder, node: Node) -> Tensor | None:
     return None
 
 
-def _scaled(builder: Builder, y: Tensor) -> tuple[Tensor, float] | None:
+def _scaled(builder: Rewriter, y: Tensor) -> tuple[Tensor, float] | None:
     """x and the positive number k, if y is k * x, as attention scores are."""
-    node = next((each for each in reversed(builder.nodes) if y in each.outputs), None)
-    if not (
-        node and isinstance(node.op, Binary) and (node.op.kind, node.op.clamp) == ("mul", NO_CLAMP)
-    ):
+    product = builder.source(y, Binary)
+    if not product or (product.op.kind, product.op.clamp) != ("mul", NO_CLAMP):
         return None
-    x, factor = sorted(node.inputs, key=lambda each: each.data is not None)
+    x, factor = sorted(product.node.inputs, key=lambda each: each.data is not None)
     if factor.data is None or factor.size > 1 or not factor.data.item() > 0:
         return None
     return x, float(factor.data.item())

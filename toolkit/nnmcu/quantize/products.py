@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.ir.graph import Graph, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Binary, Builder, Convert, Weighted
+from nnmcu.ops import NO_CLAMP, Binary, Convert, Weighted, all_nodes
+from nnmcu.passes.rewrite import Rewriter, in_loops_too, rule
 from nnmcu.quantize.groups import find_groups
-from nnmcu.quantize.walk import rewrite
 from nnmcu.quantize.weights import plain_scales
 
 _WORTH_A_COPY = 4096  # weights, for which 8-bit inputs save a tenth of a step
@@ -16,14 +16,21 @@ _WORTH_A_COPY = 4096  # weights, for which 8-bit inputs save a tenth of a step
 def copy_states(graph: Graph) -> Graph:
     """A state is always wide, but a large product reads a copy with a width of its own."""
     groups = find_groups(graph)
+    large = {
+        node.output
+        for node in all_nodes(graph)
+        if isinstance(node.op, Weighted)
+        and node.op.weights.size >= _WORTH_A_COPY
+        and groups[node.inputs[0]].recurrent
+    }
 
-    def rule(builder: Builder, node: Node) -> Tensor | None:
-        op, x = node.op, node.inputs[0]
-        if isinstance(op, Weighted) and op.weights.size >= _WORTH_A_COPY and groups[x].recurrent:
-            return builder.add(op, builder.add(Convert(), x))
-        return None
+    @rule(Weighted)
+    def read_a_copy(builder: Rewriter, node: Node, op: Weighted) -> Tensor | None:
+        return (
+            builder.add(op, builder.add(Convert(), *node.inputs)) if node.output in large else None
+        )
 
-    return rewrite(graph, rule)
+    return in_loops_too(graph, read_a_copy)
 
 
 def split_weights(graph: Graph, everywhere: bool, power_of_two: bool) -> Graph:
@@ -34,9 +41,9 @@ def split_weights(graph: Graph, everywhere: bool, power_of_two: bool) -> Graph:
     groups = find_groups(graph)
     names: dict[str, None] = {}
 
-    def rule(builder: Builder, node: Node) -> Tensor | None:
-        op = node.op
-        if not (isinstance(op, Weighted) and (everywhere or groups[node.output].recurrent)):
+    @rule(Weighted)
+    def in_two(builder: Rewriter, node: Node, op: Weighted) -> Tensor | None:
+        if not (everywhere or groups[node.output].recurrent):
             return None
         names[node.name] = None
         steps = plain_scales(op.matrix, 0, power_of_two)
@@ -47,7 +54,7 @@ def split_weights(graph: Graph, everywhere: bool, power_of_two: bool) -> Graph:
         )
         return builder.add(Binary("add", clamp=op.clamp), *parts)
 
-    split = rewrite(graph, rule)
+    split = in_loops_too(graph, in_two)
     layers = "All layers" if everywhere else ", ".join(names)
     note = f"{layers}: the weights need 16 bits, so each product runs twice."
     return replace(split, notes=(*graph.notes, note)) if names else graph

@@ -63,6 +63,8 @@ class Tail:
 
 @dataclass
 class Range:
+    """The values that a group took, as far as its scale depends on them."""
+
     low: Tail = field(default_factory=Tail)
     high: Tail = field(default_factory=Tail)
     nonzero: int = 0  # zeros are stored exactly
@@ -119,3 +121,17 @@ def lattice(values: Array) -> Quant | None:
     scale = float(np.float32(step / parts))
     spare = (255 - intervals * parts) // 2 if levels[0] < 0 else 0
     return Quant(scale, round(-levels[0] / scale) + spare - 128)
+
+
+def counts(values: Array, usual: Quant) -> Quant | None:
+    """The 16-bit scale of a converter's own counts or of PCM, if the values are such.
+
+    Whole numbers get it only where that leaves as much room as the `usual` scale.
+    """
+    if len(np.unique(values)) <= 8:
+        return None
+    if usual.scale <= 1 and np.array_equal(values, np.round(values)):
+        return Quant(1.0)
+    steps = values.astype(np.float64) * 32768
+    is_pcm = np.array_equal(steps, np.round(steps).clip(-32768, 32767)) and np.any(steps % 2)
+    return Quant(2.0**-15) if is_pcm else None

@@ -14,7 +14,9 @@ import numpy as np
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Port
 from nnmcu.ops import all_nodes, evaluate
-from nnmcu.quantize.measure import computed_values, run_float, sqnr_db
+from nnmcu.quantize.decibels import sqnr_db
+from nnmcu.quantize.measure import computed_values, run_float
+from nnmcu.quantize.walk import ancestors
 from nnmcu.settings import suggest
 
 _EVIDENCE_STEPS = 32
@@ -137,7 +139,9 @@ def _found_pairs(graph: Graph, datasets: Sequence[Sequence[Array]]) -> dict[int,
         (n, output)
         for n, before in enumerate(inputs)
         for output, after in enumerate(outputs)
-        if len(inputs) > 1 and _alike(before, after) and _depends(graph, after, before)
+        if len(inputs) > 1
+        and _alike(before, after)
+        and before.tensor in ancestors(graph, [after.tensor])
     ]
     if not possible:
         return {}
@@ -197,11 +201,3 @@ def _alike(before: Port, after: Port) -> bool:
         return [n for n in tensor.shape if n != 1], bool(tensor.quant) or tensor.dtype.kind == "f"
 
     return kind(before) == kind(after)
-
-
-def _depends(graph: Graph, output: Port, source: Port) -> bool:
-    reached = {source.tensor}
-    for node in graph.nodes:
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-    return output.tensor in reached

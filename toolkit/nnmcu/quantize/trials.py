@@ -1,24 +1,19 @@
 """Cross-validation: each part of the samples tests a calibration that was made without it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnmcu.ir.graph import Array, Graph, Node, Port, Tensor
 from nnmcu.ops import Softmax, Unary
-from nnmcu.quantize.calibrate import Calibration, calibrate
-from nnmcu.quantize.convert import Conversion
+from nnmcu.quantize.calibrate import Calibration
+from nnmcu.quantize.convert import Conversion, Widths
 from nnmcu.quantize.groups import Group
-from nnmcu.quantize.measure import (
-    affordable,
-    covered,
-    run_float,
-    run_integer,
-    worst_db,
-    worst_variation_db,
-)
+from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, strict_db, worst_db
+
+Calibrator = Callable[[Graph, dict[Tensor, Group], Sequence[Array]], Calibration]
 
 _PARTS = 4
 _ELEMENTS = 1 << 20  # computed for each part in each trial
@@ -27,41 +22,51 @@ _BORDERLINE = 0.1  # the share of a classifier's future inputs taken to lie betw
 
 
 class Trials:
-    """Scores for choices of groups to widen, out of the `candidates`."""
+    """Measures choices of widths on samples that did not calibrate them.
 
-    def __init__(self, whole: Calibration, inputs: Sequence[Array], power_of_two: bool) -> None:
+    `whole` is the calibration on all samples, from which the chosen graph is then made.
+    `candidates` are the groups that may have 8 bits or 16.
+    """
+
+    def __init__(self, whole: Calibration, inputs: Sequence[Array], calibrate: Calibrator) -> None:
         self.whole, graph, groups = whole, whole.graph, whole.groups
-        self.candidates = [group for group in whole.wide if group.uses and not group.recurrent]
+        self.candidates = [
+            group
+            for group in whole.wide
+            if group.uses and not (group.recurrent or group.chosen_bits)
+            if group not in whole.exact_in_8_bits
+        ]
         self.outputs = len(graph.outputs)
         self.graph = replace(graph, outputs=graph.outputs + _logits(graph, groups))
         count = len(inputs[0])
-        order = np.arange(count) if graph.states else np.random.default_rng(0).permutation(count)
+        order = np.arange(count) if graph.is_stream else np.random.default_rng(0).permutation(count)
         self.parts = []
         for held_out in np.array_split(order, min(_PARTS, count)):
             used = np.setdiff1d(order, held_out) if count > 1 else order
-            calibration = calibrate(self.graph, groups, [x[used] for x in inputs], power_of_two)
+            calibration = calibrate(self.graph, groups, [x[used] for x in inputs])
             samples = affordable(graph, [x[held_out] for x in inputs], _ELEMENTS)
             self.parts.append((calibration, samples))
         self.reference = _joined([run_float(self.graph, samples) for _, samples in self.parts])
-        self.results: dict[frozenset[Group], list[Array]] = {}
+        self.results: dict[Widths, list[Array]] = {}
 
     @property
-    def best_db(self) -> float:
-        return self.score_db(frozenset(self.candidates))
+    def widest(self) -> Widths:
+        """16 bits throughout."""
+        return Widths(frozenset(self.candidates))
 
-    def output_db(self, wide: frozenset[Group]) -> float:
-        return worst_db(self.reference[: self.outputs], self._run(wide)[: self.outputs])
+    def output_db(self, widths: Widths) -> float:
+        return worst_db(self.reference[: self.outputs], self._run(widths)[: self.outputs])
 
-    def score_db(self, wide: frozenset[Group], against: frozenset[Group] | None = None) -> float:
+    def score_db(self, widths: Widths, against: Widths | None = None) -> float:
         """The SQNR to expect, against float or against another choice.
 
         A classifier is sure of most samples that it was trained on, and its probabilities then
         hide any error. So its logits count too, for what they would do to borderline samples.
         """
         exact = self.reference if against is None else self._run(against)
-        found = self._run(wide)
+        found = self._run(widths)
         outputs = exact[: self.outputs], found[: self.outputs]
-        scores = [worst_db(*outputs), worst_variation_db(*outputs) + _OFFSET_DB]
+        scores = [strict_db(self.whole.graph, *outputs, _OFFSET_DB)]
         for wanted, logits in list(zip(exact, found, strict=True))[self.outputs :]:
             error = np.ma.masked_invalid(logits - wanted).compressed()
             # On a border, two probabilities each move by a quarter of two logits' errors.
@@ -69,17 +74,18 @@ class Trials:
             scores.append(-10 * math.log10(max(power, 1e-20)))
         return min(scores)
 
-    def _run(self, wide: frozenset[Group]) -> list[Array]:
+    def _run(self, widths: Widths) -> list[Array]:
         """The outputs, then the logits: NaN where they saturate, which far ones are meant to."""
-        if wide not in self.results:
+        if widths not in self.results:
             runs = []
             for calibration, samples in self.parts:
-                graph = Conversion(calibration, wide).graph()
+                graph = Conversion(calibration, widths).graph()
                 runs.append(outputs := run_integer(graph, samples))
                 for port, logits in list(zip(graph.outputs, outputs, strict=True))[self.outputs :]:
-                    logits[np.isin(logits, covered(port.tensor))] = np.nan
-            self.results[wide] = _joined(runs)
-        return self.results[wide]
+                    if port.tensor.quant:
+                        logits[np.isin(logits, covered(port.tensor))] = np.nan
+            self.results[widths] = _joined(runs)
+        return self.results[widths]
 
 
 def _logits(graph: Graph, groups: dict[Tensor, Group]) -> tuple[Port, ...]:

@@ -1,11 +1,10 @@
-"""Walking over graphs, the bodies of their loops included."""
+"""Questions about a graph's structure, the bodies of their loops included."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from nnmcu.ir.graph import Graph, Node, Op, Tensor
-from nnmcu.ops import Builder, Scan, Weighted, all_nodes, prune
+from nnmcu.ir.graph import Graph, Node, Tensor
+from nnmcu.ops import Scan, Weighted, all_nodes
 
 T = TypeVar("T")
 
@@ -16,34 +15,6 @@ def all_tensors(graph: Graph) -> list[Tensor]:
         inner = node.op.body.sources + node.op.body.results if isinstance(node.op, Scan) else []
         found += [*inner, *node.inputs, *node.outputs]
     return list(dict.fromkeys(found + graph.results))
-
-
-def map_ops(graph: Graph, change: Callable[[Node], Op]) -> Graph:
-    """The graph with other ops between the same tensors."""
-
-    def changed(node: Node) -> Node:
-        if isinstance(node.op, Scan):
-            return replace(node, op=replace(node.op, body=map_ops(node.op.body, change)))
-        return replace(node, op=change(node))
-
-    return replace(graph, nodes=tuple(map(changed, graph.nodes)))
-
-
-def rewrite(graph: Graph, rule: Callable[[Builder, Node], Tensor | None]) -> Graph:
-    """The rule may replace a node by adding others, the last of which gives the same result.
-
-    Each node also gets constants of its own, so that a shared one does not tie two scales.
-    """
-    builder = Builder()
-    for node in graph.nodes:
-        builder.layer = node.name
-        node = replace(node, inputs=tuple(x if x.data is None else replace(x) for x in node.inputs))
-        if isinstance(node.op, Scan):
-            node = replace(node, op=replace(node.op, body=rewrite(node.op.body, rule)))
-        elif rule(builder, node):
-            node = replace(builder.nodes.pop(), outputs=node.outputs)
-        builder.nodes.append(node)
-    return prune(replace(graph, nodes=tuple(builder.nodes)))
 
 
 def across_loop(node: Node) -> list[tuple[Tensor, Tensor]]:
@@ -78,3 +49,13 @@ def connected(items: Sequence[T], links: Iterable[Sequence[T]]) -> list[list[T]]
                 large += small
                 sets.update(dict.fromkeys(small, large))
     return list({id(each): each for each in sets.values()}.values())
+
+
+def ancestors(graph: Graph, tensors: Iterable[Tensor]) -> set[Tensor]:
+    """The tensors, and all from which they are computed within one run."""
+    found = set(tensors)
+    for node in reversed(graph.nodes):
+        inner = all_tensors(node.op.body) if isinstance(node.op, Scan) else []
+        if not found.isdisjoint([*node.outputs, *inner]):
+            found.update(node.inputs, inner)
+    return found

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import Depthwise, Scaling, Weighted
+from nnmcu.ops import Depthwise, Weighted
 
 # Inputs are taken to be unrelated unless they lie in one block, which bounds time and memory.
 _LONGEST_BLOCK = 1024
@@ -59,16 +58,19 @@ class Moments:
 
 @dataclass(frozen=True)
 class Rounded:
+    """A layer's weights in 8 bits, before the scales of its input and output are known."""
+
     weights: Array  # int8
     scale: Array  # for each output channel
     bias: Array  # real, and corrected
 
     def between(self, op: Weighted, source: Tensor, output: Tensor) -> Weighted:
         """The integer layer between these quantised tensors."""
-        unit = source.scale * self.scale
-        scaling = Scaling(source.scale, self.scale, Rescale.once(unit / output.scale))
-        bias = np.round(self.bias / unit).astype(np.int64)
-        return replace(op, weights=self.weights, bias=bias, scaling=scaling)
+        real = (self.weights.reshape(op.channels, -1) * self.scale[:, None]).reshape(
+            op.weights.shape
+        )
+        layer = replace(op, weights=real, bias=self.bias).quantize([source], output, self.scale)
+        return replace(layer, weights=self.weights)  # one array, which unrolled steps then share
 
 
 def plain_scales(matrix: Array, least: ArrayLike, power_of_two: bool) -> Array:
