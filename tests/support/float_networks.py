@@ -3,8 +3,15 @@
 import numpy as np
 
 from nnmcu import ops
+from nnmcu.importers import load_model
 from nnmcu.importers.cells import Gru, Lstm, SimpleRnn, recur
 from nnmcu.ir.graph import State, Tensor
+
+
+def float_classes(model, data):
+    """The classes that the float model gives the samples of an .npz file, for use as labels."""
+    (scores,) = ops.evaluate(load_model(model), [np.load(data)["x"]], real=True)
+    return scores.reshape(len(scores), -1).argmax(1)
 
 
 class Net(ops.Builder):

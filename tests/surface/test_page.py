@@ -3,6 +3,7 @@ import re
 import subprocess
 
 from support.command import HOSTILE, nnmcu, save_mlp, save_samples
+from support.float_networks import float_classes
 
 BROWSER = (
     "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-sync"
@@ -12,7 +13,7 @@ BROWSER = (
 
 def test_the_page_shows_everything_as_text_and_needs_nothing(folder):
     save_mlp("model.onnx", prefix=HOSTILE)
-    save_samples("data.npz", labels=[0, 1, 2, 3] * 8)
+    save_samples("data.npz", labels=float_classes("model.onnx", "data.npz"))
     options = ("--board", "stm32", "--data", "data.npz", "--report", "page.html")
     assert nnmcu("deploy", "model.onnx", *options).status == 0
     page = folder / "page.html"

@@ -5,8 +5,6 @@ import pytest
 from onnx import helper
 
 from nnmcu.quantize import variation_db
-from nnmcu.report.closeness import check_closeness
-from nnmcu.report.results import Score
 from support.command import KEYWORDS, nnmcu, save_onnx
 
 DEPLOY = ("deploy", "model.onnx", "--board", "stm32", "--data", "data.npz", "--json")
@@ -43,16 +41,6 @@ def test_lost_accuracy_fails():
     np.savez("data.npz", x=x, labels=labels)
     done = nnmcu(*DEPLOY, "--precision", "int8", "--calib", "data.npz")
     assert done.status == 1 and "accuracy falls from 100.0%" in done.json["checks"][1]["detail"]
-
-
-@pytest.mark.parametrize(("samples", "lost", "passed"), [(8, 2, 1), (100, 10, 1), (100, 11, 0)])
-def test_a_tenth_of_the_samples_or_two_may_be_lost(samples, lost, passed):
-    score = Score("y", 30.0, 0.1, accuracy=1 - lost / samples, float_accuracy=1.0)
-    assert check_closeness([score], 20, samples).passed == passed
-
-
-def test_an_output_does_not_hide_behind_another_of_its_name():
-    assert not check_closeness([Score("y", 3.0, 1.0), Score("y", 50.0, 0.0)], 20, 1).passed
 
 
 @pytest.mark.parametrize("exact", [np.full(32, 7.0), np.linspace(0.9999, 1, 32), np.arange(9, 12)])

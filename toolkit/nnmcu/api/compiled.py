@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from nnmcu.api.known_answer import known_answer
 from nnmcu.api.model import FilePath, Model
 from nnmcu.boards import Board, load_board
 from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, Optimize, check_choice
@@ -13,12 +14,10 @@ from nnmcu.emit.library import Library
 from nnmcu.emit.source import emit
 from nnmcu.errors import BadInput, DoesNotFit
 from nnmcu.machine import Machine
-from nnmcu.ops import evaluate
 from nnmcu.plan import plan
 from nnmcu.plan.program import Program
-from nnmcu.projects import KnownAnswer, project_files, write_folder
+from nnmcu.projects import project_files, write_folder
 from nnmcu.quantize.measure import fidelity_db
-from nnmcu.report.agreement import Rule
 from nnmcu.toolchain import Image, build
 
 _C_HEADERS = (
@@ -101,7 +100,7 @@ def generate(
     library = compiled.library
     files = library.files
     if projects:
-        files = project_files(library, projects, _known_answer(compiled.model))
+        files = project_files(library, projects, known_answer(compiled.model))
     return write_folder(Path(folder), library.name, files)
 
 
@@ -120,10 +119,3 @@ def _good_int8(model: Model) -> Model | None:
         f" throughout instead, at {decibels:.1f} dB on the calibration samples."
     )
     return replace(narrow, notes=(*narrow.notes, note)) if decibels >= DEFAULT_MIN_SQNR_DB else None
-
-
-def _known_answer(model: Model) -> KnownAnswer:
-    sample, rule = model.typical_sample(), Rule.of(model.graph)
-    outputs = evaluate(model.graph, sample)
-    pairs = zip(model.graph.outputs, outputs, strict=True)
-    return KnownAnswer(sample, outputs, [rule.tolerance(port.tensor, y) for port, y in pairs])

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from nnmcu.api.compiled import compile
 from nnmcu.api.device import Device, connect
 from nnmcu.api.model import Model
@@ -10,10 +12,14 @@ from nnmcu.data import Samples
 from nnmcu.errors import DoesNotFit
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import evaluate
-from nnmcu.quantize import diagnose, find_culprit, out_of_range
+from nnmcu.quantize import Quantized, diagnose, find_culprit, out_of_range
+from nnmcu.quantize.measure import affordable, strict_db
+from nnmcu.quantize.streams import as_stream
 from nnmcu.report.agreement import Rule
-from nnmcu.report.results import LayerRow, Score, Widening
+from nnmcu.report.results import Cost, LayerRow, Widening
 from nnmcu.targets.emulator import Emulator
+
+_BLAMED_ELEMENTS = 1 << 22
 
 
 def first_differing_layer(device: Device, inputs: Sequence[Array], sample: int) -> str | None:
@@ -45,7 +51,8 @@ def with_errors(
     """The rows, with each layer's quantisation error on the last row of its name."""
     rows = list(layers)
     last_row = {row.name: n for n, row in enumerate(rows)}
-    for error in diagnose(model.quantized, samples.inputs) if samples else ():
+    inputs = as_stream(model.reference, samples.inputs) if samples else None
+    for error in diagnose(model.quantized, inputs) if inputs else ():
         if (n := last_row.get(error.name)) is not None:
             rows[n] = replace(
                 rows[n],
@@ -56,13 +63,37 @@ def with_errors(
     return tuple(rows)
 
 
-def blame(model: Model, samples: Samples) -> str:
-    """The end of the sentence that says that the outputs are far from float."""
-    culprit = find_culprit(model.quantized, samples.inputs)
-    return f". Lost at {culprit.layer}: {culprit.cause}; {culprit.remedy}" if culprit else ""
+def blame(model: Model, samples: Samples, values: Sequence[Array], floats: Sequence[Array]) -> str:
+    """The end of the sentence that says that these outputs are far from float."""
+    chosen = _telling_samples(model, samples, values, floats)
+    found_db = strict_db(model.reference, [y[chosen] for y in floats], [y[chosen] for y in values])
+    if culprit := find_culprit(model.quantized, samples[chosen].inputs, found_db):
+        where = f"Lost at {culprit.layer}" if culprit.layer else "Lost over many layers"
+        return f". {where}: {culprit.cause}; {culprit.remedy}"
+    if model.reference is not model.source:
+        return ". No layer's rounding explains it: is --reference the model that this came from?"
+    if model.quantized.precision == "float16":
+        return ". 16 bits are too coarse for its weights; use --precision float32"
+    return ". No layer's rounding or range explains it"
 
 
-def remarks_on_data(model: Model, samples: Samples, scores: Sequence[Score]) -> list[str]:
+def _telling_samples(
+    model: Model, samples: Samples, values: Sequence[Array], floats: Sequence[Array]
+) -> Array:
+    """As many as a diagnosis can afford: the start of a stream, or else half of them the worst."""
+    count = len(affordable(model.reference, samples.inputs, _BLAMED_ELEMENTS)[0])
+    if model.reference.is_stream:
+        return np.arange(count)
+    errors = np.zeros(len(samples))
+    for found, wanted in zip(values, floats, strict=True):
+        own = np.nan_to_num(np.abs(found.astype(float) - wanted)).reshape(len(errors), -1).max(1)
+        errors = np.maximum(errors, own / max(own.max(), 1e-30))
+    worst, rest = np.split(np.argsort(-errors, kind="stable"), [count // 2])
+    spread = np.linspace(0, len(rest) - 1, count - len(worst)).astype(int)
+    return np.concatenate([worst, rest[spread]])
+
+
+def remarks_on_data(model: Model, samples: Samples) -> list[str]:
     remarks = list(samples.notes)
     for each in out_of_range(model.quantized, samples.inputs):
         raw = f" If they are raw values, save them as {each.raw_type}." if each.raw_type else ""
@@ -71,25 +102,25 @@ def remarks_on_data(model: Model, samples: Samples, scores: Sequence[Score]) -> 
             f" samples: they span {each.found[0]:.4g} to {each.found[1]:.4g}, and it covers"
             f" {each.covered[0]:.4g} to {each.covered[1]:.4g}.{raw}"
         )
-    if samples.labels is not None and all(score.accuracy is None for score in scores):
-        remarks.append(
-            f"The labels were not used: no output has a score for each class from 0 to"
-            f" {samples.labels.max()}."
-        )
     return remarks
 
 
-def price_widening(device: Device) -> Widening | None:
-    """What the widened layers cost, found by building the all-int8 model too."""
+def price_widening(device: Device, cost: Cost) -> Widening | None:
+    """What the widened layers add to the device's `cost`, found by building all int8 too."""
     compiled, model = device.compiled, device.compiled.model
-    if (narrow_model := model.narrowed()) is None:
+    quantized = model.quantized
+    if quantized.narrow is None or not quantized.widened:
         return None
+    int8 = model.with_quantized(Quantized(quantized.narrow, "int8"))
     try:
-        narrow = connect(compile(narrow_model, compiled.board, optimize=compiled.optimize))
+        narrow = connect(compile(int8, compiled.board, optimize=compiled.optimize))
     except DoesNotFit:
         return None
-    with narrow, replace(device, target=Emulator(device.image)) as wide:
-        before, after = narrow.profile().cost, wide.profile().cost
+    with narrow:
+        before, after = narrow.profile().cost, cost
+    if device.port:  # like must be held against like, and only an estimate is to be had of int8
+        with replace(device, target=Emulator(device.image), port=None) as wide:
+            after = wide.profile().cost
     return Widening(
         model.quantized.widened,
         after.cycles - before.cycles,

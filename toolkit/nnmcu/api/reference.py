@@ -10,9 +10,10 @@ from nnmcu.ir.graph import Graph, Port, Shape
 
 def aligned(reference: Graph, source: Graph) -> Graph:
     """The reference with its ports in the source's order, which converters do not keep."""
+    twins = zip(_matched("inputs", reference.inputs, source.inputs), source.inputs, strict=True)
     return replace(
         reference,
-        inputs=_matched("inputs", reference.inputs, source.inputs),
+        inputs=tuple(replace(twin, fed_by=port.fed_by) for twin, port in twins),
         outputs=_matched("outputs", reference.outputs, source.outputs),
     )
 

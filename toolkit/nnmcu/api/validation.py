@@ -3,7 +3,7 @@
 import html
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,15 +13,16 @@ from nnmcu.api import diagnosis
 from nnmcu.api.device import Device
 from nnmcu.api.model import ALL, Data, FilePath, Model
 from nnmcu.api.progress import Progress, counter, silent
-from nnmcu.choices import DEFAULT_MIN_SQNR_DB
-from nnmcu.data import Samples
+from nnmcu.api.verdict import is_closed_loop, judge, judge_on_host, on_host
+from nnmcu.choices import DEFAULT_MAX_ACCURACY_DROP, DEFAULT_MIN_SQNR_DB
 from nnmcu.files import write_file
-from nnmcu.ir.graph import Array, Graph, Tensor
-from nnmcu.ops import evaluate
+from nnmcu.ir.graph import Array
+from nnmcu.ops.evaluate import run_closed_loop
 from nnmcu.report.agreement import check_device
-from nnmcu.report.closeness import check_closeness, score_outputs
+from nnmcu.report.closeness import Limits
 from nnmcu.report.page import render_page
-from nnmcu.report.results import Check, Run, Score, as_json
+from nnmcu.report.results import Check, Run, Verdict, as_json
+from nnmcu.targets import RunFailed, RunInterrupted
 
 _RANDOM_SAMPLES = 8
 _NO_DATA = (
@@ -50,100 +51,103 @@ def compare(
     data: Data | None = None,
     *,
     min_sqnr_db: float = DEFAULT_MIN_SQNR_DB,
+    max_accuracy_drop: float = DEFAULT_MAX_ACCURACY_DROP,
     progress: Progress = silent,
 ) -> Report:
     """Run `data` from the initial state: by default the model's own, or else random inputs.
 
-    The device must equal the host's run of the same compiled model and, on real data, reach
-    `min_sqnr_db` against the float reference.
+    The device must equal the host's run of the same compiled model. On real data it must also
+    reach `min_sqnr_db` against the float reference, and lose at most `max_accuracy_drop` points.
     """
-    model = device.compiled.model
+    model, limits = device.compiled.model, Limits(min_sqnr_db, max_accuracy_drop)
     samples, kept = (model.data, model.scored) if data is None else (model.samples(data), ALL)
     inputs = model.to_raw(samples) if samples else model.random_inputs(_RANDOM_SAMPLES)
-    count = len(inputs[0])
 
     device.reset()
     summary = device.profile()
-    raw = device.target.run(inputs, counter(progress, "running", count))
-    host = _evaluate(model.graph, inputs, False, progress)
-    same, wrong_sample = check_device(model.graph, raw, host)
-    layer = None
-    if wrong_sample is not None:
-        layer = diagnosis.first_differing_layer(device, inputs, wrong_sample)
-    if layer is not None:
-        same = replace(same, detail=f"{same.detail}; the first layer that differs is {layer}")
-
-    checks, notes = [same], [*summary.notes]
-    scores: list[Score] = []
-    device_values: list[Array] = []
-    float_values: list[Array] = []
-    if samples:
-        floats = _evaluate(model.reference, samples.inputs, True, progress)
-        device_values, float_values = (
-            [y[kept] for y in each] for each in (model.to_real(raw), floats)
-        )
-        samples = samples[kept]
-        progress("diagnosing", 0, 0)
-        close, scores = _judge(model, samples, device_values, float_values, min_sqnr_db)
-        checks.append(close)
-        notes += diagnosis.remarks_on_data(model, samples, scores)
+    advance = counter(progress, "running", len(inputs[0]))
+    if samples and is_closed_loop(model, samples):
+        inputs, raw = _run_on_own_state(device, inputs, advance)
     else:
-        notes.append(_NO_DATA)
+        raw = device.target.run(inputs, advance)
 
-    layers = diagnosis.with_errors(summary.layers, model, samples or model.calibration)
+    try:
+        same, layer = _check_agreement(device, inputs, raw, progress)
+        verdict = Verdict((), 0, (), (_NO_DATA,), [], [])
+        if samples:
+            verdict = judge(model, samples, kept, raw, limits, progress)
+        diagnosed = samples[kept] if samples else model.calibration
+        layers = diagnosis.with_errors(summary.layers, model, diagnosed)
+        widening = diagnosis.price_widening(device, summary.cost)
+    except KeyboardInterrupt:
+        raise RunInterrupted(raw) from None
+    notes = tuple(dict.fromkeys(summary.notes + verdict.notes))
     return Report(
-        **vars(replace(summary, layers=layers, notes=tuple(dict.fromkeys(notes)))),
-        passed=all(check.passed for check in checks),
-        checks=tuple(checks),
-        samples=count,
-        scored_samples=len(samples) if samples else 0,
-        scores=tuple(scores),
-        widening=diagnosis.price_widening(device),
+        **vars(replace(summary, layers=layers, notes=notes)),
+        passed=same.passed and verdict.passed,
+        checks=(same, *verdict.checks),
+        samples=len(inputs[0]),
+        scored_samples=verdict.scored_samples,
+        scores=verdict.scores,
+        widening=widening,
         first_differing_layer=layer,
         raw=raw,
-        device_values=device_values,
-        float_values=float_values,
+        device_values=verdict.device_values,
+        float_values=verdict.float_values,
         regions=device.compiled.library.regions,
     )
 
 
 def check_on_host(model: Model, min_sqnr_db: float, progress: Progress = silent) -> Check | None:
-    """The verdict's second part without a device, or None if the model came with no data."""
-    if model.data is None:
-        return None
-    raw = _evaluate(model.graph, model.to_raw(model.data), False, progress)
-    floats = _evaluate(model.reference, model.data.inputs, True, progress)
-    values, floats = ([y[model.scored] for y in each] for each in (model.to_real(raw), floats))
-    return _judge(model, model.data[model.scored], values, floats, min_sqnr_db)[0]
+    verdict = judge_on_host(model, min_sqnr_db=min_sqnr_db, progress=progress)
+    return min(verdict.checks, key=lambda check: check.passed) if verdict else None
 
 
 def save_outputs(model: Model, raw: Sequence[Array], path: FilePath) -> None:
-    """Write an .npz of the real values `y_0`, ... and the device's own `raw_0`, ..."""
+    """Write an .npz of the real values `y_0`, ... and the device's own `raw_0`, ...
+
+    If the samples have names, such as those of their files, `names` holds them.
+    """
     arrays = {
         f"{key}_{n}": values
         for key in ("y", "raw")
         for n, values in enumerate(model.user_outputs(raw, raw=key == "raw"))
     }
+    if model.data and model.data.names is not None:
+        arrays["names"] = np.array(model.data.names[: len(raw[0])], str)
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]
     write_file(Path(path), buffer.getvalue())
 
 
-def _judge(
-    model: Model, samples: Samples, values: list[Array], floats: list[Array], min_sqnr_db: float
-) -> tuple[Check, list[Score]]:
-    scores = score_outputs(model.graph.outputs, values, floats, samples.labels)
-    check = check_closeness(scores, min_sqnr_db, len(samples))
-    if not check.passed:
-        check = replace(check, detail=check.detail + diagnosis.blame(model, samples))
-    return check, scores
+def _run_on_own_state(
+    device: Device, inputs: Sequence[Array], advance: Callable[[int], None]
+) -> tuple[list[Array], list[Array]]:
+    """The inputs that the device really had, and its outputs."""
+    done: list[list[Array]] = []
+
+    def step(sample: list[Array]) -> list[Array]:
+        try:
+            done.append(device.target.run(sample, advance))
+        except (RunFailed, RunInterrupted) as error:
+            error.outputs = [
+                np.concatenate(each) for each in zip(*done, error.outputs, strict=True)
+            ]
+            raise
+        return done[-1]
+
+    return run_closed_loop(device.compiled.model.graph, inputs, step)
 
 
-def _evaluate(graph: Graph, inputs: Sequence[Array], real: bool, progress: Progress) -> list[Array]:
-    advance = counter(progress, "float reference" if real else "host reference", len(inputs[0]))
-
-    def observe(tensor: Tensor, values: Array) -> None:
-        if tensor is graph.inputs[0].tensor:
-            advance(len(values))
-
-    return evaluate(graph, inputs, real=real, observe=observe)
+def _check_agreement(
+    device: Device, inputs: Sequence[Array], raw: Sequence[Array], progress: Progress
+) -> tuple[Check, str | None]:
+    """Whether the device equals the host and, if it does not, the first layer that differs."""
+    graph = device.compiled.model.graph
+    same, wrong_sample = check_device(graph, raw, on_host(graph, inputs, progress))
+    if wrong_sample is None:
+        return same, None
+    layer = diagnosis.first_differing_layer(device, inputs, wrong_sample)
+    if layer is not None:
+        same = replace(same, detail=f"{same.detail}; the first layer that differs is {layer}")
+    return same, layer

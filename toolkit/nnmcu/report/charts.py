@@ -54,9 +54,9 @@ def scatter(device: Array, floats: Array) -> Element:
     return _plot(marks, ("float", ticks), ("device", ticks))
 
 
-def confusion_matrix(counts: Sequence[Sequence[int]]) -> Element:
+def confusion_matrix(counts: Sequence[Sequence[int]], names: Sequence[str]) -> Element:
     """A row for each label, and a column for each class that the device chose."""
-    rows = [tag("tr", tag("th", "label"), *(tag("th", str(n)) for n in range(len(counts))))]
+    rows = [tag("tr", tag("th", "label"), *(tag("th", tag("span", name)) for name in names))]
     for label, row in enumerate(counts):
         cells = [
             tag(
@@ -67,7 +67,7 @@ def confusion_matrix(counts: Sequence[Sequence[int]]) -> Element:
             )
             for chosen, count in enumerate(row)
         ]
-        rows.append(tag("tr", tag("th", str(label)), *cells))
+        rows.append(tag("tr", tag("th", names[label]), *cells))
     return tag("table", *rows, class_="confusion")
 
 

@@ -7,7 +7,10 @@ from xml.etree.ElementTree import Element, tostring
 from nnmcu.report import charts, tables
 from nnmcu.report.markup import tag
 from nnmcu.report.results import Run
+from nnmcu.report.score_tables import score_tables
 from nnmcu.report.tables import Table
+
+_MOST_ROWS = 100
 
 
 def render_page(run: Run) -> str:
@@ -20,6 +23,8 @@ def render_page(run: Run) -> str:
         tag("title", f"{run.model} on {run.cost.board}"),
         style,
     )
+    scores = list(score_tables(run.scores, run.scored_samples, _MOST_ROWS))
+    by_class, outputs = scores[:-1], scores[-1:]
     body = tag(
         "body",
         _verdict(run),
@@ -27,7 +32,8 @@ def render_page(run: Run) -> str:
         *(tag("p", note, class_="note") for note in tables.remarks(run)),
         _layers(run),
         tag("div", *_pictures(run), class_="grid"),
-        *([_table(tables.scores_table(run))] if run.scores else []),
+        tag("div", *map(_table, by_class), class_="grid"),
+        *map(_table, outputs),
         _table(tables.memory_table(run.cost)),
         _table(tables.ports_table(run)),
     )
@@ -81,7 +87,7 @@ def _pictures(run: Run) -> list[Element]:
             _section(f"Device against float: {score.name}", charts.scatter(device, floats))
         )
         if score.confusion:
-            matrix = charts.confusion_matrix(score.confusion)
+            matrix = charts.confusion_matrix(score.confusion, score.class_names)
             pictures.append(_section("Labels against the device's classes", matrix))
     return pictures
 

@@ -6,12 +6,15 @@ from typing import Any
 
 from nnmcu.emit.library import Region
 from nnmcu.ir.graph import Array, Port, Shape
+from nnmcu.quantize.quantities import Quantity
 
 _NOT_IN_JSON = {"json": False}
 
 
 @dataclass(frozen=True)
 class PortInfo:
+    """An input or an output, as the generated C takes or gives it."""
+
     name: str
     shape: Shape
     dtype: str
@@ -29,6 +32,8 @@ class PortInfo:
 
 @dataclass(frozen=True)
 class LayerRow:
+    """What one layer costs and, if there are samples, how much accuracy it loses."""
+
     name: str
     kernel: str
     macs: int
@@ -92,6 +97,44 @@ class Check:
 
 
 @dataclass(frozen=True)
+class ClassScore:
+    """How many of one class's samples are found. Shares are from 0 to 1."""
+
+    name: str
+    samples: int
+    recall: float
+    float_recall: float
+    lost: int  # the samples that float finds and the device does not
+    gained: int  # and the other way round
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    """The errors of accepting a class whenever its score is above a threshold.
+
+    Each sequence has an entry for each threshold. False accepts are a share of the samples of
+    other classes, and false rejects of the class's own.
+    """
+
+    name: str  # of the class, or "any class" for all of them pooled
+    thresholds: tuple[float, ...]
+    false_accepts: tuple[float, ...]
+    false_rejects: tuple[float, ...]
+    float_false_accepts: tuple[float, ...]
+    float_false_rejects: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """A sample to which the device and float give different classes."""
+
+    sample: str  # its file or its line, or else its number in the data
+    label: str | None
+    float_class: str
+    device_class: str
+
+
+@dataclass(frozen=True)
 class Score:
     """One output against the float reference. Shares are from 0 to 1."""
 
@@ -103,6 +146,28 @@ class Score:
     accuracy: float | None = None
     float_accuracy: float | None = None
     confusion: list[list[int]] | None = None  # [label][the device's class]
+    class_names: tuple[str, ...] = ()  # of the confusion matrix's rows and columns
+    quantities: tuple[Quantity, ...] = ()  # the columns that are judged by themselves
+    threshold: float | None = None  # above which a detector's score means class 1
+    classes: tuple[ClassScore, ...] = ()
+    tradeoffs: tuple[Tradeoff, ...] = ()
+    disagreements: tuple[Disagreement, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Outputs held against the float reference, whether a device or the host computed them."""
+
+    checks: tuple[Check, ...]
+    scored_samples: int
+    scores: tuple[Score, ...]
+    notes: tuple[str, ...]
+    device_values: list[Array] = field(repr=False, metadata=_NOT_IN_JSON)
+    float_values: list[Array] = field(repr=False, metadata=_NOT_IN_JSON)
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
 
 
 @dataclass(frozen=True)
@@ -134,6 +199,8 @@ class Run(Summary):
 
 @dataclass(frozen=True)
 class Fit:
+    """The model on one board."""
+
     board: str
     fits: bool
     cost: Cost | None = None

@@ -12,6 +12,8 @@ Cells = list[str]
 
 @dataclass(frozen=True)
 class Table:
+    """Columns of text under a title."""
+
     title: str
     columns: dict[str, Cells]  # a column without any text is left out
     text_columns: tuple[str, ...] = ()  # beside the first; the others hold numbers
@@ -49,9 +51,10 @@ def remarks(summary: Summary) -> Cells:
     notes = list(summary.notes)
     if isinstance(summary, Run) and (wide := summary.widening):
         notes.append(
-            f"Widened to 16 bits: {', '.join(wide.layers)}. Against all int8, that costs"
-            f" {wide.extra_cycles:+,} cycles (estimated), {wide.extra_flash_bytes:+,} bytes of"
-            f" flash and {wide.extra_ram_bytes:+,} of RAM."
+            f"Widened to 16 bits: {', '.join(wide.layers)}. Against all int8, that takes"
+            f" {_difference(wide.extra_cycles, 'cycles')} (estimated),"
+            f" {_difference(wide.extra_flash_bytes, 'bytes of flash')} and"
+            f" {_difference(wide.extra_ram_bytes, 'of RAM')}."
         )
     return [printable(note) for note in notes]
 
@@ -65,9 +68,9 @@ def ports_table(summary: Summary) -> Table:
         "shape": ["x".join(map(str, port.shape)) for port in ports],
         "scale": [
             "per feature" if port.per_feature else scale
-            for port, scale in zip(ports, _cells(ports, "scale", ".6g"), strict=True)
+            for port, scale in zip(ports, cells(ports, "scale", ".6g"), strict=True)
         ],
-        "zero point": _cells(ports, "zero_point", "d"),
+        "zero point": cells(ports, "zero_point", "d"),
     }
     return Table("Inputs and outputs", columns, ("role", "type"))
 
@@ -78,14 +81,14 @@ def layers_table(summary: Summary) -> Table:
     columns = {
         "layer": [layer.name for layer in layers],
         "kernel": [layer.kernel for layer in layers],
-        "cycles": _cells(layers, "cycles", ","),
+        "cycles": cells(layers, "cycles", ","),
         "estimate": [f"{cycles:,}" for cycles in estimates],
         "share": [f"{layer.cycles / total:.0%}" for layer in layers],
         "per MAC": [f"{layer.cycles / layer.macs:.2f}" if layer.macs else "" for layer in layers],
-        "weights B": _cells(layers, "constant_bytes", ","),
-        "own dB": _cells(layers, "own_db", ".1f"),
-        "total dB": _cells(layers, "accumulated_db", ".1f"),
-        "saturated": _cells(layers, "saturated", ".1%"),
+        "weights B": cells(layers, "constant_bytes", ","),
+        "own dB": cells(layers, "own_db", ".1f"),
+        "total dB": cells(layers, "accumulated_db", ".1f"),
+        "saturated": cells(layers, "saturated", ".1%"),
     }
     title = f"Layers ({summary.cost.source} cycles)"
     return Table(title, columns, ("kernel",), ("kernel", "share", "per MAC"))
@@ -105,27 +108,15 @@ def memory_table(cost: Cost) -> Table:
     return Table("Memory (bytes)", columns)
 
 
-def scores_table(run: Run) -> Table:
-    columns = {
-        "output": [score.name for score in run.scores],
-        "SQNR dB": _cells(run.scores, "sqnr_db", ".1f"),
-        "largest error": _cells(run.scores, "largest_error", ".3g"),
-        "top-1 agreement": _cells(run.scores, "top1_agreement", ".1%"),
-        "accuracy": _cells(run.scores, "accuracy", ".1%"),
-        "float accuracy": _cells(run.scores, "float_accuracy", ".1%"),
-    }
-    return Table(f"Against float ({run.scored_samples:,} samples)", columns)
-
-
 def fits_table(analysis: Analysis) -> Table:
     costs = [fit.cost for fit in analysis.boards]
     columns = {
         "board": [fit.board for fit in analysis.boards],
-        "core": _cells(costs, "core", ""),
-        "ms": _cells(costs, "milliseconds", ".3f"),
-        "cycles": _cells(costs, "cycles", ","),
-        "flash B": _cells(costs, "model_flash_bytes", ","),
-        "RAM B": _cells(costs, "model_ram_bytes", ","),
+        "core": cells(costs, "core", ""),
+        "ms": cells(costs, "milliseconds", ".3f"),
+        "cycles": cells(costs, "cycles", ","),
+        "flash B": cells(costs, "model_flash_bytes", ","),
+        "RAM B": cells(costs, "model_ram_bytes", ","),
         "fits": ["yes" if fit.fits else f"no: {fit.reason}" for fit in analysis.boards],
     }
     return Table("Boards (estimated time)", columns, ("core", "fits"))
@@ -147,7 +138,7 @@ def boards_table(boards: Sequence[Board]) -> Table:
     columns = {
         "board": [board.name for board in boards],
         "core": [board.core for board in boards],
-        "MHz": _cells(boards, "clock_mhz", "d"),
+        "MHz": cells(boards, "clock_mhz", "d"),
         "flash KiB": [f"{board.flash.kib:,}" for board in boards],
         "RAM KiB": [f"{board.ram.kib:,}" for board in boards],
         "verified against": [board.verified for board in boards],
@@ -155,6 +146,12 @@ def boards_table(boards: Sequence[Board]) -> Table:
     return Table("Boards (none has yet run on silicon)", columns, ("core", "verified against"))
 
 
-def _cells(rows: Sequence[object], attribute: str, spec: str) -> Cells:
+def cells(rows: Sequence[object], attribute: str, spec: str) -> Cells:
     values = (getattr(row, attribute, None) for row in rows)
     return ["" if value is None else format(value, spec) for value in values]
+
+
+def _difference(extra: int, unit: str) -> str:
+    if not extra:
+        return f"no more {unit}"
+    return f"{abs(extra):,} {'more' if extra > 0 else 'fewer'} {unit}"

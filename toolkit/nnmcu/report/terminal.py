@@ -6,11 +6,13 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from nnmcu.report import tables
-from nnmcu.report.results import Analysis, Benchmark, Check, Run, Summary
+from nnmcu.report.results import Analysis, Benchmark, Check, Run, Summary, Verdict
+from nnmcu.report.score_tables import score_tables
 from nnmcu.report.tables import Table
 from nnmcu.text import printable
 
 _WIDE_ENOUGH = 110
+_MOST_ROWS = 12  # of classes or samples; the page shows more, and the JSON all
 
 
 def render(summary: Summary, width: int) -> RenderableType:
@@ -20,20 +22,38 @@ def render(summary: Summary, width: int) -> RenderableType:
         tables.layers_table(summary),
         tables.memory_table(summary.cost),
     ]
-    if isinstance(summary, Run) and summary.scores:
-        shown.append(tables.scores_table(summary))
+    if isinstance(summary, Run):
+        shown += score_tables(summary.scores, summary.scored_samples, _MOST_ROWS)
     if isinstance(summary, Analysis):
         shown.append(tables.fits_table(summary))
     if isinstance(summary, Benchmark):
         shown.append(tables.latency_table(summary))
     parts: list[RenderableType] = [Text(tables.headline(summary) + "\n", "bold")]
     parts += [Group(render_table(table, width), "") for table in shown]
-    parts += [Text.assemble(("note: ", "yellow"), note) for note in tables.remarks(summary)]
+    parts += map(_render_note, tables.remarks(summary))
     if isinstance(summary, Run):
         parts += map(render_check, summary.checks)
-        word, colour = ("PASSED", "green") if summary.passed else ("FAILED", "red")
-        parts.append(Text.assemble((word, f"bold {colour}"), f"  {tables.timing(summary.cost)}"))
+        parts.append(Text.assemble(_word(summary.passed), f"  {tables.timing(summary.cost)}"))
     return Group(*parts)
+
+
+def render_verdict(verdict: Verdict, width: int) -> RenderableType:
+    """What `render` shows of a run's accuracy, for a verdict that the host reached alone."""
+    shown = score_tables(verdict.scores, verdict.scored_samples, _MOST_ROWS)
+    return Group(
+        *(Group(render_table(table, width), "") for table in shown),
+        *(_render_note(printable(note)) for note in verdict.notes),
+        *map(render_check, verdict.checks),
+        Text.assemble(_word(verdict.passed), "  on the host"),
+    )
+
+
+def _word(passed: bool) -> Text:
+    return Text("PASSED", "bold green") if passed else Text("FAILED", "bold red")
+
+
+def _render_note(note: str) -> Text:
+    return Text.assemble(("note: ", "yellow"), note)
 
 
 def render_check(check: Check) -> Text:

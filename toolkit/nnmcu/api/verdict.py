@@ -1,0 +1,140 @@
+"""Judges a model's outputs against its float reference, as firmware would get them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnmcu.api import diagnosis
+from nnmcu.api.model import Model
+from nnmcu.api.progress import Progress, counter, silent
+from nnmcu.choices import DEFAULT_MAX_ACCURACY_DROP, DEFAULT_MIN_SQNR_DB
+from nnmcu.data import Samples
+from nnmcu.ir.graph import Array, Graph, Tensor
+from nnmcu.ops import evaluate
+from nnmcu.quantize.diagnosis import beyond_range
+from nnmcu.quantize.quantities import probabilities
+from nnmcu.quantize.streams import as_stream
+from nnmcu.report.closeness import Evidence, Limits, Output, examine
+from nnmcu.report.results import Verdict
+
+_NOT_A_STREAM = (
+    "The states in the data are not those that the model reaches from sample to sample. The"
+    " figures are for the states as given, and the model was also judged on its own."
+)
+
+
+def judge_on_host(
+    model: Model,
+    *,
+    min_sqnr_db: float = DEFAULT_MIN_SQNR_DB,
+    max_accuracy_drop: float = DEFAULT_MAX_ACCURACY_DROP,
+    progress: Progress = silent,
+) -> Verdict | None:
+    """The verdict's second part without a device, or None if the model came with no data."""
+    limits = Limits(min_sqnr_db, max_accuracy_drop)
+    if model.data is None:
+        return None
+    closed = is_closed_loop(model, model.data)
+    raw = on_host(model.graph, model.to_raw(model.data), progress, closed_loop=closed)
+    return judge(model, model.data, model.scored, raw, limits, progress)
+
+
+def is_closed_loop(model: Model, samples: Samples) -> bool:
+    """Whether the samples are a stream through a model whose state is fed back."""
+    graph = model.reference
+    return bool(graph.feedback) and as_stream(graph, samples.inputs) is samples.inputs
+
+
+def judge(
+    model: Model,
+    samples: Samples,
+    kept: Array | slice,
+    raw: Sequence[Array],
+    limits: Limits,
+    progress: Progress,
+) -> Verdict:
+    """`raw` holds the outputs for all the samples, of which only those `kept` count.
+
+    They come from a closed loop if `is_closed_loop` says so. If the model has a state to feed
+    back and they do not, the closed loop is run here as well.
+    """
+    reached = as_stream(model.reference, samples.inputs)
+    if reached is samples.inputs:
+        return _verdict(model, samples, kept, raw, limits, progress, closed_loop=True)
+
+    # A state that never changes only fills its place, so the labels describe the closed loop.
+    stream = replace(samples, inputs=list(reached))
+    states = [samples.inputs[n] for n in model.reference.feedback]
+    if all((each == each[0]).all() for each in states):
+        samples = replace(samples, labels=None)
+    else:
+        stream = replace(stream, labels=None)
+    given = _verdict(model, samples, kept, raw, limits, progress, closed_loop=False)
+    raw = on_host(model.graph, model.to_raw(stream), progress, closed_loop=True)
+    own = _verdict(model, stream, kept, raw, limits, progress, closed_loop=True)
+    checks = (replace(check, name=f"{check.name}, on its own state") for check in own.checks)
+    return replace(given, checks=(*given.checks, *checks), notes=(_NOT_A_STREAM, *given.notes))
+
+
+def on_host(
+    graph: Graph,
+    inputs: Sequence[Array],
+    progress: Progress,
+    *,
+    real: bool = False,
+    closed_loop: bool = False,
+) -> list[Array]:
+    """`evaluate`, with its progress."""
+    advance = counter(progress, "float reference" if real else "host reference", len(inputs[0]))
+
+    def observe(tensor: Tensor, values: Array) -> None:
+        if tensor is graph.inputs[0].tensor:
+            advance(len(values))
+
+    return evaluate(graph, inputs, real=real, observe=observe, closed_loop=closed_loop)
+
+
+def _verdict(
+    model: Model,
+    samples: Samples,
+    kept: Array | slice,
+    raw: Sequence[Array],
+    limits: Limits,
+    progress: Progress,
+    *,
+    closed_loop: bool,
+) -> Verdict:
+    floats = on_host(model.reference, samples.inputs, progress, real=True, closed_loop=closed_loop)
+    values = [each[kept] for each in model.to_real(raw)]
+    floats = [each[kept].reshape(y.shape) for each, y in zip(floats, values, strict=True)]
+    numbers, samples = np.arange(len(samples))[kept], samples[kept]
+    progress("diagnosing", 0, 0)
+
+    states, marks = model.reference.feedback.values(), probabilities(model.reference)
+    outputs = [
+        Output(port.name, values[n], floats[n], marks[n].reshape(port.tensor.shape), n in states)
+        for n, port in enumerate(model.graph.outputs)
+    ]
+    evidence = Evidence(
+        outputs,
+        given=samples.inputs[0],
+        labels=samples.labels,
+        sample_names=samples.names or [f"sample {n}" for n in numbers],
+        class_names=model.class_names or samples.class_names,
+        beyond_range=beyond_range(model.quantized, samples.inputs),
+    )
+    found = examine(evidence, limits)
+    close = found.closeness
+    if not close.passed and (closed_loop or not model.reference.feedback):
+        close = replace(
+            close, detail=close.detail + diagnosis.blame(model, samples, values, floats)
+        )
+    notes = diagnosis.remarks_on_data(model, samples)
+    if samples.labels is not None and not (found.data or any(s.classes for s in found.scores)):
+        notes.append(
+            "The labels were not used: no output has a score for each class from 0 to"
+            f" {samples.labels.max()}."
+        )
+    checks = (close, found.data) if found.data else (close,)
+    return Verdict(checks, len(samples), found.scores, tuple(notes), values, floats)
