@@ -1,18 +1,26 @@
 """What a model costs: estimated on many boards, or timed on one."""
 
-from collections.abc import Sequence
-from typing import cast
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nnmcu.api.compiled import as_board, compile
 from nnmcu.api.device import Device, connect
+from nnmcu.api.fitting import check_flash, most_flash_bytes
 from nnmcu.api.model import FilePath, Model
 from nnmcu.api.progress import Progress, counter, silent
+from nnmcu.api.survey import Survey, is_within
+from nnmcu.api.verdict import judge_on_host
 from nnmcu.boards import ANY_STM32, Board, all_boards, load_board
-from nnmcu.choices import Optimize
+from nnmcu.choices import Optimize, Precision
 from nnmcu.errors import BadInput, DoesNotFit
-from nnmcu.report.results import Analysis, Benchmark, Fit, Summary
+from nnmcu.ir.graph import Graph
+from nnmcu.ops import Weighted, all_nodes
+from nnmcu.quantize.precision import fulfil, quantize
+from nnmcu.report.results import Alternative, Analysis, Benchmark, Cost, worst_sqnr_db
 
-_MOST_CODE_BYTES_A_LAYER = 4096
+_QUICK_WEIGHT_BYTES = 1 << 14  # up to which building for every board takes little time
+_SIDE_BY_SIDE: tuple[Precision, ...] = ("int8", "auto", "int16", "float16", "float32")
 
 
 def analyze(
@@ -20,57 +28,103 @@ def analyze(
     boards: Sequence[FilePath | Board] = (),
     *,
     optimize: Optimize = "speed",
+    max_ram_bytes: int | None = None,
+    max_flash_bytes: int | None = None,
+    max_milliseconds: float | None = None,
     progress: Progress = silent,
 ) -> Analysis:
     """Build the model for each board, by default for all, and estimate its cost there.
 
-    Raises DoesNotFit if none of them holds it.
+    If the model has data, each precision is also tried on the first board that holds it.
+    Raises DoesNotFit if none does.
     """
-    chosen = [as_board(each) for each in boards] or [load_board(ANY_STM32), *all_boards()]
-    results: dict[Board, Summary | DoesNotFit] = {}
-    for board in dict.fromkeys(chosen):
-        progress(f"building for {board.name}", len(results), len(set(chosen)))
-        try:
-            with connect(compile(model, board, optimize=optimize)) as device:
-                results[board] = device.profile()
-        except DoesNotFit as error:
-            results[board] = error
-    first = next((each for each in results.values() if isinstance(each, Summary)), None)
-    if first is None:
-        raise cast(DoesNotFit, results[chosen[0]])
-    fits = tuple(
-        Fit(board.name, True, result.cost)
-        if isinstance(result, Summary)
-        else Fit(board.name, False, reason=result.message.split(";")[0])
-        for board, result in results.items()
+
+    build_for = functools.partial(
+        compile,
+        optimize=optimize,
+        max_ram_bytes=max_ram_bytes,
+        max_flash_bytes=max_flash_bytes,
+        max_milliseconds=max_milliseconds,
     )
-    return Analysis(**vars(first), boards=fits)
+    named = [as_board(each) for each in boards]
+    chosen = list(dict.fromkeys(named or [load_board(ANY_STM32), *all_boards()]))
+    survey = Survey(functools.partial(build_for, model), progress)
+    is_large = _weight_bytes(model.graph) > _QUICK_WEIGHT_BYTES
+    fits = survey.fits(chosen, may_scale=is_large and not (named or max_milliseconds))
+    if named and survey.missing:
+        raise next(iter(survey.missing.values()))
+    board = next((each for each in chosen if each in survey.summaries), None)
+    if board is None:
+        raise next(survey.refusals[each] for each in chosen if each in survey.refusals)
+
+    first = survey.summaries[board]
+    notes = [
+        f"{each.name} is left out: {error.message}; {error.hint}"
+        for each, error in survey.missing.items()
+    ]
+    alternatives = []
+    for precision, other in _in_each_precision(model, progress):
+        try:
+            compiled = build_for(other, board)
+            with connect(compiled) as device:
+                other, cost = compiled.model, device.profile().cost
+        except DoesNotFit:
+            cost = None
+        alternatives.append(_alternative(precision, other, cost))
+    first = replace(first, notes=(*first.notes, *notes))
+    return Analysis(**vars(first), boards=tuple(fits), precisions=tuple(alternatives))
+
+
+def _weight_bytes(graph: Graph) -> int:
+    return sum(n.op.weights.nbytes for n in all_nodes(graph) if isinstance(n.op, Weighted))
+
+
+def _in_each_precision(model: Model, progress: Progress) -> Iterator[tuple[str, Model]]:
+    """Those that its samples allow. Without data there is no accuracy to set them against."""
+    request = model.quantized.request
+    if model.data is None:
+        return
+    if request is None or model.quantized.precision == "file":
+        yield "file", model
+        return
+    for done, precision in enumerate(_SIDE_BY_SIDE):
+        progress(f"trying {precision}", done, len(_SIDE_BY_SIDE))
+        if precision == request.recipe.precision:
+            yield precision, model
+        elif precision.startswith("float"):
+            yield precision, model.with_quantized(quantize(request.graph, None, precision))
+        elif request.calibration is not None:
+            recipe = replace(request.recipe, precision=precision)
+            yield precision, model.with_quantized(fulfil(replace(request, recipe=recipe)))
+
+
+def _alternative(precision: str, model: Model, cost: Cost | None) -> Alternative:
+    verdict = judge_on_host(model, explain=False)
+    assert verdict
+    accuracy = next((each.accuracy for each in verdict.scores if each.accuracy is not None), None)
+    decibels = worst_sqnr_db(verdict.scores)
+    return Alternative(precision, model.precision, verdict.passed, decibels, accuracy, cost)
 
 
 def boards_that_hold(model: Model) -> list[Board]:
     """The bundled boards that hold the model. Quicker than `analyze`, as it runs nothing."""
-
-    def within(small: Board, large: Board) -> bool:
-        return small.flash_bytes <= large.flash_bytes and small.ram_bytes <= large.ram_bytes
-
     holding: list[Board] = []
     too_small: list[Board] = []
+    needs: list[tuple[int, int]] = []  # of flash and RAM, with which it fitted some board
     for board in sorted(all_boards(), key=lambda board: -board.flash_bytes * board.ram_bytes):
-        if not any(within(board, other) for other in too_small):
-            (holding if _holds(board, model) else too_small).append(board)
+        free = board.machine
+        if any(flash <= free.flash_bytes and ram <= free.ram_bytes for flash, ram in needs):
+            holding.append(board)
+        elif not any(is_within(board, other) for other in too_small):
+            try:
+                library = compile(model, board).library
+                check_flash(library, board)
+            except DoesNotFit:
+                too_small.append(board)
+            else:
+                holding.append(board)
+                needs.append((most_flash_bytes(library), library.arena_bytes + library.state_bytes))
     return holding
-
-
-def _holds(board: Board, model: Model) -> bool:
-    try:
-        compiled = compile(model, board)
-        constant_bytes = sum(layer.constant_bytes for layer in compiled.library.layers)
-        code_bytes = _MOST_CODE_BYTES_A_LAYER * (len(compiled.library.layers) + 8)
-        if constant_bytes + code_bytes > board.machine.flash_bytes:
-            compiled.firmware()  # a close call, which only the linker can decide
-    except DoesNotFit:
-        return False
-    return True
 
 
 def bench(

@@ -3,28 +3,21 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from nnmcu.api.fitting import Budget, Fitter
 from nnmcu.api.known_answer import known_answer
 from nnmcu.api.model import FilePath, Model
 from nnmcu.boards import Board, load_board
-from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, Optimize, check_choice
-from nnmcu.emit.library import Library
+from nnmcu.choices import Ecosystem, Optimize, check_choice
+from nnmcu.emit.library import Library, Origin
+from nnmcu.emit.names import check_name
 from nnmcu.emit.source import emit
-from nnmcu.errors import BadInput, DoesNotFit
-from nnmcu.machine import Machine
-from nnmcu.plan import plan
+from nnmcu.errors import BadInput
 from nnmcu.plan.program import Program
 from nnmcu.projects import project_files, write_folder
-from nnmcu.quantize.measure import fidelity_db
 from nnmcu.toolchain import Image, build
-
-_C_HEADERS = (
-    *("assert", "complex", "ctype", "errno", "fenv", "float", "inttypes", "limits", "locale"),
-    *("math", "setjmp", "signal", "stdarg", "stdbool", "stddef", "stdint", "stdio", "stdlib"),
-    *("string", "time", "wchar"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +29,7 @@ class Compiled:
     optimize: Optimize
     library: Library = field(repr=False)
     program: Program = field(repr=False)
+    is_squeezed: bool = False  # it gave up speed or accuracy in order to fit
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -54,38 +48,47 @@ def compile(
     board: FilePath | Board | None,
     *,
     optimize: Optimize = "speed",
+    max_ram_bytes: int | None = None,
+    max_flash_bytes: int | None = None,
+    max_milliseconds: float | None = None,
     name: str = "model",
     weights_section: str | None = None,
     code_section: str | None = None,
 ) -> Compiled:
     """Generate C for a board, given by its name or its profile's path, or with None for any core.
 
+    The model must fit the board and the budgets. If it was loaded with `auto`, it may take another
+    precision to do so, or to be faster; the result's `model` is the one that was compiled.
     `name` starts every symbol and file name. The sections are the linker's.
     """
     check_choice("optimize", optimize, Optimize)
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
-        raise BadInput(f"{name!r} cannot start C names", "use a letter, then letters, digits or _")
-    if name.lower() in _C_HEADERS:
-        raise BadInput(f"{name}.h would hide the C library's header", "choose another name")
+    check_name(name)
     if weights_section is not None and weights_section == code_section:
         raise BadInput("weights and code cannot share a section", "give each a name of its own")
     for section in (weights_section, code_section):
         if section is not None and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", section):
             raise BadInput(f"{section!r} is no section name", "use letters, digits, _ and .")
     board = None if board is None else as_board(board)
-    machine = board.machine if board else Machine()
+    budget = Budget(max_ram_bytes, max_flash_bytes, max_milliseconds)
+    options = dict(model.options)
+    options |= {"--board": board.name} if board else {"--portable": ""}
+    given = {"--optimize": optimize, "--name": name, **budget.flags}
+    given |= {"--weights-section": weights_section or "", "--code-section": code_section or ""}
+    options |= {flag: value for flag, value in given.items() if value}
 
-    def attempt(model: Model) -> Compiled:
-        program = plan(model.graph, machine, optimize)
-        library = emit(program, name, weights_section=weights_section, code_section=code_section)
-        return Compiled(model, board, optimize, library, program)
+    def write(model: Model, program: Program) -> Library:
+        return emit(
+            program,
+            name,
+            weights_section=weights_section,
+            code_section=code_section,
+            origin=Origin(model.name, model.sha256, options),
+            class_names=model.class_names,
+        )
 
-    try:
-        return attempt(model)
-    except DoesNotFit:
-        if (smaller := _good_int8(model)) is None:
-            raise
-    return attempt(smaller)
+    best = Fitter(board, budget, optimize, write).best(model)
+    is_squeezed = best.is_narrowed or bool(best.program.notes)
+    return Compiled(best.model, board, optimize, best.library, best.program, is_squeezed)
 
 
 def generate(
@@ -106,16 +109,3 @@ def generate(
 
 def as_board(board: FilePath | Board) -> Board:
     return board if isinstance(board, Board) else load_board(os.fspath(board))
-
-
-def _good_int8(model: Model) -> Model | None:
-    """The model without its widened layers, if it would still pass the default verdict."""
-    narrow = model.narrowed()
-    if narrow is None or model.calibration is None:
-        return None
-    decibels = fidelity_db(model.reference, narrow.graph, model.calibration.inputs)
-    note = (
-        "With the 16-bit layers that the accuracy goal asks for, the model does not fit. It is int8"
-        f" throughout instead, at {decibels:.1f} dB on the calibration samples."
-    )
-    return replace(narrow, notes=(*narrow.notes, note)) if decibels >= DEFAULT_MIN_SQNR_DB else None

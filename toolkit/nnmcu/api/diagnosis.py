@@ -17,7 +17,6 @@ from nnmcu.quantize.measure import affordable, strict_db
 from nnmcu.quantize.streams import as_stream
 from nnmcu.report.agreement import Rule
 from nnmcu.report.results import Cost, LayerRow, Widening
-from nnmcu.targets.emulator import Emulator
 
 _BLAMED_ELEMENTS = 1 << 22
 
@@ -119,7 +118,7 @@ def price_widening(device: Device, cost: Cost) -> Widening | None:
     with narrow:
         before, after = narrow.profile().cost, cost
     if device.port:  # like must be held against like, and only an estimate is to be had of int8
-        with replace(device, target=Emulator(device.image), port=None) as wide:
+        with connect(compiled) as wide:
             after = wide.profile().cost
     return Widening(
         model.quantized.widened,

@@ -13,7 +13,7 @@ from nnmcu.api import diagnosis
 from nnmcu.api.device import Device
 from nnmcu.api.model import ALL, Data, FilePath, Model
 from nnmcu.api.progress import Progress, counter, silent
-from nnmcu.api.verdict import is_closed_loop, judge, judge_on_host, on_host
+from nnmcu.api.verdict import Judge, is_closed_loop, judge_on_host, on_host
 from nnmcu.choices import DEFAULT_MAX_ACCURACY_DROP, DEFAULT_MIN_SQNR_DB
 from nnmcu.files import write_file
 from nnmcu.ir.graph import Array
@@ -75,7 +75,7 @@ def compare(
         same, layer = _check_agreement(device, inputs, raw, progress)
         verdict = Verdict((), 0, (), (_NO_DATA,), [], [])
         if samples:
-            verdict = judge(model, samples, kept, raw, limits, progress)
+            verdict = Judge(model, kept, limits, progress).verdict(samples, raw)
         diagnosed = samples[kept] if samples else model.calibration
         layers = diagnosis.with_errors(summary.layers, model, diagnosed)
         widening = diagnosis.price_widening(device, summary.cost)

@@ -1,9 +1,7 @@
 """Judges a model's outputs against its float reference, as firmware would get them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from nnmcu.api import diagnosis
 from nnmcu.api.model import Model
@@ -29,52 +27,25 @@ def judge_on_host(
     *,
     min_sqnr_db: float = DEFAULT_MIN_SQNR_DB,
     max_accuracy_drop: float = DEFAULT_MAX_ACCURACY_DROP,
+    explain: bool = True,
     progress: Progress = silent,
 ) -> Verdict | None:
-    """The verdict's second part without a device, or None if the model came with no data."""
+    """The verdict's second part without a device, or None if the model came with no data.
+
+    `explain` has a failure traced to its layer, which takes many more runs.
+    """
     limits = Limits(min_sqnr_db, max_accuracy_drop)
     if model.data is None:
         return None
     closed = is_closed_loop(model, model.data)
     raw = on_host(model.graph, model.to_raw(model.data), progress, closed_loop=closed)
-    return judge(model, model.data, model.scored, raw, limits, progress)
+    return Judge(model, model.scored, limits, progress, explain).verdict(model.data, raw)
 
 
 def is_closed_loop(model: Model, samples: Samples) -> bool:
     """Whether the samples are a stream through a model whose state is fed back."""
     graph = model.reference
     return bool(graph.feedback) and as_stream(graph, samples.inputs) is samples.inputs
-
-
-def judge(
-    model: Model,
-    samples: Samples,
-    kept: Array | slice,
-    raw: Sequence[Array],
-    limits: Limits,
-    progress: Progress,
-) -> Verdict:
-    """`raw` holds the outputs for all the samples, of which only those `kept` count.
-
-    They come from a closed loop if `is_closed_loop` says so. If the model has a state to feed
-    back and they do not, the closed loop is run here as well.
-    """
-    reached = as_stream(model.reference, samples.inputs)
-    if reached is samples.inputs:
-        return _verdict(model, samples, kept, raw, limits, progress, closed_loop=True)
-
-    # A state that never changes only fills its place, so the labels describe the closed loop.
-    stream = replace(samples, inputs=list(reached))
-    states = [samples.inputs[n] for n in model.reference.feedback]
-    if all((each == each[0]).all() for each in states):
-        samples = replace(samples, labels=None)
-    else:
-        stream = replace(stream, labels=None)
-    given = _verdict(model, samples, kept, raw, limits, progress, closed_loop=False)
-    raw = on_host(model.graph, model.to_raw(stream), progress, closed_loop=True)
-    own = _verdict(model, stream, kept, raw, limits, progress, closed_loop=True)
-    checks = (replace(check, name=f"{check.name}, on its own state") for check in own.checks)
-    return replace(given, checks=(*given.checks, *checks), notes=(_NOT_A_STREAM, *given.notes))
 
 
 def on_host(
@@ -95,46 +66,78 @@ def on_host(
     return evaluate(graph, inputs, real=real, observe=observe, closed_loop=closed_loop)
 
 
-def _verdict(
-    model: Model,
-    samples: Samples,
-    kept: Array | slice,
-    raw: Sequence[Array],
-    limits: Limits,
-    progress: Progress,
-    *,
-    closed_loop: bool,
-) -> Verdict:
-    floats = on_host(model.reference, samples.inputs, progress, real=True, closed_loop=closed_loop)
-    values = [each[kept] for each in model.to_real(raw)]
-    floats = [each[kept].reshape(y.shape) for each, y in zip(floats, values, strict=True)]
-    numbers, samples = np.arange(len(samples))[kept], samples[kept]
-    progress("diagnosing", 0, 0)
+@dataclass(frozen=True)
+class Judge:
+    """Holds outputs against the model's float reference. Only the samples `kept` count."""
 
+    model: Model
+    kept: Array | slice
+    limits: Limits
+    progress: Progress
+    explain: bool = True
+
+    def verdict(self, samples: Samples, raw: Sequence[Array]) -> Verdict:
+        """`raw` holds the outputs for all the samples, from a closed loop if `is_closed_loop`.
+
+        If the model has a state to feed back and they are not, that loop is run here as well.
+        """
+        model = self.model
+        reached = as_stream(model.reference, samples.inputs)
+        if reached is samples.inputs:
+            return self._verdict(samples, raw, closed_loop=True)
+
+        # A state that never changes only fills its place, so the labels describe the closed loop.
+        stream = replace(samples, inputs=list(reached))
+        states = [samples.inputs[n] for n in model.reference.feedback]
+        if all((each == each[0]).all() for each in states):
+            samples = replace(samples, labels=None)
+        else:
+            stream = replace(stream, labels=None)
+        given = replace(self, explain=False)._verdict(samples, raw, closed_loop=False)
+        raw = on_host(model.graph, model.to_raw(stream), self.progress, closed_loop=True)
+        own = self._verdict(stream, raw, closed_loop=True)
+        checks = (replace(check, name=f"{check.name}, on its own state") for check in own.checks)
+        return replace(given, checks=(*given.checks, *checks), notes=(_NOT_A_STREAM, *given.notes))
+
+    def _verdict(self, samples: Samples, raw: Sequence[Array], *, closed_loop: bool) -> Verdict:
+        model, kept = self.model, self.kept
+        floats = on_host(
+            model.reference, samples.inputs, self.progress, real=True, closed_loop=closed_loop
+        )
+        values = [each[kept] for each in model.to_real(raw)]
+        floats = [each[kept].reshape(y.shape) for each, y in zip(floats, values, strict=True)]
+        names = samples.names or [f"sample {n}" for n in range(len(samples))]
+        samples = replace(samples, names=names)[kept]
+        self.progress("diagnosing", 0, 0)
+
+        found = examine(_evidence(model, samples, values, floats), self.limits)
+        close = found.closeness
+        if self.explain and not close.passed:
+            cause = diagnosis.blame(model, samples, values, floats)
+            close = replace(close, detail=close.detail + cause)
+        notes = diagnosis.remarks_on_data(model, samples)
+        if samples.labels is not None and not (found.data or any(s.classes for s in found.scores)):
+            notes.append(
+                "The labels were not used: no output has a score for each class from 0 to"
+                f" {samples.labels.max()}."
+            )
+        checks = (close, found.data) if found.data else (close,)
+        return Verdict(checks, len(samples), found.scores, tuple(notes), values, floats)
+
+
+def _evidence(
+    model: Model, samples: Samples, values: Sequence[Array], floats: Sequence[Array]
+) -> Evidence:
     states, marks = model.reference.feedback.values(), probabilities(model.reference)
     outputs = [
         Output(port.name, values[n], floats[n], marks[n].reshape(port.tensor.shape), n in states)
         for n, port in enumerate(model.graph.outputs)
     ]
-    evidence = Evidence(
+    return Evidence(
         outputs,
         given=samples.inputs[0],
         labels=samples.labels,
-        sample_names=samples.names or [f"sample {n}" for n in numbers],
+        sample_names=samples.names or (),
         class_names=model.class_names or samples.class_names,
         beyond_range=beyond_range(model.quantized, samples.inputs),
     )
-    found = examine(evidence, limits)
-    close = found.closeness
-    if not close.passed and (closed_loop or not model.reference.feedback):
-        close = replace(
-            close, detail=close.detail + diagnosis.blame(model, samples, values, floats)
-        )
-    notes = diagnosis.remarks_on_data(model, samples)
-    if samples.labels is not None and not (found.data or any(s.classes for s in found.scores)):
-        notes.append(
-            "The labels were not used: no output has a score for each class from 0 to"
-            f" {samples.labels.max()}."
-        )
-    checks = (close, found.data) if found.data else (close,)
-    return Verdict(checks, len(samples), found.scores, tuple(notes), values, floats)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnmcu.ir.graph import Array
 from nnmcu.report.markup import tag
-from nnmcu.report.results import Run
+from nnmcu.report.results import Alternative, Run, Tradeoff
 
 _WIDTH, _HEIGHT = 420, 240  # of the area inside the axes
 _MOST_POINTS = 2000
@@ -69,6 +69,78 @@ def confusion_matrix(counts: Sequence[Sequence[int]], names: Sequence[str]) -> E
         ]
         rows.append(tag("tr", tag("th", names[label]), *cells))
     return tag("table", *rows, class_="confusion")
+
+
+def tradeoff(curves: Tradeoff) -> Element:
+    """False accepts and false rejects by threshold. The device's are solid, and float's dashed."""
+    lines = {
+        "accepts": curves.false_accepts,
+        "rejects": curves.false_rejects,
+        "accepts float": curves.float_false_accepts,
+        "rejects float": curves.float_false_rejects,
+    }
+    top = max(map(max, lines.values())) or 0.01
+    across = np.linspace(0, _WIDTH, len(curves.thresholds))
+    marks = []
+    for kind, shares in lines.items():
+        heights = (1 - np.array(shares) / top) * _HEIGHT
+        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, heights, strict=True))
+        marks.append(tag("polyline", points=points, class_=kind))
+    legend = {"accepts": "false accepts", "rejects": "false rejects", "": "dashed: float"}
+    for row, (kind, text) in enumerate(legend.items()):
+        marks.append(tag("text", text, x=_WIDTH / 2, y=20 + 18 * row, class_=kind))
+    low, high = curves.thresholds[0], curves.thresholds[-1]
+    thresholds = [(share, f"{low + share * (high - low):.3g}") for share in (0, 0.5, 1)]
+    up = [(share, f"{share * top:.1%}") for share in (0, 0.5, 1)]
+    return _plot(marks, ("threshold", thresholds), ("", up))
+
+
+def precision_plots(alternatives: Sequence[Alternative]) -> dict[str, Element]:
+    """By title: how accurate each precision is, against its time, its flash and its RAM."""
+    by_labels = len({each.accuracy for each in alternatives}) > 1
+    name, spec = ("Accuracy", ".1%") if by_labels else ("SQNR", ".0f")
+    points = [
+        (each, each.cost, merit)
+        for each in alternatives
+        if each.cost and (merit := each.accuracy if by_labels else each.sqnr_db) is not None
+    ]
+    if len(points) < 2:
+        return {}
+    costs = {
+        ("time", "ms"): [cost.milliseconds for _, cost, _ in points],
+        ("flash", "KiB"): [cost.model_flash_bytes / 1024 for _, cost, _ in points],
+        ("RAM", "KiB"): [cost.model_ram_bytes / 1024 for _, cost, _ in points],
+    }
+    merits = np.nan_to_num([merit for _, _, merit in points])
+    low, span = merits.min(), np.ptp(merits) or 1.0
+    heights = 0.1 + 0.7 * (merits - low) / span
+    up = [(0.1 + 0.7 * share, format(low + share * span, spec)) for share in (0, 0.5, 1)]
+    plots = {}
+    for (what, unit), values in costs.items():
+        most = 1.15 * max(values) or 1.0
+        marks = _labelled_points([each for each, _, _ in points], np.array(values) / most, heights)
+        across = [(share, f"{share * most:.3g}") for share in (0, 0.5, 1)]
+        plots[f"{name} against {what}"] = _plot(
+            marks, (unit, across), ("" if by_labels else "dB", up)
+        )
+    return plots
+
+
+def _labelled_points(
+    alternatives: Sequence[Alternative], across: Array, up: Array
+) -> list[Element]:
+    """Points at those shares of the axes. Those that lie together share one label."""
+    marks = []
+    labels: dict[tuple[float, float], list[str]] = {}
+    for each, x, y in zip(alternatives, across * _WIDTH, (1 - up) * _HEIGHT, strict=True):
+        marks.append(tag("circle", cx=x, cy=y, r=6, class_="" if each.passed else "failed"))
+        near = (at for at in labels if abs(at[0] - x) < 70 and abs(at[1] - y) < 16)
+        labels.setdefault(next(near, (x, y)), []).append(each.precision)
+    for (x, y), names in labels.items():
+        text = ", ".join(names)
+        half = 4 * len(text)
+        marks.append(tag("text", text, x=min(max(x, half), _WIDTH - half), y=y - 12))
+    return marks
 
 
 _Axis = tuple[str, Sequence[tuple[float, str]]]  # a name, and labels at shares of its length

@@ -13,7 +13,7 @@ from nnmcu.quantize import sqnr_db, variation_db
 from nnmcu.quantize.quantities import Quantity, quantities
 from nnmcu.report import classes
 from nnmcu.report.decisions import Decisions, is_chance, read_decisions
-from nnmcu.report.results import Check, ClassScore, Score
+from nnmcu.report.results import Check, ClassScore, Score, worst_sqnr_db
 
 _RECALL_TIMES = 5  # a class's recall may fall this many times as far as the accuracy
 _LUCKY_DEVIATIONS = 1.5  # of a count of close calls, which rounding tips either way
@@ -274,9 +274,7 @@ def _broken_decisions(decided: Decisions, names: Sequence[str], limits: Limits) 
 
 def _margin(scores: Sequence[Score], limits: Limits) -> str:
     """How the worst output or quantity of a verdict that passes meets the limit."""
-    found = [each.sqnr_db for score in scores for each in score.quantities]
-    found += [score.sqnr_db for score in scores]
-    if (worst_db := min((each for each in found if each is not None), default=None)) is None:
+    if (worst_db := worst_sqnr_db(scores)) is None:
         share = min(score.top1_agreement or 0 for score in scores)
         return f"{share:.1%} agree, needs {1 - limits.wrong_share:.1%}"
     if worst_db < limits.min_sqnr_db:

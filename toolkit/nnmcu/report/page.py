@@ -6,36 +6,34 @@ from xml.etree.ElementTree import Element, tostring
 
 from nnmcu.report import charts, tables
 from nnmcu.report.markup import tag
-from nnmcu.report.results import Run
+from nnmcu.report.results import Analysis, Run, Summary
 from nnmcu.report.score_tables import score_tables
 from nnmcu.report.tables import Table
 
 _MOST_ROWS = 100
 
 
-def render_page(run: Run) -> str:
+def render_page(summary: Run | Analysis) -> str:
     style = tag("style")
     style.text = files("nnmcu.report").joinpath("page.css").read_text("utf-8")
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{run.model} on {run.cost.board}"),
+        tag("title", f"{summary.model} on {summary.cost.board}"),
         style,
     )
-    scores = list(score_tables(run.scores, run.scored_samples, _MOST_ROWS))
-    by_class, outputs = scores[:-1], scores[-1:]
     body = tag(
         "body",
-        _verdict(run),
-        _figures(run),
-        *(tag("p", note, class_="note") for note in tables.remarks(run)),
-        _layers(run),
-        tag("div", *_pictures(run), class_="grid"),
-        tag("div", *map(_table, by_class), class_="grid"),
-        *map(_table, outputs),
-        _table(tables.memory_table(run.cost)),
-        _table(tables.ports_table(run)),
+        _verdict(summary) if isinstance(summary, Run) else tag("h1", tables.headline(summary)),
+        _figures(summary),
+        *(tag("p", note, class_="note") for note in tables.remarks(summary)),
+        *(_accuracy(summary) if isinstance(summary, Run) else _choices(summary)),
+        _layers(summary),
+        *([_arena(summary)] if isinstance(summary, Run) else []),
+        _table(tables.memory_table(summary.cost)),
+        _table(tables.ports_table(summary)),
+        tag("footer", tables.provenance(summary)),
     )
     page = tag("html", head, body, lang="en")
     return "<!DOCTYPE html>\n" + tostring(page, "unicode", method="html")
@@ -53,8 +51,8 @@ def _verdict(run: Run) -> Element:
     return tag("header", title, tag("ul", *checks))
 
 
-def _figures(run: Run) -> Element:
-    cost = run.cost
+def _figures(summary: Summary) -> Element:
+    cost = summary.cost
     figures = [
         (f"{cost.milliseconds:.3f} ms", f"{cost.cycles:,} cycles, {cost.source}"),
         (f"{cost.model_flash_bytes / 1024:,.1f} KiB", "of flash for the model"),
@@ -62,34 +60,64 @@ def _figures(run: Run) -> Element:
     ]
     figures += [
         (f"{score.accuracy:.1%}", f"accuracy, against {score.float_accuracy:.1%} in float")
-        for score in run.scores
+        for score in (summary.scores if isinstance(summary, Run) else ())
         if score.accuracy is not None
     ]
     cards = (tag("div", tag("strong", value), label) for value, label in figures)
     return tag("div", *cards, class_="figures")
 
 
-def _layers(run: Run) -> Element:
-    table = tables.layers_table(run)
+def _layers(summary: Summary) -> Element:
+    table = tables.layers_table(summary)
     bars = {
-        "cycles": [float(layer.cycles) for layer in run.layers],
-        "weights B": [float(layer.constant_bytes) for layer in run.layers],
-        "own dB": [10 ** (-layer.own_db / 20) if layer.own_db else 0 for layer in run.layers],
+        "cycles": [float(layer.cycles) for layer in summary.layers],
+        "weights B": [float(layer.constant_bytes) for layer in summary.layers],
+        "own dB": [10 ** (-layer.own_db / 20) if layer.own_db else 0 for layer in summary.layers],
     }
-    columns = table.columns | {"layer": [f"{n}  {row.name}" for n, row in enumerate(run.layers)]}
+    columns = table.columns | {
+        "layer": [f"{n}  {row.name}" for n, row in enumerate(summary.layers)]
+    }
     return _table(replace(table, columns=columns), bars)
 
 
-def _pictures(run: Run) -> list[Element]:
-    pictures = [_section("Arena: tensors (blue) and scratch (orange)", charts.arena_map(run))]
+def _arena(run: Run) -> Element:
+    return _section("Arena: tensors (blue) and scratch (orange)", charts.arena_map(run))
+
+
+def _accuracy(run: Run) -> list[Element]:
+    if not run.scores:
+        return []
+    *by_class, outputs = map(_table, score_tables(run.scores, run.scored_samples, _MOST_ROWS))
+    pictures, further = [], []
     for score, device, floats in zip(run.scores, run.device_values, run.float_values, strict=True):
-        pictures.append(
-            _section(f"Device against float: {score.name}", charts.scatter(device, floats))
-        )
+        title = f"Device against float: {score.name}"
+        pictures.append(_section(title, charts.scatter(device, floats)))
         if score.confusion:
             matrix = charts.confusion_matrix(score.confusion, score.class_names)
             pictures.append(_section("Labels against the device's classes", matrix))
-    return pictures
+        curves = [
+            _section(f"Errors by threshold: {each.name}", charts.tradeoff(each))
+            for each in score.tradeoffs
+        ]
+        pictures += curves[:1]
+        further += curves[1:]
+    parts = [outputs, _grid(pictures), _grid(by_class)]
+    if further:
+        parts.append(tag("details", tag("summary", "Each class's thresholds"), _grid(further)))
+    return parts
+
+
+def _choices(analysis: Analysis) -> list[Element]:
+    parts = []
+    if analysis.precisions:
+        plots = charts.precision_plots(analysis.precisions)
+        parts.append(_table(tables.precisions_table(analysis)))
+        parts.append(_grid([_section(title, plot) for title, plot in plots.items()]))
+    return [*parts, _table(tables.fits_table(analysis))]
+
+
+def _grid(sections: list[Element]) -> Element:
+    return tag("div", *sections, class_="grid")
 
 
 def _table(table: Table, bars: dict[str, list[float]] | None = None) -> Element:

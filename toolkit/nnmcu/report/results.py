@@ -1,6 +1,7 @@
 """What a run, an analysis or a benchmark found, as plain data. Field names are the JSON keys."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -62,6 +63,11 @@ class Cost:
     state_bytes: int
     board_flash_bytes: int
     board_ram_bytes: int
+    stack_bound_bytes: int = 0  # of the model's run, as the header states it
+    # The estimated cost of the input conversions that firmware must call. The figures above
+    # include it, except for cycles that are measured.
+    conversion_cycles: int = 0
+    conversion_flash_bytes: int = 0
 
     @property
     def model_ram_bytes(self) -> int:
@@ -71,6 +77,15 @@ class Cost:
     def source(self) -> str:
         """The label that goes with every figure of time."""
         return "measured" if self.measured else "estimated"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the code was generated from, as its header states it."""
+
+    version: str  # of nnmcu
+    sha256: str  # of the model file
+    options: str
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,7 @@ class Summary:
     cost: Cost
     layers: tuple[LayerRow, ...]
     notes: tuple[str, ...]
+    provenance: Provenance
 
 
 @dataclass(frozen=True)
@@ -154,6 +170,13 @@ class Score:
     disagreements: tuple[Disagreement, ...] = ()
 
 
+def worst_sqnr_db(scores: Sequence[Score]) -> float | None:
+    """Of all outputs and their quantities. None if they hold only labels."""
+    found = [each.sqnr_db for score in scores for each in score.quantities]
+    found += [score.sqnr_db for score in scores]
+    return min((each for each in found if each is not None), default=None)
+
+
 @dataclass(frozen=True)
 class Verdict:
     """Outputs held against the float reference, whether a device or the host computed them."""
@@ -205,6 +228,19 @@ class Fit:
     fits: bool
     cost: Cost | None = None
     reason: str = ""  # why it does not fit
+    scaled_from: str = ""  # another board, if the cost was only worked out from that one's
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """The model in one precision: its accuracy on the data, and its cost on one board."""
+
+    precision: str  # as `--precision` takes it, or "file"
+    outcome: str  # what the model then is, such as "int8 and int16"
+    passed: bool
+    sqnr_db: float | None  # of the worst output or quantity
+    accuracy: float | None
+    cost: Cost | None  # None if it does not fit
 
 
 @dataclass(frozen=True)
@@ -212,6 +248,7 @@ class Analysis(Summary):
     """A model on many boards. The layers and the cost are those of the first that holds it."""
 
     boards: tuple[Fit, ...]
+    precisions: tuple[Alternative, ...] = ()  # on that same board, if there is data
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,11 @@ def headline(summary: Summary) -> str:
     return printable(f"{summary.model} ({summary.precision}) on {cost.board}, {clock}, {where}")
 
 
+def provenance(summary: Summary) -> str:
+    made = summary.provenance
+    return printable(f"nnmcu {made.version} {made.options}; model SHA-256 {made.sha256}")
+
+
 def timing(cost: Cost) -> str:
     return f"{cost.milliseconds:.3f} ms, {cost.cycles:,} cycles ({cost.source})"
 
@@ -101,6 +106,7 @@ def memory_table(cost: Cost) -> Table:
         "memory": ["flash", "RAM"],
         "model": [f"{cost.model_flash_bytes:,}", f"{cost.model_ram_bytes:,}"],
         "peak stack": ["", f"{cost.stack_bytes:,}"],
+        "stack bound": ["", f"{cost.stack_bound_bytes:,}"],
         "whole firmware": [f"{part:,}" for part, _ in used],
         "board": [f"{whole:,}" for _, whole in used],
         "used": [f"{part / whole:.1%}" for part, whole in used],
@@ -117,9 +123,30 @@ def fits_table(analysis: Analysis) -> Table:
         "cycles": cells(costs, "cycles", ","),
         "flash B": cells(costs, "model_flash_bytes", ","),
         "RAM B": cells(costs, "model_ram_bytes", ","),
+        "scaled from": [fit.scaled_from for fit in analysis.boards],
         "fits": ["yes" if fit.fits else f"no: {fit.reason}" for fit in analysis.boards],
     }
-    return Table("Boards (estimated time)", columns, ("core", "fits"))
+    return Table("Boards (estimated time)", columns, ("core", "scaled from", "fits"))
+
+
+def precisions_table(analysis: Analysis) -> Table:
+    rows = analysis.precisions
+    costs = [each.cost for each in rows]
+    columns = {
+        "precision": [each.precision for each in rows],
+        "gives": [each.outcome if each.outcome != each.precision else "" for each in rows],
+        "SQNR dB": cells(rows, "sqnr_db", ".1f"),
+        "accuracy": cells(rows, "accuracy", ".1%"),
+        "ms": cells(costs, "milliseconds", ".3f"),
+        "flash B": cells(costs, "model_flash_bytes", ","),
+        "RAM B": cells(costs, "model_ram_bytes", ","),
+        "verdict": [
+            ("passes" if each.passed else "fails") + ("" if each.cost else ", does not fit")
+            for each in rows
+        ],
+    }
+    title = f"Precisions on {analysis.cost.board} (estimated time)"
+    return Table(title, columns, ("gives", "verdict"))
 
 
 def latency_table(bench: Benchmark) -> Table:

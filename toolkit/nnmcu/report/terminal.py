@@ -26,9 +26,12 @@ def render(summary: Summary, width: int) -> RenderableType:
         shown += score_tables(summary.scores, summary.scored_samples, _MOST_ROWS)
     if isinstance(summary, Analysis):
         shown.append(tables.fits_table(summary))
+    if isinstance(summary, Analysis) and summary.precisions:
+        shown.append(tables.precisions_table(summary))
     if isinstance(summary, Benchmark):
         shown.append(tables.latency_table(summary))
-    parts: list[RenderableType] = [Text(tables.headline(summary) + "\n", "bold")]
+    parts: list[RenderableType] = [Text(tables.headline(summary), "bold")]
+    parts.append(Text(tables.provenance(summary) + "\n", "dim"))
     parts += [Group(render_table(table, width), "") for table in shown]
     parts += map(_render_note, tables.remarks(summary))
     if isinstance(summary, Run):
