@@ -170,7 +170,7 @@ def test_indices_stay_exact_and_unseen_rows_of_a_table_fit(dtype):
     table = net.rng.normal(size=(1000, 4)) * np.linspace(1, 3, 1000)[:, None]
     x = net.input(1, 5, dtype=dtype)
     indices = x if dtype == INT32 else net.add(ops.Convert(), x, to=(INT32, None))
-    graph = net.graph(net.add(ops.Lookup(), ops.constant(table), indices))
+    graph = net.graph(net.add(ops.Gather(), ops.constant(table), indices))
     seen, unseen = ([net.rng.integers(n, n + 300, (64, 1, 5)).astype(dtype)] for n in (0, 700))
     assert closeness(graph, quantize(graph, seen, "int8"), unseen) > 30
 

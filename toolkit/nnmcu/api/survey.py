@@ -5,7 +5,7 @@ done once for each core, and the time then scaled to the other boards' clocks an
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from nnmcu.api.compiled import Compiled
@@ -15,6 +15,7 @@ from nnmcu.boards import Board
 from nnmcu.errors import DoesNotFit
 from nnmcu.report.results import Cost, Fit, Summary
 from nnmcu.targets.qemu import MissingEmulator
+from nnmcu.toolchain import Image
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Survey:
     def _build(self, boards: Sequence[Board], *, may_skip: bool = False) -> None:
         """The C compiler works on each board's code while the next board is planned."""
         with ThreadPoolExecutor(1) as compiler:
-            started = []
+            started: list[tuple[Board, Compiled, Future[Image]]] = []
             for board in boards:
                 if board in self.missing or (may_skip and self._fit(board)):
                     continue

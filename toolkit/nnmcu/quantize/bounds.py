@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from nnmcu.ir.graph import Array, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Clamp, Clamped, Convert, Softmax, Unary
+from nnmcu.ops import NO_CLAMP, Clamp, Clamped, Compare, Convert, Softmax, Unary
 from nnmcu.quantize.groups import Group
 
 _STEP = 1 / 16
@@ -64,6 +64,8 @@ def deciding(node: Node | None, values: Array) -> Array:
 
 
 def _gives(node: Node) -> Clamp:
+    if isinstance(node.op, Compare):
+        return 0.0, 1.0
     if isinstance(node.op, Softmax):
         return (-math.inf, 0.0) if node.op.log else (0.0, 1.0)
     if isinstance(node.op, Unary):

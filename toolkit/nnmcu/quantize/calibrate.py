@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, INT8, Array, Graph, Node, Quant, Tensor
-from nnmcu.ops import SOFTMAX_QUANT, Clamp, Pool, Softmax, Unary
+from nnmcu.ops import SOFTMAX_QUANT, Clamp, Compare, Pool, Softmax, Unary
 from nnmcu.quantize import bounds
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.measure import run_float
@@ -117,6 +117,9 @@ def _observe(
         for moments in feeds.get(tensor, ()):
             moments.add(values)
 
+    for group, seen in ranges.items():
+        if any(isinstance(node.op, Compare) for node in group.writers):
+            seen.add(np.ones((1, 1), np.float32))  # even if no sample made it true
     for tensor in uses:
         if tensor.data is not None:
             observe(tensor, np.nan_to_num(tensor.data[None], posinf=0, neginf=0))

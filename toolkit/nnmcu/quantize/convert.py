@@ -12,9 +12,10 @@ from nnmcu.ops import (
     Binary,
     Builder,
     Convert,
-    Lookup,
+    Gather,
     Scan,
     Softmax,
+    TopK,
     Unary,
     Weighted,
 )
@@ -128,7 +129,7 @@ class _Scope:
         return (self.builder.add(node.op, *floats, to=(node.output.dtype, None)),)
 
     def integer_op(self, node: Node, inputs: list[Tensor], output: Tensor) -> Op | None:
-        if isinstance(node.op, ArgMax | Lookup):
+        if isinstance(node.op, ArgMax | TopK | Gather):
             return node.op
         if not all(tensor.quant for tensor in (*inputs, output)):
             return None

@@ -3,8 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from nnmcu.ir.graph import FLOAT32, Graph, Node, Tensor
-from nnmcu.ops import NO_CLAMP, Convert, Lookup, Pool, Reduce, Scan, Selecting, Weighted, all_nodes
+from nnmcu.ops import (
+    NO_CLAMP,
+    Compare,
+    Convert,
+    Gather,
+    Pool,
+    Reduce,
+    Scan,
+    Selecting,
+    Weighted,
+    all_nodes,
+    is_decision,
+)
 from nnmcu.quantize.walk import across_loop, all_tensors, connected, weighted_layers
 
 
@@ -41,7 +55,7 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
         if not _keeps_scale(node) or (isinstance(node.op, Pool) and node.op.kind == "average"):
             for tensor in node.inputs:
                 groups[tensor].readers.append((node, tensor))
-        if isinstance(node.op, Lookup):  # any row may be wanted, whichever the samples name
+        if isinstance(node.op, Gather):  # any row may be wanted, whichever the samples name
             groups[node.output].readers.append((node, node.inputs[0]))
     for node in _recurrent_nodes(graph, _fed_back(graph)):
         if not (_keeps_scale(node) or is_copy(node)):
@@ -54,21 +68,17 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
 
 
 def _decisive(graph: Graph) -> Iterator[Tensor]:
-    """Floats that are truncated to indices, or tested for equality with a constant such as a
-    mask value. That test is the size of the sign of a difference."""
-    makers = {node.output: node for node in all_nodes(graph)}
-
-    def operand(node: Node | None, function: str) -> Tensor | None:
-        return node.inputs[0] if node and getattr(node.op, "function", "") == function else None
-
-    for node in makers.values():
-        if isinstance(node.op, Convert) and node.output.dtype != FLOAT32 and not node.output.quant:
+    """Floats that are truncated to indices, that a tree or the like decides on, or that are tested
+    for equality with a constant such as a mask value. Zero needs no care, as it is always exact."""
+    for node in all_nodes(graph):
+        op = node.op
+        if isinstance(op, Convert) and node.output.dtype != FLOAT32 and not node.output.quant:
             yield node.inputs[0]
-        sign = operand(node, "abs")
-        difference = sign and operand(makers.get(sign), "sign")
-        maker = difference and makers.get(difference)
-        if maker and any(tensor.data is not None for tensor in maker.inputs):
-            yield from (t for t in (*maker.inputs, maker.output, *node.inputs) if t.data is None)
+        elif is_decision(op):
+            yield from node.inputs + node.outputs
+        elif isinstance(op, Compare) and op.relation in ("==", "!="):
+            constants = [tensor.data for tensor in node.inputs if tensor.data is not None]
+            yield from node.inputs if any(map(np.any, constants)) else ()
 
 
 def is_copy(node: Node) -> bool:
@@ -79,7 +89,7 @@ def is_copy(node: Node) -> bool:
 def _keeps_scale(node: Node) -> bool:
     if isinstance(node.op, Reduce):
         return node.op.kind in ("max", "min")
-    return isinstance(node.op, Selecting | Scan | Lookup)
+    return isinstance(node.op, Selecting | Scan | Gather)
 
 
 def _ties(graph: Graph) -> Iterator[Sequence[Tensor]]:
@@ -88,7 +98,7 @@ def _ties(graph: Graph) -> Iterator[Sequence[Tensor]]:
         if isinstance(node.op, Scan):
             yield from across_loop(node) + _carried(node.op)
         else:
-            yield node.outputs + (node.inputs[:1] if isinstance(node.op, Lookup) else node.inputs)
+            yield node.outputs + (node.inputs[:1] if isinstance(node.op, Gather) else node.inputs)
     for nodes in weighted_layers(graph):  # with equal scales, they can share their constants
         yield [node.inputs[0] for node in nodes]
         yield [node.output for node in nodes]

@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from nnmcu.choices import DEFAULT_GOAL_DB, Precision
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph
+from nnmcu.ops import Select, all_nodes, is_decision
 from nnmcu.quantize.checks import check_activations, check_weights
 from nnmcu.quantize.halves import with_half_weights
+from nnmcu.quantize.measure import run_float
 from nnmcu.quantize.quantized import Quantized, Request, is_quantized
 from nnmcu.quantize.recipe import Recipe
 from nnmcu.quantize.search import Search
@@ -54,6 +58,8 @@ def _quantized(graph: Graph, calibration: Sequence[Array] | None, recipe: Recipe
     stays_float = precision == "float32" or (precision == "auto" and calibration is None)
     if stays_float and own <= {"float32"}:
         return Quantized(graph, "float32")
+    if precision == "auto" and (reason := _needs_floats(graph, calibration)):
+        return Quantized(graph, "float32").noted(f"The model stays float32, as {reason}.")
     if calibration is None or not len(calibration[0]):
         raise BadInput(
             f"{min(own - {'float32'}) if stays_float else precision} needs samples, from which to"
@@ -71,3 +77,17 @@ def _quantized(graph: Graph, calibration: Sequence[Array] | None, recipe: Recipe
             return replace(result, within=search.within)
     fallback = Quantized(graph, "float32", within=search.within)
     return fallback.noted(f"The model stays float32, as {flaw}.")
+
+
+def _needs_floats(graph: Graph, calibration: Sequence[Array] | None) -> str | None:
+    """Why `auto` must not try integers at all, if there is a reason."""
+    nodes = list(all_nodes(graph))
+    if deciding := next((node for node in nodes if is_decision(node.op)), None):
+        return f"rounding could change what {deciding.name} decides"
+    if calibration is not None and any(isinstance(node.op, Select) for node in nodes):
+        try:
+            check_activations(graph, calibration)
+        except BadInput:
+            if all(np.isfinite(values).all() for values in run_float(graph, calibration)):
+                return "it computes NaN or infinity where it then chooses another value"
+    return None
