@@ -10,6 +10,7 @@ LayerPrecision = Literal["int8", "int16", "float32"]
 Optimize = Literal["speed", "ram"]
 LstmState = Literal["auto", "keep", "reset"]
 FlashMethod = Literal["bootloader", "drive", "swd", "none"]
+Runner = Literal["arduino", "pico", "zephyr", "cube", "plain"]
 Ecosystem = Literal["cmake", "make", "arduino", "platformio", "zephyr"]
 
 DEFAULT_GOAL_DB = 45.0  # up to which `auto` widens layers

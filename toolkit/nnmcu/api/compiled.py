@@ -10,13 +10,13 @@ from nnmcu.api.fitting import Budget, Fitter
 from nnmcu.api.known_answer import known_answer
 from nnmcu.api.model import FilePath, Model
 from nnmcu.boards import Board, load_board
-from nnmcu.choices import Ecosystem, Optimize, check_choice
+from nnmcu.choices import Ecosystem, Optimize, Runner, check_choice
 from nnmcu.emit.library import Library, Origin
 from nnmcu.emit.names import check_name
 from nnmcu.emit.source import emit
 from nnmcu.errors import BadInput
 from nnmcu.plan.program import Program
-from nnmcu.projects import project_files, write_folder
+from nnmcu.projects import project_files, runner_files, write_folder
 from nnmcu.toolchain import Image, build
 
 
@@ -37,7 +37,10 @@ class Compiled:
         return tuple(dict.fromkeys(self.model.notes + self.library.notes))
 
     def firmware(self, mlperf: str | None = None) -> Image:
-        """The image that the emulator and the board both run, or one for an MLPerf benchmark."""
+        """The image that the emulator and the board both run, or one for an MLPerf benchmark.
+
+        For a board without drivers, only the emulator can run it.
+        """
         if self.board is None:
             raise BadInput("portable C has no firmware", "compile the model for a board")
         return build(self.library, self.board, mlperf)
@@ -92,17 +95,29 @@ def compile(
 
 
 def generate(
-    compiled: Compiled, folder: FilePath, *, projects: Sequence[Ecosystem] = ()
+    compiled: Compiled,
+    folder: FilePath,
+    *,
+    projects: Sequence[Ecosystem] = (),
+    runner: Runner | None = None,
 ) -> list[Path]:
     """Write the C into a folder, never over a file from elsewhere. Returns the files' paths.
 
-    `projects` adds those ecosystems' build files, an example and a self-test.
+    `projects` adds those ecosystems' build files, an example and a self-test. `runner` writes a
+    project with which `connect` can drive the model on any board, in place of the bare library.
     """
     for project in projects:
         check_choice("a project", project, Ecosystem)
     library = compiled.library
     files = library.files
-    if projects:
+    if runner is not None:
+        if projects or compiled.board is None:
+            raise BadInput(
+                "a runner is a project of its own, for one board or core",
+                "give it --board, and no --project",
+            )
+        files = runner_files(library, runner, compiled.board.machine, compiled.board.baud)
+    elif projects:
         files = project_files(library, projects, known_answer(compiled.model))
     return write_folder(Path(folder), library.name, files)
 

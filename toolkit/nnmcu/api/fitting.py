@@ -23,7 +23,7 @@ from nnmcu.targets.emulator import estimate_profile
 from nnmcu.toolchain import build
 
 _MOST_CODE_BYTES_A_LAYER = 4096
-_CONVERSION_CYCLES = 45  # for each value of an input with a scale for each feature, with an FPU
+_CONVERSION_CYCLES = 70  # for each value of an input with a scale for each feature, with an FPU
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Search:
 
     def __init__(self, graph: Graph, inputs: Sequence[Array], recipe: Recipe) -> None:
         self.original, self.recipe = graph, recipe
+        # Floats are dear on most cores, so they only mend. They never chase a higher goal.
+        self.mending_db = min(recipe.goal_db, DEFAULT_GOAL_DB)
         self.layer_bits = recipe.layer_bits(graph)
         self.stream = self.seen = as_stream(graph, inputs)
         if self.stream is not inputs:  # the ranges must hold the given states too
@@ -64,7 +66,7 @@ class Search:
         floats: Batch = frozenset()
         steep = _before_steep_functions(self.plain)
         if steep and self._is_far_short(self.trials):
-            floats = choose_floats(self.trials, self.recipe.goal_db, steep)
+            floats = choose_floats(self.trials, self.mending_db, steep)
         result = converted(self.plain, Widths(every, floats))
         return result if floats or self.layer_bits else replace(result, precision="int16")
 
@@ -116,7 +118,7 @@ class Search:
         where = "on the calibration samples"
         if self._long_stream is not self.stream:
             where = f"over {len(self._long_stream[0]):,} steps on its own state"
-            least_db = max(least_db, self.recipe.goal_db - _FAR_SHORT_DB) if strict else least_db
+            least_db = max(least_db, self.mending_db - _FAR_SHORT_DB) if strict else least_db
         decibels = fidelity_db(self.original, result.graph, self._long_stream)
         if decibels < least_db:
             return f"integers leave an output only {decibels:.1f} dB {where}"
@@ -135,7 +137,7 @@ class Search:
     def _floats(self) -> Batch:
         """The groups for which 16 bits are too few."""
         free = [group for group in self.plain.wide if group.uses and not group.chosen_bits]
-        return choose_floats(self.trials, self.recipe.goal_db, free)
+        return choose_floats(self.trials, self.mending_db, free)
 
     def _calibrate(
         self, graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array]
@@ -148,7 +150,7 @@ class Search:
 
     def _is_far_short(self, trials: Trials) -> bool:
         """Whether even 16 bits throughout are, in which case 8 are not enough either."""
-        least_db = self.recipe.goal_db - _FAR_SHORT_DB
+        least_db = self.mending_db - _FAR_SHORT_DB
         return trials.score_db(Widths()) < least_db and trials.score_db(trials.widest) < least_db
 
     def _finest_weights(self) -> Trials:
