@@ -20,17 +20,27 @@ def c_float(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
+def cast(value: str, dtype: DType) -> str:
+    """An operand as this type. One that is cast to it already, or a float, needs nothing."""
+    prefix = f"({c_type(dtype)})"
+    if dtype.kind == "f" or value.startswith(prefix):
+        return value
+    return prefix + value.removeprefix("(int32_t)")
+
+
 def plus(*terms: str | int) -> str:
-    """A sum, without the terms that are zero."""
-    number = sum(term for term in terms if isinstance(term, int))
-    texts = [term for term in terms if isinstance(term, str) and term != "0"]
-    text = " + ".join(texts + [str(number)] * (number != 0))
+    """A sum, with its numbers added up, and without zeros."""
+    numbers = [term for term in terms if str(term).removeprefix("-").isdigit()]
+    number, texts = sum(map(int, numbers)), [str(term) for term in terms if term not in numbers]
+    text = " + ".join([*texts, str(number)] if number else texts)
     return text.replace("+ -", "- ") or "0"
 
 
 def times(index: str, stride: int) -> str:
     """A variable or a parenthesised expression, times a constant."""
-    return "0" if index == "0" or stride == 0 else index if stride == 1 else f"{index} * {stride}"
+    if index.isdigit() or stride == 0:
+        return str(int(index) * stride if stride else 0)
+    return index if stride == 1 else f"{index} * {stride}"
 
 
 def offset(indices: Sequence[str], strides: Sequence[int]) -> str:
@@ -75,6 +85,7 @@ class CText:
             indices = ["0"] * len(counts)
             for n, count in enumerate(counts):
                 if count != 1:
-                    self(*["NN_UNROLL"] * (unroll and n == len(counts) - 1))
+                    if unroll and n == len(counts) - 1:
+                        self("NN_UNROLL")
                     indices[n] = stack.enter_context(self.loop(f"{prefix}{n}", count))
             yield indices

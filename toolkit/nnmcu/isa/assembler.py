@@ -4,43 +4,60 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from enum import IntEnum
 
-from nnmcu.isa.encode import Routine, encode
+from nnmcu.isa.allocate import OutOfRegisters, allocate
+from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import (
-    BARRIER,
     NARROW_REACH,
     STACK,
     Address,
     Bank,
     Instruction,
+    Lane,
     Operand,
     Register,
 )
-from nnmcu.isa.schedule import OutOfRegisters, allocate, gather_loads
+from nnmcu.isa.listing import listing
+from nnmcu.isa.opcodes import opcode
+from nnmcu.isa.routine import Routine, Signature
+from nnmcu.isa.schedule import schedule
+
+_COUNT_SLOT = Address(STACK, 0)
+_REGISTER_ARGUMENTS = 4
+_VECTOR_ACCESSES = ("vldrb", "vldrh", "vldrw", "vstrb", "vstrh", "vstrw")
+
+
+class Residency(IntEnum):
+    """How much a routine keeps in registers, beside what it computes with. The rest is spilled."""
+
+    LEAST = 0
+    COUNTERS = 1  # those of the inner loops
+    ALL = 2  # and every pointer, and constants that would otherwise be loaded again
 
 
 class Pointer:
     """An argument. Offsets count from its value on entry, as in the first pass of every loop.
 
-    A parked pointer lives on the stack, and takes a register only from its first use in a
+    A spilled pointer lives on the stack, and takes a register only from its first use in a
     stretch of code to its last.
     """
 
-    def __init__(self, asm: Assembler, number: int, parked: bool) -> None:
-        self.asm = asm
-        self.register: Register | None = Register("low", number)
-        self.slot = asm.slot() if parked and asm.comfort < 2 else None
+    def __init__(self, asm: Assembler, register: Register, spilled: bool) -> None:
+        self.asm, self.bank = asm, register.bank
+        self.register: Register | None = register
+        self.slot = asm.slot() if spilled else None
         self.position = 0  # the offset that its value stands at
         self.changed = True
 
     def held(self) -> Register:
         if self.register is None:
             assert self.slot
-            self.register = self.asm.fetch(self.slot)
+            self.register = self.asm.reload(self.slot, self.bank)
         return self.register
 
-    def park(self) -> None:
+    def spill(self) -> None:
         if self.slot and self.register:
             if self.changed:
                 self.asm.emit("str", (), self.register, address=self.slot)
@@ -51,86 +68,120 @@ class Pointer:
             self.asm.add_constant(self.held(), offset - self.position)
             self.position, self.changed = offset, True
 
-    def at(self, offset: int, instruction: str) -> Address:
-        if instruction.startswith("v"):
-            low, high = -1020, 1020
-        else:
-            low, high = (-255, 4095) if self.asm.thumb2 else (0, NARROW_REACH[instruction])
-        if not low <= offset - self.position <= high:
+    def at(self, offset: int, mnemonic: str) -> Address:
+        """The address for an access. The pointer moves there if the offset is out of reach."""
+        if offset - self.position not in self.asm.reach(mnemonic):
             self.move_to(offset)
         return Address(self.held(), offset - self.position)
 
+    def advancing(self, offset: int, mnemonic: str, step: int) -> Address:
+        """The same, but the access also moves the pointer `step` bytes on, if it can."""
+        if offset != self.position or step not in self.asm.reach(mnemonic):
+            return self.at(offset, mnemonic)
+        self.position, self.changed = offset + step, True
+        return Address(self.held(), step, advances=True)
+
 
 class Assembler:
-    """With more `comfort`, more stays in registers: from 1 the counters of loops, and from 2
-    everything else that would be parked or loaded again."""
+    """Collects a routine's instructions in their plain order. `finish` schedules them."""
 
-    def __init__(self, thumb2: bool, comfort: int = 0) -> None:
-        self.thumb2 = thumb2
+    def __init__(self, cpu: Cpu, residency: Residency = Residency.LEAST) -> None:
+        self.cpu, self.thumb2, self.residency = cpu, cpu.thumb2, residency
         self.code: list[Instruction] = []
         self.pointers: list[Pointer] = []
-        self.comfort = comfort
         self._slots = 1  # the first holds the run-time count
         self._counts: list[int | None] = []  # of the open loops
         self._labels = 0
 
-    def arguments(self, *parked: bool) -> list[Pointer]:
-        """The pointer arguments, each parked or not. The run-time count follows them."""
-        self.pointers = [Pointer(self, number, each) for number, each in enumerate(parked)]
-        if len(parked) < 4:
-            self.emit("str", (), Register("low", len(parked)), address=Address(STACK, 0))
+    def arguments(self, *spillable: bool, bank: Bank | None = None) -> list[Pointer]:
+        """The pointer arguments. With `bank`, they are first moved out of r0 to r3 into that."""
+        given = [Register("low", number, fixed=True) for number in range(_REGISTER_ARGUMENTS)]
+        if len(spillable) < _REGISTER_ARGUMENTS:
+            self.emit("str", (), given[len(spillable)], address=_COUNT_SLOT)
+        for register, may_spill in zip(given, spillable, strict=False):
+            spilled = may_spill and self.residency < Residency.ALL
+            if bank and not spilled:
+                register = self.new("mov", register, bank=bank)
+            self.pointers.append(Pointer(self, register, spilled))
+            self.pointers[-1].bank = bank or "low"
         self.barrier()
-        return self.pointers
-
-    @property
-    def _runs(self) -> int:
-        return math.prod(count or 1 for count in self._counts)
-
-    @property
-    def _in_passes(self) -> bool:
-        return None in self._counts
+        return list(self.pointers)
 
     def slot(self) -> Address:
+        """A word of the stack."""
         self._slots += 1
         return Address(STACK, 4 * (self._slots - 1))
 
+    def reach(self, mnemonic: str) -> range:
+        """The offsets that a load or a store can have."""
+        if mnemonic.startswith(_VECTOR_ACCESSES):
+            size = opcode(mnemonic, vector=True).item_bytes
+            return range(-127 * size, 128 * size, size)
+        if mnemonic in ("vldr", "vstr", "ldrd", "strd"):
+            return range(-1020, 1024, 4)
+        return range(-255, 4096) if self.thumb2 else range(NARROW_REACH[mnemonic] + 1)
+
     def emit(
         self,
-        name: str,
-        sets: tuple[Register, ...] = (),
+        mnemonic: str,
+        results: tuple[Register | Lane, ...] = (),
         *operands: Operand,
         address: Address | None = None,
+        predicated: bool = False,
     ) -> None:
-        self.code.append(Instruction(name, sets, operands, address, self._runs, self._in_passes))
+        repeats = math.prod(count or 1 for count in self._counts)
+        in_passes = None in self._counts
+        self.code.append(
+            Instruction(mnemonic, results, operands, address, predicated, repeats, in_passes)
+        )
 
-    def new(self, name: str, *operands: Operand, bank: Bank = "any") -> Register:
-        """An instruction whose result goes to a new register."""
-        result = Register("float" if name.startswith("v") else bank)
-        self.emit(name, (result,), *operands)
+    def new(self, mnemonic: str, *operands: Operand, bank: Bank | None = None) -> Register:
+        """An instruction whose result goes to a new register, by default of its operands' file."""
+        files = (each.file for each in operands if isinstance(each, Register))
+        result = Register(bank or next((file for file in files if file != "core"), "any"))
+        self.emit(mnemonic, (result,), *operands)
         return result
 
-    def update(self, name: str, register: Register, *operands: Operand) -> Register:
-        """`name register, register, operands`"""
-        self.emit(name, (register,), register, *operands)
+    def update(self, mnemonic: str, register: Register, *operands: Operand) -> Register:
+        """`mnemonic register, register, operands`"""
+        self.emit(mnemonic, (register,), register, *operands)
         return register
 
-    def load(self, pointer: Pointer, offset: int, name: str = "ldr") -> Register:
-        if name.startswith("ldrs") and not self.thumb2:  # a signed load there takes no offset
-            return self.new("sxt" + name[-1], self.load(pointer, offset, "ldr" + name[-1]))
-        result = Register("float" if name == "vldr" else "low")
-        self.emit(name, (result,), address=pointer.at(offset, name))
+    def load(self, pointer: Pointer, offset: int, mnemonic: str = "ldr") -> Register:
+        if mnemonic.startswith("ldrs") and not self.thumb2:  # a signed load there takes no offset
+            size = mnemonic[-1]
+            return self.new("sxt" + size, self.load(pointer, offset, "ldr" + size))
+        result = Register("float" if mnemonic == "vldr" else "low")
+        if mnemonic.startswith(_VECTOR_ACCESSES):
+            result = Register("vector")
+        self.emit(mnemonic, (result,), address=pointer.at(offset, mnemonic))
         return result
 
-    def store(self, value: Register, pointer: Pointer, offset: int, name: str = "str") -> None:
-        self.emit(name, (), value, address=pointer.at(offset, name))
+    def store(
+        self,
+        value: Register,
+        pointer: Pointer,
+        offset: int,
+        mnemonic: str = "str",
+        predicated: bool = False,
+    ) -> None:
+        self.emit(mnemonic, (), value, address=pointer.at(offset, mnemonic), predicated=predicated)
 
-    def constant(self, value: int) -> Register:
-        """A number that is not negative."""
-        if self.thumb2 and value < 1 << 16:
-            return self.new("movw", value, bank="low")
+    def reload(self, slot: Address, bank: Bank = "low") -> Register:
+        value = Register(bank)
+        self.emit("ldr", (value,), address=slot)
+        return value
+
+    def constant(self, value: int, bank: Bank = "low") -> Register:
+        """Any 32-bit number; on Thumb-1, one that is not negative."""
+        if self.thumb2:
+            result = self.new("movw", value & 0xFFFF, bank=bank)
+            if value >> 16:
+                self.emit("movt", (result,), value >> 16 & 0xFFFF)
+            return result
         if value < 256:
             return self.new("movs", value, bank="low")
-        result = self.update("lsls" if not self.thumb2 else "lsl", self.constant(value >> 8), 8)
+        result = self.update("lsls", self.constant(value >> 8), 8)
         return self.update("adds", result, value & 255) if value & 255 else result
 
     def add_constant(self, register: Register, value: int) -> None:
@@ -146,50 +197,64 @@ class Assembler:
                 self.update(name + "s", register, min(size - start, 255))
 
     def barrier(self) -> None:
-        """Parks what is parked, and keeps later loads after earlier stores."""
+        """Nothing is scheduled across it, so later loads see earlier stores. Pointers spill."""
         for pointer in self.pointers:
-            pointer.park()
-        self.emit(BARRIER)
+            pointer.spill()
+        self.emit("barrier")
 
     @contextmanager
-    def loop(self, count: int | None, steps: Mapping[Pointer, int]) -> Iterator[None]:
+    def loop(
+        self, count: int | None, steps: Mapping[Pointer, int], low_overhead: bool = False
+    ) -> Iterator[None]:
         """Runs the block `count` times, moving the pointers by their steps after each pass.
 
-        The outermost loop has the count None, which stands for the routine's last argument.
+        The outermost loop has the count None, which stands for the routine's last argument. An
+        innermost loop may be `low_overhead` on ARMv8.1-M: it then takes LR, and no cycles.
         """
         assert count != 0, "the test comes after the first pass"
         if count == 1:
             yield
             return
         entry = {pointer: pointer.position for pointer in self.pointers}
-        test = self._counter(count) if count is None or self.comfort else self._limit(count, steps)
+        passes, test = None, None
+        if low_overhead:
+            total = self.reload(_COUNT_SLOT) if count is None else self.constant(count)
+            passes = self.new("dls", total, bank="loop")
+        elif count is None or self.residency >= Residency.COUNTERS:
+            test = self._counter(count)
+        else:
+            test = self._limit(count, steps)
         self.barrier()
         self._labels += 1
-        label = self._labels
+        label = str(self._labels)
         self._counts.append(count)
-        self.emit(f"{label}:")
+        self.emit("label", (), label)
         yield
         for pointer in self.pointers:
             pointer.move_to(entry[pointer] + steps.get(pointer, 0))
-        test()
+        if test:
+            test()
         for pointer in self.pointers:
-            pointer.park()
+            pointer.spill()
             pointer.position = entry[pointer] + (count or 0) * steps.get(pointer, 0)
-        self.emit("bne", (), f"{label}b")
+        if passes:
+            self.emit("le", (passes,), label)
+        else:
+            self.emit("bne", (), label)
         self._counts.pop()
 
     def _counter(self, count: int | None) -> Callable[[], object]:
         """Sets up a loop's count. The result counts a pass, and sets the flags."""
-        slot = Address(STACK, 0)
-        if count is not None and self.comfort:
+        slot = _COUNT_SLOT
+        if count is not None and self.residency >= Residency.COUNTERS:
             counter = self.constant(count)
-        elif count is None and self.comfort == 2:
-            counter = self.fetch(slot)
+        elif count is None and self.residency == Residency.ALL:
+            counter = self.reload(slot)
         else:
             if count is not None:
                 self.emit("str", (), self.constant(count), address=(slot := self.slot()))
             return lambda: self.emit(
-                "str", (), self.update("subs", self.fetch(slot), 1), address=slot
+                "str", (), self.update("subs", self.reload(slot), 1), address=slot
             )
         return lambda: self.update("subs", counter, 1)
 
@@ -199,30 +264,33 @@ class Assembler:
             if self.thumb2 and not pointer.slot and 0 < count * step < 4096:
                 slot, register = self.slot(), pointer.held()
                 self.emit("str", (), self.new("addw", register, count * step), address=slot)
-                return lambda: self.emit("cmp", (), register, self.fetch(slot))
+                return lambda: self.emit("cmp", (), register, self.reload(slot))
         return self._counter(count)
 
-    def fetch(self, slot: Address) -> Register:
-        value = Register("low")
-        self.emit("ldr", (value,), address=slot)
-        return value
-
-    def finish(self) -> Routine:
-        code = gather_loads(self.code) if self.thumb2 else self.code
-        registers = allocate(code, self.thumb2)
-        return encode(code, registers, self._slots, len(self.pointers), self.thumb2)
+    def finish(self, signature: Signature) -> Routine:
+        """Raises OutOfRegisters."""
+        assert len(signature.pointers) == len(self.pointers)
+        try:
+            code = schedule(self.code, self.cpu)
+            registers = allocate(code, self.cpu)
+        except OutOfRegisters:  # there may be enough, but not in the banks that they must be in
+            allocate(self.code, self.cpu)
+            code = schedule(self.code, self.cpu, hoists_core_registers=False)
+            registers = allocate(code, self.cpu)
+        return listing(signature, code, registers, self._slots, self.cpu)
 
 
 def assemble(
-    write: Callable[[Assembler], None], thumb2: bool, most_comfort: int = 2
+    signature: Signature,
+    write: Callable[[Assembler], None],
+    cpu: Cpu,
+    most: Residency = Residency.ALL,
 ) -> Routine | None:
-    """The routine at its fastest level of comfort. None if the core has too few registers."""
+    """The routine at the residency that is fastest. None if the core has too few registers."""
     routines = []
-    for comfort in range(most_comfort + 1):
-        asm = Assembler(thumb2, comfort)
-        write(asm)
-        try:
-            routines.append(asm.finish())
-        except OutOfRegisters:
-            break
+    with suppress(OutOfRegisters):
+        for residency in list(Residency)[: most + 1]:
+            asm = Assembler(cpu, residency)
+            write(asm)
+            routines.append(asm.finish(signature))
     return min(routines, key=lambda routine: routine.pass_cycles, default=None)

@@ -1,51 +1,67 @@
-"""Routines that move data into the layout that a tile reads."""
+"""Routines that move data into the layout that a microkernel reads."""
 
 import functools
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from nnmcu.isa.assembler import Assembler, Pointer, assemble
-from nnmcu.isa.encode import Routine
+from nnmcu.isa.cpu import Cpu
+from nnmcu.isa.routine import Routine, Signature
 
-# "interleave" widens four int8 values a, b, c, d to the int16 values a, c, b, d; "pair" makes the
-# word a + b * 2**16 of two; and "unsign" adds 128 to one.
-Move = Literal["word", "half", "widen", "interleave", "pair", "unsign"]
-Level = tuple[int, int, int]  # a count, and the bytes between its items in source and target
-Place = tuple[Pointer, int]  # and an offset
+CopyLoop = tuple[int, int, int]  # a count, and the bytes between its items in source and target
+Location = tuple[Pointer, int]  # and an offset
+_UNROLLED_MOVES = 8
 
 
-def _write_move(asm: Assembler, move: Move, source: Place, target: Place) -> None:
-    match move:
-        case "word":
-            asm.store(asm.load(*source), *target)
-        case "half" | "widen":
-            asm.store(asm.load(*source, "ldrsh" if move == "half" else "ldrsb"), *target, "strh")
-        case "interleave":
-            word = asm.load(*source)
-            asm.store(asm.new("sxtb16", word, bank="low"), *target)
-            asm.store(asm.new("sxtb16", word, "ror #8", bank="low"), target[0], target[1] + 4)
-        case "pair":
-            a, b = (asm.load(source[0], source[1] + n, "ldrsb") for n in (0, 1))
-            shifted = (b, "lsl #16") if asm.thumb2 else (asm.update("lsls", b, 16),)
-            asm.store(asm.update("adds", a, *shifted), *target)
-        case "unsign":
-            asm.store(asm.update("adds", asm.load(*source, "ldrb"), 128), *target, "strb")
+@dataclass(frozen=True)
+class Move:
+    """One step of a copy: it loads a few adjacent values, may convert them, and stores them."""
+
+    name: str
+    description: str
+    source_bytes: int
+    target_bytes: int
+    write: Callable[[Assembler, Location, Location], None]
+
+    @property
+    def signature(self) -> Signature:
+        pointers = "const void *source", "void *target"
+        return Signature(f"copy_{self.name}", self.description, pointers)
+
+    def routine(self, loops: tuple[CopyLoop, ...], value_bytes: int, cpu: Cpu) -> Routine:
+        """`(source, target, count)`, where `count` replaces that of the first loop.
+
+        The loops count values of `value_bytes`. The last is dense, and holds whole moves.
+        """
+        values = self.source_bytes // value_bytes
+        if values > 1:
+            loops = (*loops[:-1], (loops[-1][0] // values, self.source_bytes, self.target_bytes))
+        return _copy_routine(self, loops, cpu)
+
+
+def _plain(load: str, store: str) -> Callable[[Assembler, Location, Location], None]:
+    return lambda asm, source, target: asm.store(asm.load(*source, load), *target, store)
+
+
+WORD = Move("words", "Copies words.", 4, 4, _plain("ldr", "str"))
+HALF = Move("halves", "Copies int16 values.", 2, 2, _plain("ldrsh", "strh"))
+WIDEN = Move("widening", "Widens int8 values to int16.", 1, 2, _plain("ldrsb", "strh"))
 
 
 def write_copy(
     asm: Assembler,
     move: Move,
-    levels: Sequence[Level],
-    source: Place,
-    target: Place,
+    loops: Sequence[CopyLoop],
+    source: Location,
+    target: Location,
     unroll: int,
 ) -> None:
     """`unroll` counts moves."""
     (reader, read_at), (writer, write_at) = source, target
-    if not levels:
-        _write_move(asm, move, source, target)
+    if not loops:
+        move.write(asm, source, target)
         return
-    (count, read_step, write_step), inner = levels[0], levels[1:]
+    (count, read_step, write_step), inner = loops[0], loops[1:]
     room = unroll
     for inner_count, _, _ in inner:
         room //= inner_count
@@ -56,8 +72,8 @@ def write_copy(
 
     def write(indices: range) -> None:
         for n in indices:
-            places = (reader, read_at + n * read_step), (writer, write_at + n * write_step)
-            write_copy(asm, move, inner, *places, unroll)
+            ends = (reader, read_at + n * read_step), (writer, write_at + n * write_step)
+            write_copy(asm, move, inner, *ends, unroll)
 
     with asm.loop(count // body, {reader: body * read_step, writer: body * write_step}):
         write(range(body))
@@ -65,14 +81,12 @@ def write_copy(
 
 
 @functools.lru_cache(maxsize=1024)
-def copy_routine(move: Move, levels: tuple[Level, ...], thumb2: bool = True) -> Routine:
-    """`void copy(source, target, count)`, where the count replaces that of the first level."""
-
+def _copy_routine(move: Move, loops: tuple[CopyLoop, ...], cpu: Cpu) -> Routine:
     def write(asm: Assembler) -> None:
         source, target = asm.arguments(False, False)
-        with asm.loop(None, {source: levels[0][1], target: levels[0][2]}):
-            write_copy(asm, move, levels[1:], (source, 0), (target, 0), 8)
+        with asm.loop(None, {source: loops[0][1], target: loops[0][2]}):
+            write_copy(asm, move, loops[1:], (source, 0), (target, 0), _UNROLLED_MOVES)
 
-    routine = assemble(write, thumb2)
+    routine = assemble(move.signature, write, cpu)
     assert routine
     return routine

@@ -1,91 +1,168 @@
-"""Thumb instructions over virtual registers, and what they cost."""
+"""Thumb instructions over virtual registers, each knowing all that it depends on."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-Bank = Literal["low", "any", "high", "float"]
+from nnmcu.isa.opcodes import Kind, Opcode, opcode
 
+# Which physical registers a virtual one may get; `isa.allocate` has the lists. On Thumb-2, "low"
+# and "high" are only wishes, for short encodings; on Thumb-1 only "high" is. The rest are rules:
+# "even" for Helium's sums, "base" for the address of its widening loads, and "loop" for the count
+# of a low-overhead loop.
+Bank = Literal["low", "any", "high", "even", "base", "loop", "float", "vector"]
+RegisterFile = Literal["core", "float", "vector"]
 
-@dataclass(eq=False)
-class Register:
-    """A virtual register. On Thumb-2, "low" and "high" are wishes; on Thumb-1 they are rules."""
-
-    bank: Bank = "any"
-    number: int | None = None  # set beforehand for an argument, otherwise by the allocator
-
-    def __str__(self) -> str:
-        if self.bank == "float":
-            return f"s{self.number}"
-        return {13: "sp", 14: "lr"}.get(self.number or 0, f"r{self.number}")
-
-
-STACK = Register("high", 13)
-Operand = Register | int | str
-
-
-@dataclass(frozen=True)
-class Address:
-    base: Register
-    offset: int
-
-    def __str__(self) -> str:
-        return f"[{self.base}, #{self.offset}]"
-
-
-@dataclass(eq=False)
-class Instruction:
-    """`name`, then the registers that it sets, then its other operands, then an address.
-
-    A register that is changed in place is in both `sets` and `operands`. Labels ("1:") and
-    `BARRIER` end a stretch within which loads may move.
-    """
-
-    name: str
-    sets: tuple[Register, ...] = ()
-    operands: tuple[Operand, ...] = ()
-    address: Address | None = None
-    repeats: int = 1  # by the loops around it whose counts are known
-    in_passes: bool = False  # it is within the loop whose count is given at run time
-    reads: tuple[Register, ...] = field(init=False)
-
-    def __post_init__(self) -> None:
-        base = (self.address.base,) if self.address else ()
-        self.reads = (*(each for each in self.operands if isinstance(each, Register)), *base)
-
-    @property
-    def is_load(self) -> bool:
-        return self.name.startswith(("ldr", "vldr"))
-
-    @property
-    def is_label(self) -> bool:
-        return self.name.endswith(":")
-
-    @property
-    def is_branch(self) -> bool:
-        return self.name == "bne"
-
-    def text(self, suffix: str = "") -> str:
-        operands = (f"#{each}" if isinstance(each, int) else each for each in self.operands)
-        parts = [*self.sets, *operands, *([self.address] if self.address else [])]
-        return f"{self.name}{suffix} {', '.join(map(str, parts))}".rstrip()
-
-
-BARRIER = ""
 # The largest offset of a 16-bit load or store; a signed load has no such form.
 NARROW_REACH = {"ldr": 124, "str": 124, "ldrh": 62, "strh": 62, "ldrb": 31, "strb": 31}
 
 
-def cycles(instruction: Instruction, previous: Instruction, thumb2: bool) -> int:
-    """From Arm's reference manuals, for memory without wait states and branches that are taken."""
-    if instruction.is_label or instruction.name == BARRIER:
-        return 0
-    if instruction.is_branch:
-        return 3
-    if instruction.address is None:
-        return {"mla": 2, "smull": 4}.get(instruction.name, 1)
-    if not thumb2:
-        return 2
-    pipelined = previous.is_load and instruction.address.base not in previous.sets
-    return 1 if pipelined or instruction.name.startswith("str") else 2
+@dataclass(eq=False)
+class Register:
+    """A virtual register. It is compared by identity, and the allocator gives it its number."""
+
+    bank: Bank = "any"
+    number: int | None = None
+    fixed: bool = False  # its number is given, as an argument's is
+
+    @property
+    def file(self) -> RegisterFile:
+        if self.bank == "float" or self.bank == "vector":
+            return self.bank
+        return "core"
+
+    def __str__(self) -> str:
+        if self.file == "core":
+            return {13: "sp", 14: "lr", 15: "pc"}.get(self.number or 0, f"r{self.number}")
+        return f"{'s' if self.file == 'float' else 'q'}{self.number}"
+
+
+STACK = Register("high", 13, fixed=True)
+FLAGS = Register("high", fixed=True)  # the condition flags, and Helium's predicate
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Applies to the operand before it, as in `add r0, r1, r2, lsl #3`."""
+
+    kind: str
+    bits: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} #{self.bits}"
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One word of a vector register. Writing it keeps the other three."""
+
+    register: Register
+    index: int
+
+    def __str__(self) -> str:
+        return f"{self.register}[{self.index}]"
+
+
+Operand = Register | Lane | Shift | int | str  # a string is a label, or a float constant
+
+
+@dataclass(frozen=True)
+class Address:
+    """A base plus an offset, or plus an index register: a vector of offsets makes a gather."""
+
+    base: Register
+    offset: int = 0
+    index: Register | None = None
+    index_shift: int = 0
+    advances: bool = False  # the access is at the base, and the offset is added to it afterwards
+
+    @property
+    def registers(self) -> tuple[Register, ...]:
+        return (self.base, self.index) if self.index else (self.base,)
+
+    def __str__(self) -> str:
+        if self.index:
+            how = "uxtw" if self.index.file == "vector" else "lsl"
+            shift = f", {how} #{self.index_shift}" if self.index_shift else ""
+            return f"[{self.base}, {self.index}{shift}]"
+        if self.advances:
+            return f"[{self.base}], #{self.offset}"
+        return f"[{self.base}, #{self.offset}]" if self.offset else f"[{self.base}]"
+
+
+def _registers(operands: tuple[Operand, ...]) -> tuple[Register, ...]:
+    found = (each.register if isinstance(each, Lane) else each for each in operands)
+    return tuple(each for each in found if isinstance(each, Register))
+
+
+@dataclass(eq=False)
+class Instruction:
+    """In assembly's order: the mnemonic, its results, its other operands, then an address."""
+
+    mnemonic: str
+    results: tuple[Register | Lane, ...] = ()
+    operands: tuple[Operand, ...] = ()
+    address: Address | None = None
+    predicated: bool = False  # a vector instruction that acts only on the predicate's lanes
+    repeats: int = 1  # by the loops around it whose counts are known
+    in_passes: bool = False  # it is within the loop whose count is given at run time
+    size: int = 4  # in bytes, once it has been laid out
+    straddles: bool = False  # it lies across two words of code
+
+    opcode: Opcode = field(init=False)
+    is_vector: bool = field(init=False)
+    writes: tuple[Register, ...] = field(init=False)  # the results
+    sources: tuple[Register, ...] = field(init=False)  # the operands that it needs as it starts
+    accumulators: tuple[Register, ...] = field(init=False)  # those that it needs only at its end
+    uses: tuple[Register, ...] = field(init=False)  # all that it reads, with addresses and flags
+    defines: tuple[Register, ...] = field(init=False)  # all that it changes, likewise
+
+    def __post_init__(self) -> None:
+        self.writes, self.sources = _registers(self.results), _registers(self.operands)
+        self.is_vector = any(each.bank == "vector" for each in self.writes + self.sources)
+        self.opcode = opcode(self.mnemonic, self.is_vector)
+        self.accumulators = ()
+        if self.opcode.accumulates:
+            self.sources, self.accumulators = self.sources[:-1], self.sources[-1:]
+        elif self.opcode.merges or any(isinstance(each, Lane) for each in self.results):
+            self.accumulators = self.writes
+        self.uses, self.defines = self.sources + self.accumulators, self.writes
+        if self.address:
+            self.uses += self.address.registers
+        if self.address and self.address.advances:
+            self.defines += (self.address.base,)
+        if self.opcode.reads_flags or self.predicated:
+            self.uses += (FLAGS,)
+        if self.opcode.sets_flags:
+            self.defines += (FLAGS,)
+
+    @property
+    def kind(self) -> Kind:
+        return self.opcode.kind
+
+    @property
+    def is_label(self) -> bool:
+        return self.mnemonic == "label"
+
+    @property
+    def is_branch(self) -> bool:
+        return self.kind in (Kind.BRANCH, Kind.LOOP_END)
+
+    @property
+    def is_shifted(self) -> bool:
+        return any(isinstance(each, Shift) for each in self.operands)
+
+    def text(self, suffix: str = "") -> str:
+        if self.is_label:
+            return f"{self.operands[0]}:"
+        operands = (f"#{each}" if isinstance(each, int) else each for each in self.operands)
+        parts = [*self.results, *operands, *([self.address] if self.address else [])]
+        if self.is_branch:  # labels are numbers, and loops branch back to them
+            parts[-1] = f"{parts[-1]}b"
+        name, dot, data_type = self.mnemonic.partition(".")
+        if self.predicated:
+            name = f"vpst; {name}t"
+        if self.opcode.condition:  # both are 16 bits wide, and the core folds the IT away
+            name = f"it {name[-2:]}; {name}"
+        return f"{name}{dot}{data_type}{suffix} {', '.join(map(str, parts))}".rstrip()

@@ -1,86 +1,81 @@
-"""Depthwise convolution, one channel at a time.
+"""Depthwise convolution one channel at a time: what the scalar instruction sets share.
 
 A channel is copied to a padded plane. Borders then need no code of their own, and the output may
-replace the input. On ARMv7E-M a word of the plane holds two neighbours, and SMLAD does two taps.
-On Thumb-1, whose signed loads are slow, the plane holds unsigned bytes.
+replace the input. A subclass of `PlaneWriter` says how a block of outputs is computed from it.
 """
 
 from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, INT16, INT32, UINT8, Array, DType
-from nnmcu.isa.assembler import Assembler, Pointer, assemble
-from nnmcu.isa.copies import Move, write_copy
-from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.forms import Columns, FloatBias, Form, HighWord, Split
+from nnmcu.ir.graph import INT32, UINT8, Array, DType, Tensor
+from nnmcu.isa.assembler import Assembler, Residency, assemble
+from nnmcu.isa.copies import HALF, WIDEN, WORD, Move, write_copy
+from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Register
+from nnmcu.isa.layer import Epilogue, OutputStage, WeightedLayer
+from nnmcu.isa.microkernels import DepthwiseMicrokernel
+from nnmcu.isa.routine import Routine, Signature
+from nnmcu.ops import Depthwise
 from nnmcu.ops.window import Pair, Window
 
 Taps = list[int | None]  # of the low and the high half of a word; or of a value on its own
-_MOVES: dict[int, Move] = {1: "widen", 2: "half", 4: "word"}
+Extent = tuple[int, int, int]  # height, width and channels
+DEPTHWISE_POINTERS = ("const void *input", "void *plane", "void *out", "const void *constants")
+_MOST_TAPS = 256
+_UNROLLED_MOVES = 16
+_BLOCK_CYCLES = 6  # roughly, the fixed work of a block
 
 
 @dataclass(frozen=True)
 class Plane:
-    """`void plane(input, plane, out, constants, channels)`. The plane's padding is already set."""
+    """A depthwise layer's shapes, as they are in the plane, and the code that is to compute it."""
 
+    writer: type[PlaneWriter]
     window: Window
-    source: tuple[int, int, int]  # height, width and channels
-    output: tuple[int, int, int]
+    source: Extent
+    output: Extent
     input_bytes: int
-    form: Form | Split
-    columns: tuple[str, ...]
-    turned: bool  # the plane's rows are the tensors' columns; window and shapes are the plane's
-
-    @property
-    def dtype(self) -> DType:
-        return {FloatBias: FLOAT32, HighWord: INT16, Split: UINT8}[type(self.form)]
+    stage: OutputStage
+    constant_names: tuple[str, ...]
+    transposed: bool  # the plane's rows are the tensors' columns
 
     @property
     def value_bytes(self) -> int:
         """Of a value in the plane, and of a stored weight."""
-        return self.dtype.itemsize
-
-    @property
-    def offset(self) -> int:
-        """What the plane adds to each input."""
-        return 128 * (self.dtype == UINT8)
-
-    @property
-    def lanes(self) -> int:
-        """The values that one load takes from the plane."""
-        return 2 if isinstance(self.form, HighWord) and self.form.dsp else 1
+        return self.writer.dtype.itemsize
 
     @property
     def pitch_bytes(self) -> int:
         width = self.source[1] + sum(self.window.padding[1])
-        return (width + width % self.lanes) * self.value_bytes
+        return (width + width % self.writer.lanes) * self.value_bytes
 
     @property
     def nbytes(self) -> int:
         return self.pitch_bytes * (self.source[0] + sum(self.window.padding[0]))
 
-    def steps(self, shape: tuple[int, int, int], item_bytes: int) -> Pair:
+    def steps(self, shape: Extent, item_bytes: int) -> Pair:
         """The bytes in a tensor from one row of the plane to the next, and from one column."""
         pixel = shape[2] * item_bytes
-        return (pixel, shape[0] * pixel) if self.turned else (shape[1] * pixel, pixel)
+        return (pixel, shape[0] * pixel) if self.transposed else (shape[1] * pixel, pixel)
 
     def taps(self, column: int) -> dict[int, Taps]:
         """For each load along a row that this output column needs, the taps that it holds."""
         loads: dict[int, Taps] = {}
         for tap in range(self.window.size[1]):
             position = column * self.window.stride[1] + tap * self.window.dilation[1]
-            loads.setdefault(position // self.lanes, [None, None])[position % self.lanes] = tap
+            load, lane = divmod(position, self.writer.lanes)
+            loads.setdefault(load, [None, None])[lane] = tap
         return loads
 
     @functools.cached_property
     def weight_words(self) -> list[tuple[int, ...]]:
-        """The taps in each stored word: every pair that SMLAD needs, and each tap at least once."""
-        if self.lanes == 1:
+        """The taps in each stored word: every pair that a load holds, and every tap."""
+        if self.writer.lanes == 1:
             return [(tap,) for tap in range(self.window.size[1])]
         columns = range(min(self.output[1], 2))
         halves = [pair for column in columns for pair in self.taps(column).values()]
@@ -90,188 +85,222 @@ class Plane:
 
     @property
     def constant_bytes(self) -> int:
-        weights = self.window.size[0] * len(self.weight_words) * self.lanes * self.value_bytes
-        return 4 * len(self.columns) + weights + -weights % 4
+        """For each channel."""
+        words = self.window.size[0] * len(self.weight_words)
+        weights = words * self.writer.lanes * self.value_bytes
+        return 4 * len(self.constant_names) + weights + -weights % 4
 
-    def pack(self, weights: Array, columns: Columns) -> Array:
-        """For each channel: its weights, shifted left as the form asks, then its columns."""
-        stored = weights.astype(self.dtype)
-        if isinstance(self.form, HighWord):
-            stored <<= self.form.left or 0
-        if self.offset:
-            columns = columns | {"bias": columns["bias"] - self.offset * weights.sum((1, 2))}
+    def pack(self, weights: Array, epilogue: Epilogue) -> Array:
+        """For each channel: its weights, then the constants of its epilogue."""
+        stored = weights.astype(self.writer.dtype)
         rows = stored[:, :, np.ravel(self.weight_words)].reshape(len(stored), -1).copy().view(UINT8)
         words = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4))).view(INT32)
-        return np.column_stack([words, *columns.values()]).astype(INT32)
+        return np.column_stack([words, epilogue.by_channel])
+
+    @property
+    def signature(self) -> Signature:
+        size = "x".join(map(str, self.window.size))
+        description = f"Filters each channel with {size} taps ({self.writer.name}), in a plane."
+        return Signature(f"depthwise_{size}", description, DEPTHWISE_POINTERS)
+
+
+def plane_of(
+    writer: type[PlaneWriter], layer: WeightedLayer, epilogue: Epilogue, transposed: bool
+) -> Plane:
+    assert isinstance(layer.op, Depthwise)
+
+    def extent(tensor: Tensor) -> Extent:
+        _, height, width, channels = tensor.shape
+        return (width, height, channels) if transposed else (height, width, channels)
+
+    return Plane(
+        writer,
+        layer.op.window.transposed() if transposed else layer.op.window,
+        extent(layer.node.inputs[0]),
+        extent(layer.node.output),
+        layer.input_type.itemsize,
+        epilogue.stage,
+        tuple(epilogue.constants),
+        transposed,
+    )
+
+
+def plane_microkernels(
+    writer: type[PlaneWriter], cpu: Cpu, layer: WeightedLayer, epilogue: Epilogue, is_band: bool
+) -> list[DepthwiseMicrokernel]:
+    """Blocks of outputs lie along rows, so it is worth trying the plane both ways round. The
+    bands of one layer must all lie the same way, to share their packed weights."""
+    if layer.op.matrix.shape[1] > _MOST_TAPS:
+        return []
+    source, found = layer.node.inputs[0], []
+    for transposed in [layer.node.output.shape[2] == 1] if is_band else [False, True]:
+        plane = plane_of(writer, layer, epilogue, transposed)
+        if routine := _routine(plane, cpu):
+            weights = layer.op.weights.mT if transposed else layer.op.weights
+            constants = plane.pack(*writer.prepare(weights, epilogue)).view(layer.sum_type)
+            padding = writer.dtype.type(source.zero_point + writer.offset)
+            found.append(
+                DepthwiseMicrokernel(
+                    writer.name, routine, source.shape[3], constants, plane.nbytes, padding
+                )
+            )
+    return found
 
 
 @functools.lru_cache(maxsize=1024)
-def plane_routine(plane: Plane) -> Routine | None:
+def _routine(plane: Plane, cpu: Cpu) -> Routine | None:
     """With the fastest block of outputs that the registers hold."""
-    height, width, _ = plane.output
-    columns = [n for n in (8, 6, 4, 2) if n < width] + [width] * (width <= 8)
+    (height, width, _), cache_bytes = plane.output, cpu.timing.code_cache_bytes
+    columns = [n for n in (8, 6, 4, 2) if n < width] + ([width] if width <= 8 else [])
     blocks = {(min(max(most // n, 1), height), n) for n in columns for most in (9, 6, 4)}
 
     def overhead(block: Pair) -> float:
         """Each block has some fixed work, and each of its rows a few more loads."""
-        return -(-width // block[1]) * (-(-height // block[0]) * 6 + height)
+        return -(-width // block[1]) * (-(-height // block[0]) * _BLOCK_CYCLES + height)
 
     def write(block: Pair, asm: Assembler) -> None:
-        _PlaneWriter(asm, plane).write(block)
+        plane.writer(asm, plane).write(block)
 
-    thumb2 = not isinstance(plane.form, Split)
     routines: list[Routine] = []
     for block in [*sorted(blocks, key=lambda block: (overhead(block), block)), (1, min(width, 2))]:
-        comfort = int(block[0] * block[1] < 7 or plane.input_bytes == 4)
-        if routine := assemble(functools.partial(write, block), thumb2, comfort):
+        roomy = block[0] * block[1] < 7 or plane.input_bytes == 4
+        most = Residency.COUNTERS if roomy else Residency.LEAST
+        if routine := assemble(plane.signature, functools.partial(write, block), cpu, most):
             routines.append(routine)
-        if sum(each.loop_bytes <= CODE_CACHE_BYTES for each in routines) == 2:
+        if sum(each.loop_bytes <= cache_bytes for each in routines) == 2:
             break
-    return min(
-        routines, key=lambda routine: routine.pass_cycles * routine.cache_penalty, default=None
-    )
+    best = min(routines, key=lambda r: r.pass_cycles * r.cache_penalty(cache_bytes), default=None)
+    return best and plane.writer.completed(best, plane)
 
 
-class _PlaneWriter:
+class PlaneWriter:
+    """Writes the loops over channels and blocks. A subclass writes one `block` of outputs."""
+
+    name: ClassVar[str]
+    dtype: ClassVar[DType]  # of the plane, and of the stored weights
+    lanes: ClassVar[int] = 1  # the values that one load takes from the plane
+    offset: ClassVar[int] = 0  # what the plane adds to each input
+    moves: ClassVar[dict[int, Move]] = {1: WIDEN, 2: HALF, 4: WORD}  # by the bytes of an input
+
+    @classmethod
+    def prepare(cls, weights: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
+        """The weights [channels, height, width] and the epilogue, as they are to be stored."""
+        return weights, epilogue
+
+    @classmethod
+    def completed(cls, routine: Routine, plane: Plane) -> Routine:
+        return routine
+
     def __init__(self, asm: Assembler, plane: Plane) -> None:
         self.asm, self.plane = asm, plane
-        parked = True, not asm.thumb2, True, False
-        self.source, self.x, self.out, self.constants = asm.arguments(*parked)
-        self.sums: dict[Pair, Register] = {}
-        self.products: list[tuple[Pair, Register]] = []  # floats that wait to be added
+        spillable = True, not asm.thumb2, True, False
+        self.source, self.x, self.out, self.constants = asm.arguments(*spillable)
 
     def write(self, block: Pair) -> None:
         asm, plane = self.asm, self.plane
         multiplier = plane.output[2] // plane.source[2]
-        one = {self.out: plane.form.store[1], self.constants: plane.constant_bytes}
+        one = {self.out: plane.stage.output_bytes, self.constants: plane.constant_bytes}
         steps = {pointer: multiplier * step for pointer, step in one.items()}
         with asm.loop(None, steps | {self.source: plane.input_bytes}):
-            self._stage()
+            self._fill_plane()
             with asm.loop(multiplier, one):
                 self._cover(0, (0, 0), block)
 
-    def _stage(self) -> None:
-        plane = self.plane
-        (height, width, _), ((top, _), (left, _)) = plane.source, plane.window.padding
-        down, across = plane.steps(plane.source, plane.input_bytes)
-        levels = [(height, down, plane.pitch_bytes), (width, across, plane.value_bytes)]
-        levels.sort(key=lambda level: -level[1])  # read in order, so that offsets stay in reach
-        target = self.x, top * plane.pitch_bytes + left * plane.value_bytes
-        move = "unsign" if plane.offset else _MOVES[plane.input_bytes]
-        write_copy(self.asm, move, levels, (self.source, 0), target, 16)
-        self.x.move_to(0)
-        self.asm.barrier()
+    def block(self, rows: range, columns: range) -> None:
+        raise NotImplementedError
 
-    def _offsets(self, row: int, column: int) -> Pair:
+    def offsets(self, row: int, column: int) -> Pair:
         """The bytes to an output's window in the plane, and to its place in the output."""
         plane, stride = self.plane, self.plane.window.stride
         x = row * stride[0] * plane.pitch_bytes + column * stride[1] * plane.value_bytes
-        down, across = plane.steps(plane.output, plane.form.store[1])
+        down, across = plane.steps(plane.output, plane.stage.output_bytes)
         return x, row * down + column * across
+
+    def input(self, start: int, index: int) -> Register:
+        """The `index`th load along the row that starts this many bytes into the plane."""
+        return self.asm.load(self.x, start + index * self._load_bytes, self._load)
+
+    def weight(self, window_row: int, word: int) -> Register:
+        index = window_row * len(self.plane.weight_words) + word
+        return self.asm.load(self.constants, index * self._load_bytes, self._load)
+
+    def constant(self, name: str) -> Register:
+        later = len(self.plane.constant_names) - self.plane.constant_names.index(name)
+        offset = self.plane.constant_bytes - 4 * later
+        return self.asm.load(self.constants, offset, self.plane.stage.load)
+
+    @property
+    def _load_bytes(self) -> int:
+        return self.lanes * self.dtype.itemsize
+
+    @property
+    def _load(self) -> str:
+        if self.dtype.kind == "f":
+            return "vldr"
+        return {1: "ldrsb", 2: "ldrsh", 4: "ldr"}[self._load_bytes]
+
+    def _fill_plane(self) -> None:
+        plane = self.plane
+        (height, width, _), ((top, _), (left, _)) = plane.source, plane.window.padding
+        down, across = plane.steps(plane.source, plane.input_bytes)
+        loops = [(height, down, plane.pitch_bytes), (width, across, plane.value_bytes)]
+        loops.sort(key=lambda loop: -loop[1])  # read in order, so that offsets stay in reach
+        target = self.x, top * plane.pitch_bytes + left * plane.value_bytes
+        move = self.moves[plane.input_bytes]
+        write_copy(self.asm, move, loops, (self.source, 0), target, _UNROLLED_MOVES)
+        self.x.move_to(0)
+        self.asm.barrier()
 
     def _cover(self, axis: int, corner: Pair, block: Pair) -> None:
         """Whole blocks along an axis in a loop, and then a smaller one for what is left."""
         if axis == 2:
-            rows, columns = (
-                range(start, start + n) for start, n in zip(corner, block, strict=True)
-            )
-            (self._block if self.asm.thumb2 else self._thumb1_block)(rows, columns)
+            self.block(*(range(start, start + n) for start, n in zip(corner, block, strict=True)))
             return
 
         def changed(pair: Pair, value: int) -> Pair:
             return (value, pair[1]) if axis == 0 else (pair[0], value)
 
         whole, rest = divmod(self.plane.output[axis], block[axis])
-        x_step, out_step = self._offsets(*changed((0, 0), block[axis]))
+        x_step, out_step = self.offsets(*changed((0, 0), block[axis]))
         with self.asm.loop(whole, {self.x: x_step, self.out: out_step}):
             self._cover(axis + 1, corner, block)
         if rest:
             self._cover(axis + 1, changed(corner, whole * block[axis]), changed(block, rest))
 
-    def _thumb1_block(self, rows: range, columns: range) -> None:
-        """One tap at a time, with the sums in the registers that cannot multiply."""
-        asm, plane, bias = self.asm, self.plane, self._column("bias")
-        assert isinstance(plane.form, Split)
-        sums = {
-            self._offsets(r, c): asm.new("mov", bias, bank="high") for r in rows for c in columns
-        }
-        steps = np.multiply(plane.window.dilation, (plane.pitch_bytes, 1))
-        for tap in np.ndindex(plane.window.size):
-            weight = self._weight(*tap)
-            for (start, _), total in sums.items():
-                product = asm.load(self.x, start + int(np.dot(tap, steps)), "ldrb")
-                asm.emit("muls", (product,), weight, product)
-                asm.update("add", total, product)
-        asm.barrier()
-        column_of = functools.cache(self._column)
-        for (_, place), total in sums.items():
-            value = plane.form.finish(asm, column_of, asm.new("mov", total))
-            asm.store(value, self.out, place, "strb")
 
-    def _block(self, rows: range, columns: range) -> None:
-        asm, plane, form = self.asm, self.plane, self.plane.form
-        assert not isinstance(form, Split)
-        self.sums = {}
-        if form.biased:
-            self.sums = dict.fromkeys([(r, c) for r in rows for c in columns], self._column("bias"))
+class RowWriter(PlaneWriter):
+    """For Thumb-2: a block's sums stay in registers, and each load serves every output it can."""
+
+    def multiply(
+        self, total: Register | None, x: Register, w: Register, taps: Taps, held: tuple[int, ...]
+    ) -> Register:
+        """`total` plus the products of these taps, where the word `w` holds the taps `held`."""
+        raise NotImplementedError
+
+    def block(self, rows: range, columns: range) -> None:
+        plane = self.plane
+        sums: dict[Pair, Register] = {}
+        if "bias" in plane.constant_names:
+            sums = dict.fromkeys([(r, c) for r in rows for c in columns], self.constant("bias"))
         uses = sorted(
             (at, column, taps) for column in columns for at, taps in plane.taps(column).items()
         )
+        row_bytes = plane.window.dilation[0] * plane.pitch_bytes
         for window_row in range(plane.window.size[0]):
-            weight = functools.cache(functools.partial(self._weight, window_row))
+            weight = functools.cache(functools.partial(self.weight, window_row))
             for row in rows:
-                start = (
-                    self._offsets(row, 0)[0]
-                    + window_row * plane.window.dilation[0] * plane.pitch_bytes
-                )
-                loaded: dict[int, Register] = {}
+                start = self.offsets(row, 0)[0] + window_row * row_bytes
+                loaded = functools.cache(functools.partial(self.input, start))
                 for at, column, taps in uses:
-                    if at not in loaded:
-                        loaded[at] = self._load(self.x, start, at)
+                    x = loaded(at)
                     word = next(n for n, w in enumerate(plane.weight_words) if _holds(w, taps))
-                    self._multiply(
-                        (row, column), loaded[at], weight(word), taps, plane.weight_words[word]
+                    sums[row, column] = self.multiply(
+                        sums.get((row, column)), x, weight(word), taps, plane.weight_words[word]
                     )
-        self._add_products(0)
-        column_of = functools.cache(self._column)
-        for place, total in self.sums.items():
-            (value,) = form.finish(asm, column_of, [total])
-            asm.store(value, self.out, self._offsets(*place)[1], form.store[0])
-
-    def _multiply(
-        self, place: Pair, x: Register, w: Register, taps: Taps, held: tuple[int, ...]
-    ) -> None:
-        if isinstance(self.plane.form, FloatBias):
-            self.products.append((place, self.asm.new("vmul.f32", x, w)))
-            self._add_products(2)  # an addition straight after its multiplication would stall
-            return
-        names = "mul", "mla"
-        if None not in taps:
-            names = "smuad", "smlad"
-        elif self.plane.lanes == 2:
-            halves = "bt"[taps[0] is None] + "bt"[held[0] not in taps]
-            names = f"smul{halves}", f"smla{halves}"
-        total = [self.sums[place]] if place in self.sums else []
-        self.sums[place] = self.asm.new(names[len(total)], x, w, *total)
-
-    def _add_products(self, left: int) -> None:
-        while len(self.products) > left:
-            place, product = self.products.pop(0)
-            self.sums[place] = self.asm.new("vadd.f32", self.sums[place], product)
-
-    def _weight(self, window_row: int, index: int) -> Register:
-        return self._load(self.constants, 0, window_row * len(self.plane.weight_words) + index)
-
-    def _load(self, pointer: Pointer, start: int, index: int) -> Register:
-        """Signed values, as many as one load takes."""
-        size = self.plane.lanes * self.plane.value_bytes
-        name = "vldr" if self.plane.dtype == FLOAT32 else {1: "ldrsb", 2: "ldrsh", 4: "ldr"}[size]
-        return self.asm.load(pointer, start + index * size, name)
-
-    def _column(self, name: str) -> Register:
-        later = len(self.plane.columns) - self.plane.columns.index(name)
-        name = "vldr" if self.plane.dtype == FLOAT32 else "ldr"
-        return self.asm.load(self.constants, self.plane.constant_bytes - 4 * later, name)
+        fetch = functools.cache(self.constant)
+        for place, total in sums.items():
+            (value,) = plane.stage.finish(self.asm, fetch, [total])
+            self.asm.store(value, self.out, self.offsets(*place)[1], plane.stage.store)
 
 
 def _holds(word: tuple[int, ...], taps: Taps) -> bool:

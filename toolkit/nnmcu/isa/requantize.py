@@ -16,9 +16,41 @@ import numpy as np
 
 from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import Array
-from nnmcu.isa.forms import Columns, HighWord, Split
 
+Constants = dict[str, Array]  # by name, each with a value for each channel
 _ADDEND_BITS = 30  # for the output's own bits and the shift: the addend holds the zero point
+
+
+@dataclass(frozen=True)
+class HighWord:
+    """saturate((high_word((sum << left) + bias, multiplier) + addend) >> right)
+
+    A shift of None differs between channels, and is among their constants. A clamp that is not
+    that of saturation is reached in two steps: the addend holds a `lift` that brings the clamp's
+    top to the top of the type, and after saturating that is taken away, and the bottom applied.
+    """
+
+    bits: int
+    signed: bool  # otherwise the output saturates at zero
+    left: int | None
+    right: int | None
+    biased: bool = True
+    rounds: bool = False  # the high word is rounded
+    sign: str = "none"  # negative values round away from zero in "none", "all" or "some" channels
+    lift: int = 0
+    bottom: int | None = None  # of a clamp that takes two steps
+
+
+@dataclass(frozen=True)
+class Split:
+    """For 8-bit outputs on a core with no long multiply.
+
+    With t = clamp(sum + bias, 0, span), it is (t * upper + (t * lower >> bits) + addend) >> SHIFT.
+    """
+
+    bits: int
+
+    SHIFT = 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,36 +82,41 @@ def _headroom(low: Ints, high: Ints) -> int:
     return 31 - int(max(-low.min(), high.max())).bit_length()
 
 
-def high_word_form(
+def solve_high_word(
     wanted: Requantization, bits: int, most_left: int
-) -> tuple[HighWord, Columns] | None:
+) -> tuple[HighWord, Constants] | None:
     limit = 1 << bits - 1
-    if wanted.clamp not in ((-limit, limit - 1), (0, limit - 1)) or not wanted.varies.any():
+    if not wanted.varies.any():
         return None
     blank = HighWord(bits, wanted.clamp[0] < 0, None, None)
+    if wanted.clamp not in ((-limit, limit - 1), (0, limit - 1)):
+        (bottom, top), lift = wanted.clamp, limit - 1 - wanted.clamp[1]
+        blank = replace(blank, signed=True, lift=lift, bottom=bottom)
+        lifted = bottom + lift, top + lift
+        wanted = replace(wanted, zero_point=wanted.zero_point + lift, clamp=lifted)
     found = _common_shifts(wanted, blank, most_left) or _two_roundings(wanted, blank, most_left)
     if found is None:
         return None
     # A constant channel is its addend alone, half a step up so that no sign correction moves it.
-    (form, columns), varies = found, wanted.varies
-    right = 1 if form.right is None else form.right
+    (formula, constants), varies = found, wanted.varies
+    right = 1 if formula.right is None else formula.right
     addend = (wanted.outputs(wanted.low) << right) + (1 << right >> 1)
     steady: dict[str, Ints | int] = {"addend": addend, "right": right, "sign": 32}
-    return form, {n: np.where(varies, column, steady.get(n, 0)) for n, column in columns.items()}
+    return formula, {n: np.where(varies, each, steady.get(n, 0)) for n, each in constants.items()}
 
 
 def _common_shifts(
-    wanted: Requantization, form: HighWord, most_left: int
-) -> tuple[HighWord, Columns] | None:
+    wanted: Requantization, formula: HighWord, most_left: int
+) -> tuple[HighWord, Constants] | None:
     real = wanted.rescale.real * wanted.varies
 
     def shifts(headroom: int) -> tuple[int, int]:
         left = min(headroom, most_left, 16)
         right = left - 1 - int(np.frexp(real.max())[1])  # keeps the multipliers below 2**31
-        excess = max(right + form.bits - _ADDEND_BITS, 0)
+        excess = max(right + formula.bits + bool(formula.lift) - _ADDEND_BITS, 0)
         return max(left - excess, 0), right - excess
 
-    if form.bits == 8:
+    if formula.bits == 8:
         # One bit stays spare, since the addend may stand for a sum at the far end of the range.
         left, right = shifts(_headroom(wanted.low - wanted.bias, wanted.high - wanted.bias) - 1)
         multipliers = ints(np.rint(real * 2.0 ** (32 + right - left)))
@@ -89,20 +126,20 @@ def _common_shifts(
 
         fractions = [n * 37 % (1 << left) for n in range(1, min(1 << left, 24))]
         steps = _Steps.of(wanted, wanted.bias)
-        if right > 0 and (columns := steps.fit(high_word, multipliers, right, fractions)):
-            return replace(form, left=left, right=right, biased="bias" in columns), columns
+        if right > 0 and (constants := steps.fit(high_word, multipliers, right, fractions)):
+            return replace(formula, left=left, right=right, biased="bias" in constants), constants
     left, right = shifts(wanted.headroom)
     scaled = real * 2.0 ** (32 + right - left)
     if wanted.rescale.twice or right < 1 or np.any(scaled % 1):
         return None
     addend = np.full_like(wanted.bias, 2 * wanted.zero_point + 1 << right - 1)
-    columns = {"bias": wanted.bias << left, "multiplier": ints(scaled), "addend": addend}
-    return replace(form, left=left, right=right), columns
+    constants = {"bias": wanted.bias << left, "multiplier": ints(scaled), "addend": addend}
+    return replace(formula, left=left, right=right), constants
 
 
 def _two_roundings(
-    wanted: Requantization, form: HighWord, most_left: int
-) -> tuple[HighWord, Columns] | None:
+    wanted: Requantization, formula: HighWord, most_left: int
+) -> tuple[HighWord, Constants] | None:
     rescale = wanted.rescale
     lefts, rights = rescale.left[wanted.varies] + 1, rescale.right[wanted.varies]
     if (
@@ -115,20 +152,22 @@ def _two_roundings(
     if wanted.clamp[0] >= wanted.zero_point or not rights.any():
         sign = "none"
     left = int(lefts[0]) if np.ptp(lefts) == 0 else None
-    right = int(rights[0]) if np.ptp(rights) == 0 and rights[0] + form.bits < _ADDEND_BITS else None
-    columns = {"bias": wanted.bias << (left or 0)}
+    right = (
+        int(rights[0]) if np.ptp(rights) == 0 and rights[0] + formula.bits < _ADDEND_BITS else None
+    )
+    constants = {"bias": wanted.bias << (left or 0)}
     if left is None:
-        columns["left"] = rescale.left + 1
-    columns["multiplier"] = rescale.multiplier
-    columns["addend"] = (wanted.zero_point << rescale.right) + (1 << rescale.right >> 1)
+        constants["left"] = rescale.left + 1
+    constants["multiplier"] = rescale.multiplier
+    constants["addend"] = (wanted.zero_point << rescale.right) + (1 << rescale.right >> 1)
     if sign == "some":
-        columns["sign"] = ints(np.where(rescale.right > 0, 31, 32))
+        constants["sign"] = ints(np.where(rescale.right > 0, 31, 32))
     if right is None:
-        columns["right"] = rescale.right
-    return replace(form, left=left, right=right, rounds=True, sign=sign), columns
+        constants["right"] = rescale.right
+    return replace(formula, left=left, right=right, rounds=True, sign=sign), constants
 
 
-def split_form(wanted: Requantization) -> tuple[Split, Columns] | None:
+def solve_split(wanted: Requantization) -> tuple[Split, Constants] | None:
     varies, real = wanted.varies, wanted.rescale.real
     if wanted.clamp[1] - wanted.clamp[0] > 255 or not varies.any() or real[varies].max() > 0.9:
         return None
@@ -185,7 +224,7 @@ class _Steps:
         multipliers: Ints,
         right: int,
         fractions: list[int],
-    ) -> Columns | None:
+    ) -> Constants | None:
         """Constants for (product(sum, multiplier, bias) + addend) >> right, near `multipliers`."""
         floors = np.where(self.can_reach, self.levels << right, -(1 << 40))
         ceilings = np.where(self.can_miss, self.levels << right, 1 << 40)
@@ -201,9 +240,9 @@ class _Steps:
             ]
             rows, sides = rows[~fits], sides[:, ~fits]
             if not len(rows):
-                columns = dict(zip(("bias", "multiplier", "addend"), found, strict=True))
+                constants = dict(zip(("bias", "multiplier", "addend"), found, strict=True))
                 return {
-                    name: each for name, each in columns.items() if name != "bias" or each.any()
+                    name: each for name, each in constants.items() if name != "bias" or each.any()
                 }
             if attempt == 0 and slack.min() < -64:
                 break  # a step is out by far more than rounding: the function is not linear

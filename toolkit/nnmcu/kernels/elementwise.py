@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ctext import c_type, offset, plus, times
+from nnmcu.ctext import cast, offset, plus, times
 from nnmcu.ir.graph import Node, Op, Tensor
 from nnmcu.kernels.formulas import Value, formula, literal, loaded
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, collapse, dense_strides
@@ -63,7 +63,7 @@ class Chain:
                     operands = [values.get(tensor) or literal(tensor) for tensor in node.inputs]
                     values[node.output] = _declare(f, f"v{n}_{lane}", compute(*operands))
                 for n, tensor in enumerate(self.outputs):
-                    f(f"out{n}[{at(0, lane)}] = ({c_type(tensor.dtype)}){_text(values[tensor])};")
+                    f(f"out{n}[{at(0, lane)}] = {cast(_text(values[tensor]), tensor.dtype)};")
 
         with f.loops("i", [loop[0] for loop in outer]) as indices:
             starts = [offset(indices, [loop[1 + n] for loop in outer]) for n in range(len(strides))]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ctext import CText, c_type
+from nnmcu.ctext import CText, c_type, plus
 from nnmcu.ir.graph import Array, DType
-from nnmcu.isa.encode import Routine
+from nnmcu.isa import InstructionSet, instruction_set
+from nnmcu.isa.routine import Routine
 from nnmcu.machine import Machine
+
+_REFILL_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,10 @@ class Setting:
     machine: Machine
     repeats: int = 1  # in an inference
     is_band: bool = False  # the other bands of its layer must be able to share its packed weights
+
+    @property
+    def isa(self) -> InstructionSet:
+        return instruction_set(self.machine)
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Overlap:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
+    """One candidate way to run a node: what it would cost, and a function that writes its C."""
+
     title: str
     cycles: float  # rough, to choose between candidates
     write: Callable[[Function], None]
@@ -82,7 +92,8 @@ class Function(CText):
 
     def carve(self, name: str, dtype: DType, offset_bytes: int) -> None:
         """Declares a pointer into the scratch."""
-        self(f"{c_type(dtype)} *const {name} = (void *)(scratch + {offset_bytes});")
+        start = f"({plus('scratch', offset_bytes)})" if offset_bytes else "scratch"
+        self(f"{c_type(dtype)} *const {name} = (void *){start};")
 
     def carve_all(self, parts: Mapping[str, DType], sizes: Sequence[int]) -> None:
         """Declares pointers to parts of the scratch that follow one another."""
@@ -92,7 +103,7 @@ class Function(CText):
 
 def refill_cycles_per_byte(machine: Machine) -> float:
     """For running code that has left the cache. Fetching ahead hides some of the wait."""
-    return 0.7 * min(machine.flash_wait_cycles_per_byte, 1)
+    return _REFILL_SHARE * min(machine.flash_wait_cycles_per_byte, 1)
 
 
 def aligned(nbytes: int, alignment: int = 8) -> int:
@@ -112,4 +123,4 @@ def collapse(counts: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, 
 
 def dense_strides(shape: Sequence[int]) -> list[int]:
     """In elements, and 0 along axes of length 1, so that they serve for broadcasting too."""
-    return [int(np.prod(shape[axis + 1 :])) * (n > 1) for axis, n in enumerate(shape)]
+    return [math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)]

@@ -7,34 +7,37 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nnmcu.ctext import c_type, offset, plus, times
+from nnmcu.ctext import c_type, cast, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
-from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.macs import Long, Mac, Single, Wide
-from nnmcu.isa.portable import Portable, routine_for
-from nnmcu.isa.tile import Tile, Walk
-from nnmcu.kernels.finishing import INT64
+from nnmcu.isa import InstructionSet
+from nnmcu.isa.layer import INT64
+from nnmcu.isa.microkernels import MatrixMicrokernel, Tile, TileLoop
+from nnmcu.isa.routine import Routine
 from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned, dense_strides
 from nnmcu.kernels.values import Int, clamped, stored
-from nnmcu.machine import Machine
 from nnmcu.ops import MatMul
 
 _ROWS, _SUM_WORDS = 2, 4  # of the tile
+_UNROLLED_UNITS, _CODE_BYTES = 8, 512
+_CYCLES_PER_OUTPUT = 15  # to pack and to finish
 
 
 def matmul_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, MatMul)
-    product = _Product(node, node.op, setting.machine)
+    product = _Product(node, node.op, setting.isa)
     tiles = math.prod(node.output.shape[:-2]) * -(-node.output.shape[-2] // _ROWS)
-    cycles = tiles * product.routine.cycles(product.groups) + 15 * node.output.size
-    yield Kernel(f"matrix product, {product.mac.name}", cycles, product.write, sum(product.scratch))
+    cycles = tiles * product.routine.cycles(product.groups) + _CYCLES_PER_OUTPUT * node.output.size
+    title = f"matrix product, {product.microkernel.title}"
+    yield Kernel(title, cycles, product.write, sum(product.scratch))
 
 
 @dataclass(frozen=True)
 class _Product:
+    """Packs the whole second operand, then two rows of the first at a time."""
+
     node: Node
     op: MatMul
-    machine: Machine
+    isa: InstructionSet
 
     def _steps(self, text: str, side: int) -> Int:
         return Int.raw(text, self.node.inputs[side]) - self.node.inputs[side].zero_point
@@ -57,17 +60,12 @@ class _Product:
         return INT16 if short else INT32, INT64 if self._sum.is_wide else INT32
 
     @property
-    def mac(self) -> Mac:
-        operand, total = self._types
-        if (operand, self.machine.instruction_set) == (INT16, "v7em"):
-            return Wide() if total == INT32 else Long()
-        if operand == FLOAT32 and self.machine.has_fpu:
-            return Single()
-        return Portable(x_type=operand, weight_type=operand, sum_type=total)
+    def microkernel(self) -> MatrixMicrokernel:
+        return self.isa.product_microkernel(*self._types)
 
     @property
     def depth(self) -> int:
-        return aligned(self.node.inputs[0].shape[-1], self.mac.depth)
+        return aligned(self.node.inputs[0].shape[-1], self.microkernel.depth)
 
     @property
     def across(self) -> int:
@@ -92,12 +90,13 @@ class _Product:
 
     @property
     def routine(self) -> Routine:
-        (operand, total), unit = (dtype.itemsize for dtype in self._types), self.mac.depth
-        walk = Walk(None, out=self.across * total, w=self.across * self.depth * operand)
-        partner = self.depth * operand, self.groups * self.across * total
-        channels = _SUM_WORDS if isinstance(self.mac, Long) else self.across
-        tile = Tile(_ROWS, channels, ((self.depth // unit, unit * operand),), partner, (walk,))
-        routine = routine_for(tile, self.mac, 8, CODE_CACHE_BYTES // 2)
+        (operand, total), unit = (dtype.itemsize for dtype in self._types), self.microkernel.depth
+        groups = TileLoop(None, out=self.across * total, weights=self.across * self.depth * operand)
+        strides = self.depth * operand, self.groups * self.across * total
+        tile = Tile(
+            _ROWS, self.across, ((self.depth // unit, unit * operand),), *strides, (groups,)
+        )
+        routine = self.microkernel.routine(tile, _UNROLLED_UNITS, _CODE_BYTES)
         assert routine
         return routine
 
@@ -114,31 +113,36 @@ class _Product:
 
     def _packed(self, side: int, index: str) -> str:
         text = f"in{side}[{index}]"
-        return (
-            f"({c_type(self._types[0])}){self._steps(text, side).text}" if self.op.rescale else text
-        )
+        return cast(self._steps(text, side).text, self._types[0]) if self.op.rescale else text
 
     def _pack_columns(self, f: Function, start: str) -> None:
-        (depth, columns), unit = self.node.inputs[1].shape[-2:], self.mac.depth
+        (depth, columns), unit = self.node.inputs[1].shape[-2:], self.microkernel.depth
         with f.loop("c", columns) as c, f.loops("k", [depth], unroll=True) as (k,):
-            column = (
-                f"{c} / {self.across} * {self.across * self.depth} + {c} % {self.across} * {unit}"
-            )
-            step = f"(unsigned){k} / {unit} * {self.across * unit} + (unsigned){k} % {unit}"
-            f(f"(w + {column})[{step}] = {self._packed(1, plus(start, times(k, columns), c))};")
+            column = _blocked(c, self.across, self.across * self.depth, unit)
+            step = _blocked(k if k.isdigit() else f"(unsigned){k}", unit, self.across * unit, 1)
+            value = self._packed(1, plus(start, times(k, columns), c))
+            f(f"({plus('w', column)})[{step}] = {value};")
 
     def _multiply_rows(self, f: Function, start: str, target: str, row: str) -> None:
         (rows, depth), output = self.node.inputs[0].shape[-2:], self.node.output
-        some, columns = f"nn_min({rows} - {row}, {_ROWS})", output.shape[-1]
-        with f.loops("j", [some, depth], unroll=True) as (r, k):
-            value = self._packed(0, plus(start, f"({row} + {r}) * {depth}", k))
+        some, columns = min(rows, _ROWS), output.shape[-1]
+        counts: list[int | str] = [f"nn_min({rows} - row, {_ROWS})" if rows % some else some]
+        with f.loops("j", [*counts, depth], unroll=True) as (r, k):
+            value = self._packed(0, plus(start, offset((row, r, k), (depth, depth, 1))))
             f(f"x[{offset((r, k), (self.depth, 1))}] = {value};")
         f.call(self.routine, "x", "w", "sums", 0, self.groups)
         value = clamped("sum", self.op)
         if self.op.rescale:
             value = stored(self._sum, self.op, output, self.op.rescale).text
-        with f.loops("j", [some, columns], unroll=output.size >= 256) as (r, c):
+        with f.loops("j", [*counts, columns], unroll=output.size >= 256) as (r, c):
             at = offset((r, c), (self.groups * self.across, 1))
             f(f"NN_VALUE {c_type(self._types[1])} sum = sums[{at}];")
-            at = plus(target, f"({row} + {r}) * {columns}", c)
-            f(f"out0[{at}] = ({c_type(output.dtype)}){value};")
+            at = plus(target, offset((row, r, c), (columns, columns, 1)))
+            f(f"out0[{at}] = {cast(value, output.dtype)};")
+
+
+def _blocked(index: str, block: int, block_stride: int, stride: int) -> str:
+    """The offset of an item, where items lie in blocks."""
+    if block == 1 or index == "0":
+        return times(index, block_stride)
+    return plus(times(f"{index} / {block}", block_stride), times(f"{index} % {block}", stride))

@@ -4,10 +4,10 @@
         stage the input rows that it needs
         for each group of channels:
             bring the group's weights to RAM, unless they are as fast where they are
-            run the tile over the band's pixels
-            finish the sums in C, unless the tile has done so
+            run the microkernel over the band's pixels
+            run the epilogue on the sums, unless the microkernel has done so
 
-A layer with a single pixel runs the tile over the groups instead.
+A layer with a single pixel runs the microkernel over the groups instead.
 """
 
 from __future__ import annotations
@@ -15,67 +15,89 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nnmcu.ctext import c_type, plus, times
-from nnmcu.ir.graph import INT32, Node
-from nnmcu.isa.copies import copy_routine
-from nnmcu.isa.finish import finish_routine
-from nnmcu.isa.macs import Mac, Paired, macs_for
-from nnmcu.isa.portable import Portable
-from nnmcu.kernels.finishing import Finishing
+from nnmcu.ir.graph import INT16, INT32, Node
+from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.microkernels import InputLayout, MatrixMicrokernel
+from nnmcu.isa.portable.matrix import PortableMicrokernel
+from nnmcu.isa.routine import Routine
+from nnmcu.kernels.epilogue import epilogue_in_c, is_shift, table_name
+from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
-from nnmcu.kernels.staging import Geometry, Staging
-from nnmcu.kernels.tiling import DRIVER_BYTES, Home, Part, Tiling, best_tilings
-from nnmcu.ops import Weighted
+from nnmcu.kernels.staging import Staging
+from nnmcu.kernels.tiling import DRIVER_BYTES, Part, Placement, Tiling, best_tilings
 
 _Finish = Callable[[str, int], None]  # writes the code for a first channel, and a count of them
 _SUMS_AT_ONCE = 32
 _CYCLES_TO_FINISH_IN_C = 20
+_FETCH_CYCLES = 40
+_CYCLES_TO_COPY, _CYCLES_TO_UNPACK = 0.65, 2.5  # for each byte of weights in RAM
+_COPY_BLOCK_BYTES = 32
 
 
 def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
-    op, source = node.op, node.inputs[0]
-    assert isinstance(op, Weighted)
-    geometry, finishing = Geometry.of(node), Finishing(node, op, setting.machine)
-    macs: list[Mac] = []
-    if finishing.sum_type.itemsize == 4 and source.dtype.kind != "u":
-        macs = macs_for(setting.machine, op.matrix, source.dtype.itemsize)
-    for copied in (True, False)[: 1 + (geometry.is_flat and not setting.is_band)]:
-        x_type = Staging(geometry, source, Mac(), setting.machine, copied).dtype
-        plain = Portable(x_type=x_type, weight_type=op.weights.dtype, sum_type=finishing.sum_type)
-        tuned = macs if copied or setting.machine.instruction_set == "v7em" else []
-        for usable in (tuned, [plain]):
-            stagings = [Staging(geometry, source, mac, setting.machine, copied) for mac in usable]
-            if tilings := best_tilings(stagings, finishing, setting):
-                break
-        for tiling in tilings:
-            for rows, home in itertools.product(tiling.band_heights(), tiling.homes()):
-                yield _Schedule(tiling, tiling.staging, finishing, rows, home).kernel()
+    layer, geometry, isa = WeightedLayer(node), Geometry.of(node), setting.isa
+    tuned = isa.matrix_microkernels(layer, geometry.depth)
+
+    def tilings(microkernels: Sequence[MatrixMicrokernel]) -> list[Tiling]:
+        stagings = [Staging(geometry, node.inputs[0], each.layout, isa) for each in microkernels]
+        offers = list(zip(microkernels, stagings, strict=True))
+        return best_tilings(layer, offers, setting) if offers else []
+
+    for in_place in [False, True] if geometry.is_flat and not setting.is_band else [False]:
+        found = tilings([each for each in tuned if each.layout.in_place == in_place])
+        for tiling in found or tilings([_fallback(layer, geometry, setting, in_place)]):
+            for rows, placement in itertools.product(tiling.band_heights(), tiling.placements()):
+                yield _Nest(tiling, rows, placement).kernel()
+
+
+def _fallback(
+    layer: WeightedLayer, geometry: Geometry, setting: Setting, in_place: bool
+) -> PortableMicrokernel:
+    source = layer.input_type
+    layout = InputLayout(source, in_place=True)
+    if not in_place:
+        staged = INT16 if source.itemsize == 1 else source
+        layout = setting.isa.fallback_layout(source, staged, geometry.depth)
+    return PortableMicrokernel(layout, layer.op.weights.dtype, layer.sum_type)
 
 
 @dataclass(frozen=True, eq=False)
-class _Schedule:
+class _Nest:
+    """The loop nest at the top of this file, for one tiling and one height of band."""
+
     tiling: Tiling
-    staging: Staging
-    finishing: Finishing
     rows: int  # of output in a band
-    home: Home
+    placement: Placement
+
+    @property
+    def layer(self) -> WeightedLayer:
+        return self.tiling.layer
+
+    @property
+    def staging(self) -> Staging:
+        return self.tiling.staging
+
+    @property
+    def microkernel(self) -> MatrixMicrokernel:
+        return self.tiling.microkernel
 
     def kernel(self) -> Kernel:
         tiling, staging, geometry = self.tiling, self.staging, self.staging.geometry
-        overlap = geometry.overlap(staging.source, self.finishing.node.output, self.rows)
+        overlap = geometry.overlap(staging.source, self.layer.node.output, self.rows)
         return Kernel(
-            f"{tiling.mac.name}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles",
+            f"{self.microkernel.title}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles",
             geometry.batch * sum(n * self._band_cycles(rows) for rows, n in self._bands.items()),
             self._write,
             sum(self._scratch),
-            [overlap] * staging.copied,
-            self._setup() if self.home == "layer" else None,
-            overread_bytes=4 * (not staging.copied and geometry.depth % staging.unit != 0),
+            [] if staging.layout.in_place else [overlap],
+            self._setup() if self.placement == "layer" else None,
+            overread_bytes=staging.overread_bytes,
             code_bytes=self._code_bytes,
         )
 
@@ -92,7 +114,7 @@ class _Schedule:
     def _groups_at_once(self, part: Part) -> int:
         if not self.tiling.single_pixel:
             return 1
-        most = len(part.channels) if self.tiling.solved else _SUMS_AT_ONCE // part.channels.step
+        most = len(part.channels) if self.tiling.epilogue else _SUMS_AT_ONCE // part.channels.step
         return max(n for n in range(1, most + 1) if len(part.channels) % n == 0)
 
     @functools.cached_property
@@ -100,151 +122,166 @@ class _Schedule:
         """The bytes of the band, of a group's weights, and of raw sums."""
         tiling, pixels = self.tiling, self.rows * self.staging.geometry.output[1]
         channels = max(self._groups_at_once(part) * part.channels.step for part in tiling.parts)
+        group = aligned(self.microkernel.group_bytes(tiling.parts[0].tile), 16)
         return (
             self.staging.nbytes(self.rows),
-            aligned(tiling.group_bytes(tiling.parts[0].tile), 16) * (self.home == "group"),
-            0 if tiling.solved else pixels * channels * self.finishing.sum_type.itemsize,
+            group if self.placement == "group" else 0,
+            0 if tiling.epilogue else pixels * channels * self.layer.sum_type.itemsize,
         )
 
     def _setup(self) -> Setup:
-        tiling = self.tiling
-        nbytes = sum(len(part.channels) * tiling.group_bytes(part.tile) for part in tiling.parts)
+        parts = self.tiling.parts
+        nbytes = sum(len(part.channels) * self.microkernel.group_bytes(part.tile) for part in parts)
 
         def write(f: Function) -> None:
-            self._write_fetch(f, "out0", f.constant("weights", tiling.packed_weights()), nbytes)
+            weights = f.constant("weights", self.tiling.packed_weights())
+            self._write_fetch(f, "out0", weights, nbytes)
 
         return Setup(Kernel("weights to RAM", self._fetch_cycles(nbytes), write), nbytes)
 
     def _fetch_cycles(self, nbytes: int) -> float:
-        wait = self.staging.machine.flash_wait_cycles_per_byte
-        return 40 + nbytes * (
-            2.5 + wait / 2 if isinstance(self.tiling.mac, Paired) else 0.65 + wait
+        wait, unpack = (
+            self.tiling.setting.machine.flash_wait_cycles_per_byte,
+            self.microkernel.unpack,
         )
+        if unpack:
+            wait *= unpack.source_bytes / unpack.target_bytes
+        return _FETCH_CYCLES + nbytes * (wait + (_CYCLES_TO_UNPACK if unpack else _CYCLES_TO_COPY))
 
     def _band_cycles(self, rows: int) -> float:
-        refill = (DRIVER_BYTES + self._code_bytes) * refill_cycles_per_byte(self.staging.machine)
+        machine = self.tiling.setting.machine
+        refill = (DRIVER_BYTES + self._code_bytes) * refill_cycles_per_byte(machine)
         groups = (len(part.channels) * self._group_cycles(part, rows) for part in self.tiling.parts)
         return self.staging.cycles(rows) + refill + sum(groups)
 
     def _group_cycles(self, part: Part, rows: int) -> float:
-        tiling, machine, width = self.tiling, self.staging.machine, self.staging.geometry.output[1]
+        tiling, machine = self.tiling, self.tiling.setting.machine
+        pixels = rows * self.staging.geometry.output[1]
         passes, calls = (-(-rows // 2), 1 + rows % 2) if tiling.pairs_rows else (rows, 1)
         cycles = part.routine.pass_cycles * passes
         cycles += part.routine.call_cycles * calls / self._groups_at_once(part)
-        if not tiling.solved:
-            cycles += _CYCLES_TO_FINISH_IN_C * rows * width * part.tile.channels
-        weights, from_flash = (
-            tiling.group_bytes(part.tile),
-            part.tile.layout.nbytes(part.tile.channels),
-        )
-        if self.home == "group":
+        if not tiling.epilogue:
+            cycles += _CYCLES_TO_FINISH_IN_C * pixels * part.tile.channels
+        weights = self.microkernel.group_bytes(part.tile)
+        from_flash = part.tile.constants.nbytes(part.tile.channels)
+        if self.placement == "group":
             cycles += self._fetch_cycles(weights)
-        elif self.home == "flash":
+        elif self.placement == "flash":
             cached = weights + from_flash + 16 <= machine.data_cache_bytes
-            from_flash += weights * (1 if cached else -(-rows * width // tiling.pixels))
+            from_flash += weights * (1 if cached else -(-pixels // tiling.pixels))
         return cycles + from_flash * machine.flash_wait_cycles_per_byte
 
+    def _fetch_routine(self, nbytes: int) -> tuple[Routine, int] | None:
+        """What brings this many bytes of weights to RAM, and its count; or None for `nn_copy`."""
+        isa, move = self.tiling.setting.isa, self.microkernel.unpack
+        block = math.gcd(nbytes, _COPY_BLOCK_BYTES // 2)
+        if move is None:
+            move, block = isa.word_move, _COPY_BLOCK_BYTES
+            if move is None or nbytes % block or self.placement != "group":
+                return None
+        stored = block * move.source_bytes // move.target_bytes
+        return move.routine(((0, stored, block), (stored, 1, 1)), 1, isa.cpu), nbytes // block
+
     def _write_fetch(self, f: Function, target: str, source: str, nbytes: int) -> None:
-        if isinstance(self.tiling.mac, Paired):
-            pairs = math.gcd(nbytes // 4, 4)
-            levels = (0, 2 * pairs, 4 * pairs), (pairs, 2, 4)
-            routine = copy_routine("pair", levels, self.staging.machine.has_thumb2)
-            f.call(routine, source, target, nbytes // 4 // pairs)
-        elif self.staging.machine.has_thumb2 and nbytes % 32 == 0 and self.home == "group":
-            f.call(copy_routine("word", ((0, 32, 32), (8, 4, 4))), source, target, nbytes // 32)
+        if found := self._fetch_routine(nbytes):
+            f.call(found[0], source, target, found[1])
         else:
             f(f"nn_copy({target}, {source}, {nbytes});")
 
     def _write(self, f: Function) -> None:
-        tiling, staging, output = self.tiling, self.staging, self.finishing.node.output
+        tiling, staging, output = self.tiling, self.staging, self.layer.node.output
         geometry, height = staging.geometry, staging.geometry.output[0]
-        if self.home != "layer":
-            weights = f.constant("weights", tiling.packed_weights())
-            f(f"const uint8_t *const stored = (const void *){weights};")
-        finish = None
-        if tiling.solved:
-            table = f.constant("table", tiling.packed_constants())
-            f(f"const {c_type(self.finishing.sum_type)} *const constants = {table};")
+        weights, constants, finish = "prepared", "0", None
+        if self.placement != "layer":
+            weights = f"(const uint8_t *){f.constant('weights', tiling.packed_weights())}"
+        if tiling.epilogue:
+            constants = f.constant(table_name(self.layer), tiling.packed_constants())
         else:
-            f.carve("sums", self.finishing.sum_type, sum(self._scratch[:2]))
+            f.carve("sums", self.layer.sum_type, sum(self._scratch[:2]))
             finish = self._finisher(f)
+        staging.declare(f)
         with (
             f.loops("image", [geometry.batch]) as (image,),
             f.loop("row", height, step=self.rows) as row,
         ):
-            last = f"nn_min({height} - row, {self.rows})"
-            f(f"NN_VALUE int rows = {last if height % self.rows else self.rows};")
+            if self._rows == "rows":
+                f(f"const int rows = nn_min({height} - row, {self.rows});")
             source = plus("in0", times(image, staging.source.size // geometry.batch))
-            if staging.copied:
-                f.carve("band", staging.dtype, 0)
-                staging.write(f, source, row, "rows", self.rows)
-            else:
-                start = plus(source, times(row, geometry.depth))
-                f(f"const {c_type(staging.dtype)} *band = {start};")
+            band = staging.write(f, source, row, self._rows, self.rows)
             per_image = output.size // geometry.batch
             at = plus("out0", times(image, per_image), times(row, per_image // height))
             f(f"{c_type(output.dtype)} *const out = {at};")
             for part in tiling.parts:
                 with f.loop("group", len(part.channels), step=self._groups_at_once(part)) as group:
-                    self._write_groups(f, part, group, finish)
+                    channel = plus(times(group, part.tile.channels), part.channels.start)
+                    located = self._write_weights(f, weights, part, group)
+                    if finish:
+                        self._write_calls(f, part, band, located, "sums", "0")
+                        finish(channel, self._groups_at_once(part) * part.tile.channels)
+                    else:
+                        words = times(group, part.tile.constants.nbytes(part.tile.channels) // 4)
+                        own = plus(constants, words, part.constants_at // 4)
+                        self._write_calls(f, part, band, located, plus("out", channel), own)
 
-    def _write_weights(self, f: Function, part: Part, group: str) -> str:
+    @property
+    def _rows(self) -> str:
+        """The height of a band in C: a number, or a variable if the last band is shorter."""
+        return str(self.rows) if len(self._bands) == 1 else "rows"
+
+    def _write_weights(self, f: Function, weights: str, part: Part, group: str) -> str:
         """Where the tile finds a group's weights."""
-        ready, stored = self.tiling.group_bytes(part.tile), self.tiling.stored_bytes(part.tile)
-        if self.home == "layer":
-            return plus("prepared", times(group, ready), part.weights_at * ready // stored)
-        source, copy = (
-            plus("stored", times(group, stored), part.weights_at),
-            plus("scratch", self._scratch[0]),
-        )
-        if self.home == "flash":
+        ready, stored = self.microkernel.group_bytes(part.tile), self.tiling.stored_bytes(part.tile)
+        if self.placement == "layer":
+            return plus(weights, times(group, ready), part.weights_at * ready // stored)
+        source = plus(weights, times(group, stored), part.weights_at)
+        if self.placement == "flash":
             return source
+        copy = plus("scratch", self._scratch[0])
         self._write_fetch(f, copy, source, ready)
         return copy
 
-    def _write_groups(self, f: Function, part: Part, group: str, finish: _Finish | None) -> None:
-        tiling, tile, at_once = self.tiling, part.tile, self._groups_at_once(part)
-        weights, channel = (
-            self._write_weights(f, part, group),
-            plus(times(group, tile.channels), part.channels.start),
-        )
-        out, constants = "sums", "0"
-        if tiling.solved:
-            words = times(group, tile.layout.nbytes(tile.channels) // 4)
-            out, constants = plus("out", channel), plus("constants", words, part.constants_at // 4)
-        count = at_once if tiling.single_pixel else "rows / 2" if tiling.pairs_rows else "rows"
-        f.call(part.routine, "band", weights, out, constants, count)
-        if tiling.pairs_rows and any(rows % 2 for rows in self._bands):
-            with f.block("if (rows % 2)"):
-                x = f"band + (rows - 2) * {tile.partner[0] // self.staging.dtype.itemsize}"
-                y = f"{out} + (rows - 2) * {tile.partner[1] // tiling.output_bytes}"
+    def _write_calls(
+        self, f: Function, part: Part, band: str, weights: str, out: str, constants: str
+    ) -> None:
+        tiling, tile, rows = self.tiling, part.tile, self._rows
+        if not tiling.pairs_rows:
+            count = self._groups_at_once(part) if tiling.single_pixel else rows
+            f.call(part.routine, band, weights, out, constants, count)
+            return
+        pairs = self.rows // 2 if rows.isdigit() else "rows / 2"
+        f.call(part.routine, band, weights, out, constants, pairs)
+        odd = [height % 2 == 1 for height in self._bands]
+        if any(odd):  # the last two rows again
+            before = str(self.rows - 2) if rows.isdigit() else "(rows - 2)"
+            x = plus(band, times(before, tile.x_pixel_stride // self.staging.dtype.itemsize))
+            y = plus(out, times(before, tile.out_pixel_stride // tiling.output_bytes))
+            with f.block("" if all(odd) else "if (rows % 2)"):
                 f.call(part.routine, x, weights, y, constants, 1)
-        if finish:
-            finish(channel, at_once * tile.channels)
 
     def _finisher(self, f: Function) -> _Finish:
         """Declares the constants that turn the band's raw `sums` into outputs."""
-        finishing, stride = self.finishing, self.finishing.op.channels
-        pixels = 1 if self.tiling.single_pixel else times("rows", self.staging.geometry.output[1])
-        if finishing.split and not (self.tiling.single_pixel or finishing.is_shift):
-            form, columns = finishing.split
-            table = f.constant("finish", np.column_stack([*columns.values()]).astype(INT32))
+        layer, isa, stride = self.layer, self.tiling.setting.isa, self.layer.op.channels
+        pixels = times(self._rows, self.staging.geometry.output[1])
+        separate = isa.separate_epilogue(layer)
+        if separate and not (self.tiling.single_pixel or is_shift(layer)):
+            words = np.column_stack([*separate.constants.values()]).astype(INT32)
+            table = f.constant(table_name(layer), words)
 
             def in_assembly(first: str, channels: int) -> None:
-                routine = finish_routine(form, tuple(columns), 4 * channels, stride)
+                routine = separate.routine(4 * channels, stride)
                 with f.loop("c", channels) as c:
-                    own = f"{table} + ({plus(first, c)}) * {len(columns)}"
+                    own = plus(table, times(f"({plus(first, c)})", words.shape[1]))
                     f.call(routine, plus("sums", c), plus("out", first, c), own, pixels)
 
             return in_assembly
-        load = finishing.in_c(f)
+        load = epilogue_in_c(f, layer, isa)
 
         def in_c(first: str, channels: int) -> None:
             with f.loop("c", channels) as c:
                 value = load(plus(first, c))
-                with f.loop("pixel", pixels) as pixel:
+                with f.loop("pixel", int(pixels) if pixels.isdigit() else pixels) as pixel:
                     total = f"sums[{plus(times(pixel, channels), c)}]"
-                    f(f"const {c_type(finishing.sum_type)} sum = {total};")
+                    f(f"const {c_type(layer.sum_type)} sum = {total};")
                     f(f"out[{plus(times(pixel, stride), first, c)}] = {value};")
 
         return in_c

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ctext import c_float, c_type, offset, plus, times
+from nnmcu.ctext import c_float, c_type, cast, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, Array, Node
+from nnmcu.isa import InstructionSet
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.kernels.values import Int, clamped, stored
-from nnmcu.machine import Machine
 from nnmcu.ops import ArgMax, Pool, Reduce
 
 _FLOAT_START = {"sum": "0.0f", "prod": "1.0f", "max": "-INFINITY", "min": "INFINITY"}
-_MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class _Accumulation:
     """From `x`, combines a block of values for each of some adjacent channels, into `y`."""
 
     node: Node
-    machine: Machine
+    isa: InstructionSet
     kind: str  # a key of _FLOAT_START
     channels: int
     taps: Sequence[tuple[int | str, int]]  # counts and strides
@@ -42,33 +41,27 @@ class _Accumulation:
 
     def _lanes(self, f: Function, first: str, lanes: int) -> None:
         source, kind = self.node.inputs[0], self.kind
-        in_words = lanes == 4 and source.dtype == np.int8 and self.machine.instruction_set == "v7em"
+        packed = self.isa.packed_reduction(kind, source.dtype, self.most_taps)
         totals = [f"t{n}" for n in range(lanes)]
-        if in_words and kind == "max":
-            f("uint32_t most = 0x80808080u;")
-            updates = ["most = nn_max4(most, nn_load4(p));"]
-            totals = [f"(int8_t)(most >> {8 * n})" for n in range(4)]
-        elif in_words and kind == "sum" and self.most_taps <= _MOST_IN_16_BITS:
-            f("uint32_t even = 0, odd = 0;")
-            updates = ["const uint32_t word = nn_load4(p);"]
-            updates += ["even = nn_add_even(even, word), odd = nn_add_odd(odd, word);"]
-            totals = [f"(int16_t)({('even', 'odd')[n % 2]} >> {n // 2 * 16})" for n in range(4)]
+        if packed and lanes == len(packed.totals):
+            f(packed.declaration)
+            updates, totals = list(packed.updates), list(packed.totals)
         else:
             floats = source.dtype == FLOAT32
-            initial = (
-                _FLOAT_START[kind] if floats else {"sum": 0}.get(kind, source.limits[kind == "min"])
-            )
+            initial: int | str = _FLOAT_START[kind]
+            if not floats:
+                initial = {"max": source.limits[0], "min": source.limits[1]}.get(kind, 0)
             declared = ", ".join(f"{total} = {initial}" for total in totals)
             f(f"{'float' if floats else 'int32_t'} {declared};")
-            pick = f"{{0}} = nn_{kind}{'f' * floats}({{0}}, p[{{1}}]);"
+            pick = f"{{0}} = nn_{kind}{'f' if floats else ''}({{0}}, p[{{1}}]);"
             update = {"sum": "{0} += p[{1}];", "prod": "{0} *= p[{1}];"}.get(kind, pick)
             updates = [update.format(total, n) for n, total in enumerate(totals)]
         counts = [count for count, _ in self.taps]
         with f.loops("k", counts, unroll=all(isinstance(n, int) for n in counts)) as at:
             start = plus("x", first, offset(at, [step for _, step in self.taps]))
             f(f"const {c_type(source.dtype)} *p = {start};", *updates)
-        cast = c_type(self.node.output.dtype)
-        f(*(f"y[{plus(first, n)}] = ({cast}){self.finish(t)};" for n, t in enumerate(totals)))
+        for n, total in enumerate(totals):
+            f(f"y[{plus(first, n)}] = {cast(self.finish(total), self.node.output.dtype)};")
 
 
 def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
@@ -78,16 +71,18 @@ def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
 
 def pool_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Pool)
-    pooling = _Pooling(node, node.op, setting.machine)
+    pooling = _Pooling(node, node.op, setting.isa)
     cycles = node.output.size * (10 + 2 * math.prod(node.op.window.size))
     yield Kernel(f"{node.op.kind} pool", cycles, pooling.write, overlaps=[pooling.overlap()])
 
 
 @dataclass(frozen=True)
 class _Pooling:
+    """A pooling layer. Windows that the border cuts short get a loop of their own."""
+
     node: Node
     op: Pool
-    machine: Machine
+    isa: InstructionSet
 
     def _inside(self, axis: int) -> Array:
         return self.op.counts(self.node.inputs[0].shape, axis)
@@ -147,20 +142,21 @@ class _Pooling:
         self, f: Function, loops: Sequence[tuple[int | str, int]], taps: str, divisor: str
     ) -> None:
         op, source = self.op, self.node.inputs[0]
+        zeros = "0"  # what the padding adds to a sum, where the average counts it
+        if divisor != taps and source.zero_point:
+            zeros = f"({divisor} - {taps}) * {source.zero_point}"
 
         def finish(total: str) -> str:
             if source.dtype == FLOAT32:
                 return clamped(total if op.kind == "max" else f"({total} * share)", op)
             if op.kind == "average":
-                total = f"nn_divide_half_away({total} + zeros, divisor)"
+                total = f"nn_divide_half_away({plus(total, zeros)}, {divisor})"
             return Int.raw(total, source).clamp(*op.raw_clamp(self.node.output)).text
 
         if op.kind == "average" and source.dtype == FLOAT32:
             f(f"const float share = 1.0f / (float)({divisor});")
-        elif op.kind == "average":
-            f(f"const int divisor = {divisor}, zeros = (divisor - {taps}) * {source.zero_point};")
         kind, most = "max" if op.kind == "max" else "sum", math.prod(op.window.size)
-        _Accumulation(self.node, self.machine, kind, source.shape[3], loops, most, finish).write(f)
+        _Accumulation(self.node, self.isa, kind, source.shape[3], loops, most, finish).write(f)
 
 
 def reduce_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -184,7 +180,7 @@ def reduce_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         with f.loops("i", [loop[0] for loop in kept]) as at:
             _declare_ends(f, node, *(offset(at, [loop[n] for loop in kept]) for n in (1, 2)))
             kind, taps = op.kind.replace("mean", "sum"), [(n, step) for n, step in reduced]
-            _Accumulation(node, setting.machine, kind, channels, taps, count, finish).write(f)
+            _Accumulation(node, setting.isa, kind, channels, taps, count, finish).write(f)
 
     overlap = Overlap() if output.dtype.itemsize <= source.dtype.itemsize else None
     yield Kernel(op.kind, 2 * source.size + 15 * output.size, write, overlaps=[overlap])
@@ -200,7 +196,7 @@ def argmax_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
             _declare_ends(f, node, offset(at, (length * inner, 1)), offset(at, (inner, 1)))
             f("int best = 0;")
             with f.loop("k", length) as k:
-                beats = "><"[op.smallest] + "=" * op.last
+                beats = ("<" if op.smallest else ">") + ("=" if op.last else "")
                 f(f"if (x[{times(k, inner)}] {beats} x[{times('best', inner)}]) best = {k};")
             f("*y = best;")
 

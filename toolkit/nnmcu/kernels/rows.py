@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnmcu.ctext import c_float, c_type, plus, times
+from nnmcu.ctext import c_float, c_type, cast, plus, times
 from nnmcu.ir.graph import INT32, Node
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting
 from nnmcu.kernels.values import Int, clamped, rescaled, stored
 from nnmcu.ops import Normalize, Softmax, gemmlowp
 from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE, UnitLength
+
+_LEAST_TO_UNROLL = 256  # values
+_CYCLES_PER_VALUE = 40
 
 
 def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -20,7 +23,9 @@ def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         with f.loop("row", source.size // length) as row:
             f(f"const {c_type(source.dtype)} *x = {plus('in0', times(row, length))};")
             f(f"{c_type(output.dtype)} *y = {plus('out0', times(row, length))};")
-            each = "NN_UNROLL " * (source.size >= 256) + f"for (int i = 0; i < {length}; i++)"
+            each = f"for (int i = 0; i < {length}; i++)"
+            if source.size >= _LEAST_TO_UNROLL:
+                each = f"NN_UNROLL {each}"
             if isinstance(op, UnitLength):
                 _unit_length(f, node, op, each)
                 return
@@ -29,12 +34,14 @@ def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
                 return
             assert isinstance(op, Softmax)
             f(f"{'int32_t' if source.quant else 'float'} most = x[0];")
-            f(f"{each} if (x[i] {'<>'[op.beta >= 0]} most) most = x[i];")
+            f(f"{each} if (x[i] {'>' if op.beta >= 0 else '<'} most) most = x[i];")
             integer = _softmax16 if op.exponentials is None else _softmax8
             (integer if source.quant else _float_softmax)(f, node, op, each)
 
     overlap = Overlap(max(output.nbytes - source.nbytes, 0))
-    yield Kernel(type(op).__name__.lower(), 40 * source.size, write, overlaps=[overlap])
+    yield Kernel(
+        type(op).__name__.lower(), _CYCLES_PER_VALUE * source.size, write, overlaps=[overlap]
+    )
 
 
 def _float_softmax(f: Function, node: Node, op: Softmax, each: str) -> None:
@@ -61,7 +68,7 @@ def _softmax8(f: Function, node: Node, op: Softmax, each: str) -> None:
     f(f"const int shift = nn_min({plus('bits', 10 + round(np.log2(output.scale)))}, 31);")
     halves = Int(f"(nn_high_product(inverse, {power}) >> shift)", -(1 << 30), 1 << 30)
     raw = ((halves + (2 * output.zero_point + 1)) >> 1).clamp(*output.limits)
-    f(f"{each} y[i] = ({c_type(output.dtype)}){raw.text};")
+    f(f"{each} y[i] = {cast(raw.text, output.dtype)};")
 
 
 def _log_of_shares(f: Function, op: Softmax, each: str, power: str) -> None:
@@ -116,7 +123,9 @@ def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> Non
     x = Int.raw("x[i]", source) - source.zero_point
     f("int32_t total = 0;", "int64_t variance = 0;")
     with f.block(each):
-        f(*[f"total += {x.text};"] * op.centre, f"variance += {(x * x).text};")
+        if op.centre:
+            f(f"total += {x.text};")
+        f(f"variance += {(x * x).text};")
     f(f"variance = variance * {length} - (int64_t)total * total + {op.raw_epsilon(source)};")
     f("const int half = (34 - __builtin_clzll((uint64_t)variance)) >> 1;")
     f("variance = half < 0 ? variance << -2 * half : variance >> 2 * half;")
@@ -126,7 +135,7 @@ def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> Non
         f(f"const int32_t away = nn_shift_left({x.text} * {length} - total, nn_max(-1 - half, 0));")
         f("const int32_t normal = nn_high_rounded(away, gain);")
         raw = stored(Int("normal", -(1 << 20), 1 << 20), op, output, op.rescale)
-        f(f"y[i] = ({c_type(output.dtype)}){raw.text};")
+        f(f"y[i] = {cast(raw.text, output.dtype)};")
 
 
 def _unit_length(f: Function, node: Node, op: UnitLength, each: str) -> None:

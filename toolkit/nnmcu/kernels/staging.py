@@ -1,225 +1,190 @@
-"""A band of a convolution's input, copied to scratch in the form that a tile reads.
+"""Staging: a band of a convolution's input is copied to scratch, laid out as a microkernel wants.
 
-The copy is widened and padded, so tiles never meet a border, and it frees the rows that it has
-read, so the output can take their place.
+The copy is padded, so tiles never meet a border, and it frees the rows that it has read, so the
+output can take their place.
 """
 
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from nnmcu.ctext import c_type, offset, plus, times
-from nnmcu.ir.graph import FLOAT32, INT16, Array, DType, Node, Tensor
-from nnmcu.isa.copies import Move, copy_routine
-from nnmcu.isa.macs import Crossed, Mac, Paired
-from nnmcu.isa.tile import Level
-from nnmcu.kernels.kernel import Function, Overlap, aligned, collapse
-from nnmcu.machine import Machine
-from nnmcu.ops import Conv, Window
+from nnmcu.ir.graph import Array, DType, Tensor
+from nnmcu.isa import InstructionSet
+from nnmcu.isa.microkernels import InputLayout, ReductionLoop
+from nnmcu.isa.routine import Routine
+from nnmcu.kernels.geometry import Geometry
+from nnmcu.kernels.kernel import Function, aligned, collapse
 from nnmcu.ops.window import NO_PADDING
 
-_POINT = Window((1, 1))
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """A convolution or a dense layer, in the terms that make its rows many and short."""
-
-    batch: int
-    height: int
-    width: int
-    depth: int
-    window: Window
-    row_step: int  # elements between the rows, and between the pixels, that are read
-    pixel_step: int
-
-    @staticmethod
-    def of(node: Node) -> Geometry:
-        op, source = node.op, node.inputs[0]
-        if not isinstance(op, Conv):
-            return Geometry.flat(source.size, source.shape[-1])
-        (batch, height, width, depth), window = source.shape, op.window
-        if window.padding == NO_PADDING and window.size == (height, width):
-            return Geometry.flat(source.size, height * width * depth)
-        if window == _POINT:
-            return Geometry.flat(source.size, depth)
-        if height == window.size[0] == 1 and window.padding[0] == (0, 0):
-            height, width, window = width, height, window.transposed()
-        # Along an axis where the window is a point, what its stride passes over is never read.
-        down, across = (
-            window.stride[axis] if (window.size[axis], window.padding[axis]) == (1, (0, 0)) else 1
-            for axis in (0, 1)
-        )
-        window = replace(window, stride=(window.stride[0] // down, window.stride[1] // across))
-        rows, columns = -(-height // down), -(-width // across)
-        return Geometry(batch, rows, columns, depth, window, down * width * depth, across * depth)
-
-    @staticmethod
-    def flat(size: int, depth: int) -> Geometry:
-        return Geometry(1, size // depth, 1, depth, _POINT, depth, depth)
-
-    @property
-    def is_flat(self) -> bool:
-        return self == Geometry.flat(self.height * self.depth, self.depth)
-
-    @functools.cached_property
-    def output(self) -> tuple[int, int]:
-        _, height, width, _ = self.window.output_shape((1, self.height, self.width, 1), 1)
-        return height, width
-
-    def overlap(self, source: Tensor, output: Tensor, band_rows: int) -> Overlap | None:
-        """When each band is staged before it is written, it must only stay clear of later ones."""
-        if self.batch > 1:
-            return None
-        out_row, in_row = output.nbytes // self.output[0], self.row_step * source.dtype.itemsize
-        stride, top = self.window.stride[0], self.window.padding[0][0]
-        starts = range(band_rows, self.output[0], band_rows)
-        leads = (row * out_row - max(row * stride - top, 0) * in_row for row in starts)
-        return Overlap(max(leads, default=-source.nbytes))
+_BAND_CYCLES = 15  # in C, around the copy
+_CYCLES_IN_C, _CYCLES_TO_PAIR = 6, 4  # for each value
 
 
 @dataclass(frozen=True, eq=False)
 class Staging:
+    """Where a layer's inputs lie for its tiles, and the code that puts them there.
+
+    With a layout that is in place there is no copy, and the band is a part of the input itself.
+    """
+
     geometry: Geometry
     source: Tensor
-    mac: Mac
-    machine: Machine
-    copied: bool = True  # otherwise the tile reads a flat input where it lies
+    layout: InputLayout
+    isa: InstructionSet
 
     @property
     def dtype(self) -> DType:
-        return INT16 if self.copied and self.source.dtype.itemsize == 1 else self.source.dtype
-
-    @property
-    def narrow(self) -> bool:
-        return self.mac.depth > 1 and self.dtype.itemsize == 1
-
-    @property
-    def unit(self) -> int:
-        """The elements that the tile reads at once."""
-        return 4 if self.narrow else self.mac.depth
-
-    @property
-    def interleaved(self) -> bool:
-        """Whether each four values come in the order 0, 2, 1, 3, in which SXTB16 leaves them."""
-        dual = self.machine.instruction_set == "v7em" and self.mac.depth > 1
-        whole_words = self.source.dtype.itemsize == 1 and self.geometry.depth % 4 == 0
-        return self.narrow or (dual and whole_words)
-
-    @property
-    def _pairs_later(self) -> bool:
-        """Whether pairs may straddle pixels, and so are made only once the band is whole."""
-        return isinstance(self.mac, Paired) and self.geometry.depth % 2 == 1
-
-    @property
-    def _must_align(self) -> bool:
-        return self.mac.depth > 1 and self.machine.instruction_set != "v7em"
+        return self.layout.dtype
 
     @functools.cached_property
     def depth(self) -> int:
-        """The elements from one pixel to the next."""
+        """The elements from one pixel of the band to the next."""
         g = self.geometry
         odd_step = g.window.stride[1] % 2 and g.output[1] > 1
         odd_taps = g.window.dilation[1] > 1 and g.window.size[1] > 1
-        return g.depth + bool(g.depth % 2 and self._must_align and (odd_step or odd_taps))
+        return aligned(g.depth, 2 if self.layout.word_aligned and (odd_step or odd_taps) else 1)
 
     @functools.cached_property
     def pitch(self) -> int:
+        """The elements from one row of the band to the next."""
         width = self.geometry.width + sum(self.geometry.window.padding[1])
-        return aligned(width * self.depth, 2 if self._must_align or width > 1 else 1)
+        if self.layout.word_aligned or width > 1:
+            return aligned(width * self.depth, max(2, 4 // self.dtype.itemsize))
+        return self.depth
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        """The bytes from one output's inputs to those of the output below, and to its right."""
+        (down, across), size = self.geometry.window.stride, self.dtype.itemsize
+        return down * self.pitch * size, across * self.depth * size
 
     def nbytes(self, output_rows: int) -> int:
-        elements = self.geometry.window.reach(0, output_rows) * self.pitch + self.unit - 1
-        return aligned(elements * self.dtype.itemsize) * self.copied
+        if self.layout.in_place:
+            return 0
+        elements = self.geometry.window.reach(0, output_rows) * self.pitch + self.layout.unit - 1
+        return aligned(elements * self.dtype.itemsize)
+
+    @property
+    def overread_bytes(self) -> int:
+        """Past the end of the input."""
+        if not self.layout.in_place:
+            return 0
+        return aligned(-self.geometry.depth % self.layout.unit * self.dtype.itemsize, 4)
 
     @functools.cached_property
-    def _runs(self) -> list[tuple[int, ...]]:
-        """The loops over a window, in elements. The last is contiguous."""
+    def runs(self) -> list[tuple[int, ...]]:
+        """The loops over a window, each as a count and a step in elements. The last is dense."""
         window = self.geometry.window
         steps = window.dilation[0] * self.pitch, window.dilation[1] * self.depth, 1
         loops = collapse((*window.size, self.depth), steps)
         return loops if loops and loops[-1][1] == 1 else [*loops, (1, 1)]
 
     @property
-    def reduction(self) -> tuple[Level, ...]:
-        size = self.dtype.itemsize
-        outer = ((count, step * size) for count, step in self._runs[:-1])
-        return (*outer, (-(-self._runs[-1][0] // self.unit), self.unit * size))
+    def reduction(self) -> tuple[ReductionLoop, ...]:
+        size, unit = self.dtype.itemsize, self.layout.unit
+        outer = ((count, step * size) for count, step in self.runs[:-1])
+        return (*outer, (-(-self.runs[-1][0] // unit), unit * size))
 
     def arrange(self, matrix: Array) -> Array:
         """Weights [channels, inputs] in the order of `reduction`, with zeros for its gaps."""
-        channels, run = len(matrix), self._runs[-1][0]
+        channels, run = len(matrix), self.runs[-1][0]
         weights = matrix.reshape(channels, -1, self.geometry.depth)
         weights = np.pad(weights, ((0, 0), (0, 0), (0, self.depth - self.geometry.depth)))
         runs = weights.reshape(channels, -1, run)
-        weights = np.pad(runs, ((0, 0), (0, 0), (0, -run % self.unit)))
+        weights = np.pad(runs, ((0, 0), (0, 0), (0, -run % self.layout.unit)))
         return self.in_staged_order(weights.reshape(channels, -1))
 
     def in_staged_order(self, matrix: Array) -> Array:
-        """Each row's weights in the order in which the copy leaves their inputs."""
-        if not self.interleaved:
-            return matrix
-        return matrix.reshape(-1, 4)[:, [0, 2, 1, 3]].reshape(matrix.shape)
+        """Each row's weights in the order in which the microkernel meets their inputs."""
+        order = list(self.layout.order)
+        return matrix.reshape(-1, len(order))[:, order].reshape(matrix.shape)
 
     def cycles(self, output_rows: int) -> float:
-        g = self.geometry
-        each = 1.7 if self.interleaved else 2.5 if self.machine.has_thumb2 else 6
-        each += 4 * self._pairs_later
-        return self.copied * (60 + g.window.reach(0, output_rows) * (g.width * g.depth * each + 8))
+        if self.layout.in_place:
+            return 0
+        rows = self.geometry.window.reach(0, output_rows)
+        values = rows * self.geometry.width * self.geometry.depth
+        copying = self._routine.cycles(rows) if self._routine else _CYCLES_IN_C * values
+        pairing = _CYCLES_TO_PAIR * values if self.layout.pairs == "after the move" else 0
+        return _BAND_CYCLES + copying + pairing
 
-    def write(self, f: Function, source: str, row: str, rows: str, most_rows: int) -> None:
-        """Fills `band` for `rows` rows of output, from `row` on."""
+    def declare(self, f: Function, offset_bytes: int = 0) -> None:
+        """Declares `band`, unless that is a part of the input."""
+        if not self.layout.in_place:
+            f.carve("band", self.dtype, offset_bytes)
+
+    def write(self, f: Function, source: str, row: str, rows: str, most_rows: int) -> str:
+        """Stages the inputs for `rows` rows of output, from `row` on. Returns where they start."""
         g, window = self.geometry, self.geometry.window
-        (top, _), (left, _) = window.padding
-        first = plus(times(row, window.stride[0]), -top)
-        count = plus(times(rows, window.stride[0]), window.span(0) - window.stride[0])
-        f(f"const int top = {first}, bottom = top + {count};")
-        start, stop = "top", "bottom"
-        if window.padding != NO_PADDING:
-            start, stop = "nn_max(top, 0)", f"nn_min(bottom, {g.height})"
+        if self.layout.in_place:
+            return plus(source, times(row, g.depth))
+        (above, below), (left, _) = window.padding
+        top = plus(times(row, window.stride[0]), -above)  # in the input's rows
+        height = plus(times(rows, window.stride[0]), window.span(0) - window.stride[0])
+        start, count, skipped, when = top, height, "0", ""
+        if row.isdigit() and rows.isdigit():
+            start, skipped = str(max(int(top), 0)), str(max(-int(top), 0))
+            count = str(min(int(top) + int(height), g.height) - int(start))
+        elif window.padding != NO_PADDING:
+            f(f"const int top = {top};")
             # The sides stay as the first band leaves them, unless the pairs are rewritten.
-            when = "" if self._pairs_later else f"top <= 0 || bottom > {g.height}"
-            zero = self.dtype.type(self.source.zero_point)
-            if isinstance(self.mac, Paired) and not self._pairs_later:
-                zero = np.int32(self.source.zero_point * 0x10001)
-            f.fill("band", zero, self.nbytes(most_rows), when)
-        if isinstance(self.mac, Crossed):  # it adds to what lies past the inputs: keep that small
-            f(*(f"band[{n}] = 0;" for n in range(g.depth, aligned(g.depth, 4))))
-        f(f"const int start = {start}, count = {stop} - start;")
-        with f.block("if (count > 0)"):
-            f(f"const {c_type(self.source.dtype)} *from = {source} + start * {g.row_step};")
-            to = plus("band", f"(start - top) * {self.pitch}", left * self.depth)
-            f(f"{c_type(self.dtype)} *to = {to};")
-            self._write_copy(f)
-        if self._pairs_later:
-            with f.loop("i", f"(bottom - top) * {self.pitch // 2}"):
+            start, when = "top", f"top <= 0 || {plus('top', height)} > {g.height}"
+            if above or below:
+                f("const int start = nn_max(top, 0);")
+                f(f"const int count = nn_min({plus('top', height)}, {g.height}) - start;")
+                start, count, skipped = "start", "count", "(start - top)"
+        if window.padding != NO_PADDING:
+            when = "" if self.layout.pairs == "after the move" else when
+            f.fill("band", self._padding, Staging.nbytes(self, most_rows), when)
+        if self.layout.zero_tail:
+            f(*(f"band[{n}] = 0;" for n in range(g.depth, aligned(g.depth, self.layout.unit))))
+        reads = plus(source, times(f"({start})" if " " in start else start, g.row_step))
+        writes = plus("band", times(skipped, self.pitch), left * self.depth)
+        if count == "count":
+            with f.block("if (count > 0)"):
+                self._write_copy(f, reads, writes, count)
+        elif not count.startswith(("0", "-")):
+            self._write_copy(f, reads, writes, count)
+        if self.layout.pairs == "after the move":
+            with f.loop("i", times(f"({height})" if " " in height else height, self.pitch // 2)):
                 f("nn_word *pair = (nn_word *)(void *)band + i;")
                 f("*pair -= (*pair & 0x8000u) << 1;")
+        return "band"
 
-    def _write_copy(self, f: Function) -> None:
+    @property
+    def _padding(self) -> np.generic:
+        if self.layout.pairs == "by the move":
+            return np.int32(self.source.zero_point * 0x10001)
+        padding: np.generic = self.dtype.type(self.source.zero_point)
+        return padding
+
+    @property
+    def _copy_loops(self) -> list[tuple[int, ...]]:
+        """Counts, and steps in elements of the input and the band. The first is over the rows."""
         g = self.geometry
-        loops = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
-        if self.machine.instruction_set == "portable" or self.source.dtype.kind == "u":
-            loops = [(0, g.row_step, self.pitch), *loops]
-            counts: list[int | str] = ["count", *(loop[0] for loop in loops[1:])]
-            with f.loops("i", counts, unroll=len(loops) > 1) as at:
-                to, source = (offset(at, [loop[side] for loop in loops]) for side in (2, 1))
-                f(f"to[{to}] = from[{source}];")
+        within_row = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
+        return [(0, g.row_step, self.pitch), *within_row]
+
+    @functools.cached_property
+    def _routine(self) -> Routine | None:
+        sizes = self.source.dtype.itemsize, self.dtype.itemsize
+        loops = tuple((n, a * sizes[0], b * sizes[1]) for n, a, b in self._copy_loops)
+        move = self.layout.move
+        return move.routine(loops, sizes[0], self.isa.cpu) if move else None
+
+    def _write_copy(self, f: Function, source: str, target: str, rows: str) -> None:
+        if self._routine:
+            f.call(self._routine, source, target, rows)
             return
-        source_size, size = self.source.dtype.itemsize, self.dtype.itemsize
-        move: Move = "word" if self.dtype == FLOAT32 else "half" if source_size == 2 else "widen"
-        group = 1
-        if self.interleaved:
-            move, group = "interleave", 4
-        elif isinstance(self.mac, Paired) and not self._pairs_later:
-            move, group = "pair", 2
-        elif move == "half" and g.depth % 2 == 0 and self.machine.has_thumb2:  # at any alignment
-            move, group = "word", 2
-        if group > 1:
-            loops[-1] = (loops[-1][0] // group, group, group)
-        levels = [(0, g.row_step, self.pitch), *loops]
-        in_bytes = tuple((n, a * source_size, b * size) for n, a, b in levels)
-        f.call(copy_routine(move, in_bytes, self.machine.has_thumb2), "from", "to", "count")
+        loops = self._copy_loops
+        counts: list[int | str] = [rows, *(loop[0] for loop in loops[1:])]
+        with f.block():
+            f(f"const {c_type(self.source.dtype)} *from = {source};")
+            f(f"{c_type(self.dtype)} *to = {target};")
+            with f.loops("i", counts, unroll=len(loops) > 1) as at:
+                to, start = (offset(at, [loop[side] for loop in loops]) for side in (2, 1))
+                f(f"to[{to}] = from[{start}];")

@@ -4,37 +4,42 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from nnmcu.ir.graph import INT32, Array
-from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.forms import Columns, Form
-from nnmcu.isa.macs import Crossed, Mac, Paired
-from nnmcu.isa.portable import Portable, routine_for
-from nnmcu.isa.tile import ConstantLayout, Tile, UnitCost, Walk, unit_cost
-from nnmcu.kernels.finishing import Finishing
+from nnmcu.isa.layer import Epilogue, WeightedLayer
+from nnmcu.isa.microkernels import ConstantLayout, MatrixMicrokernel, Tile, TileLoop
+from nnmcu.isa.routine import Routine
 from nnmcu.kernels.kernel import Setting
 from nnmcu.kernels.staging import Staging
 
-Home = Literal["flash", "group", "layer"]  # where the tile reads its weights
+# Where tiles read their weights: in flash, or in RAM, to which one group or all are copied.
+Placement = Literal["flash", "group", "layer"]
 DRIVER_BYTES = 170  # the code that runs between two calls of a tile, and shares its cache
-_LOOP_CYCLES = 8
+_LOOP_CYCLES = 8  # for each pass of a reduction loop
+_CYCLES_PER_CONSTANT_BYTE = 0.3
+_MOST_BAND_PIXELS = 256
 
 
-def best_tilings(stagings: list[Staging], finishing: Finishing, setting: Setting) -> list[Tiling]:
+def best_tilings(
+    layer: WeightedLayer, offers: Sequence[tuple[MatrixMicrokernel, Staging]], setting: Setting
+) -> list[Tiling]:
     """The fastest; and the next, if it can do without RAM or with less, for copies of weights."""
     every = [
-        Tiling(s, finishing, *shape, setting.repeats) for s in stagings for shape in s.mac.shapes
+        Tiling(layer, microkernel, staging, *shape, setting)
+        for microkernel, staging in offers
+        for shape in microkernel.shapes
     ]
     if setting.is_band:
-        every = [t for t in every if (t.mac, t.channels) == (every[0].mac, every[0].channels)]
+        first = every[0].microkernel, every[0].channels
+        every = [each for each in every if (each.microkernel, each.channels) == first]
     best: dict[tuple[bool, bool], Tiling] = {}
     for tiling in sorted((each for each in every if each.suits), key=Tiling.rough_cycles):
-        kind = "flash" in tiling.homes(), tiling.pixels * tiling.channels > 8
+        kind = "flash" in tiling.placements(), tiling.pixels * tiling.channels > 8
         if kind not in best and tiling.parts:
             best[kind] = tiling
     return list(best.values())
@@ -53,15 +58,14 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
+    """A layer covered by tiles of one microkernel and one shape."""
+
+    layer: WeightedLayer
+    microkernel: MatrixMicrokernel
     staging: Staging
-    finishing: Finishing
     pixels: int
     channels: int
-    repeats: int
-
-    @property
-    def mac(self) -> Mac:
-        return self.staging.mac
+    setting: Setting
 
     @property
     def single_pixel(self) -> bool:
@@ -72,49 +76,44 @@ class Tiling:
         """Whether a tile's two pixels lie one above the other."""
         return self.pixels == 2 and self.staging.geometry.output[1] % 2 == 1
 
-    @property
-    def solved(self) -> tuple[Form, Columns] | None:
-        return None if isinstance(self.mac, Portable) else self.finishing.in_assembly
+    @functools.cached_property
+    def epilogue(self) -> Epilogue | None:
+        """The one that the tiles end with. Without it, they store raw sums."""
+        return self.microkernel.epilogue(self.layer)
 
     @property
     def suits(self) -> bool:
-        geometry, (height, width) = self.staging.geometry, self.staging.geometry.output
-        if isinstance(self.mac, Crossed):  # what it reads past the inputs must not change
-            steady = self.staging.copied or geometry.depth % 4 == 0
-            return steady and geometry.is_flat and self.single_pixel
-        return (self.pixels == 1 or height > 1 or width % 2 == 0) and bool(self.homes())
+        geometry, layout = self.staging.geometry, self.staging.layout
+        if layout.zero_tail and layout.in_place and geometry.depth % layout.unit:
+            return False
+        if self.microkernel.one_pixel_only and not (geometry.is_flat and self.single_pixel):
+            return False
+        height, width = geometry.output
+        return (self.pixels == 1 or height > 1 or width % 2 == 0) and bool(self.placements())
 
     @property
     def _units(self) -> int:
         return math.prod(count for count, _ in self.staging.reduction)
 
-    def _unit_cost(self, channels: int) -> UnitCost | None:
-        if isinstance(self.mac, Portable):
-            return UnitCost(channels * (3 * self.pixels + 2) + 8, 12 * channels * self.pixels)
-        return unit_cost(self.mac, self.pixels, channels, self.staging.narrow)
-
     @property
     def _spans(self) -> list[range]:
         """The channels of the whole groups, and those of a smaller last one."""
-        total = self.finishing.op.channels
+        total = self.layer.op.channels
         whole = total - total % self.channels
-        return [
-            span
-            for span in (range(0, whole, self.channels), range(whole, total, total - whole or 1))
-            if span
-        ]
+        spans = range(0, whole, self.channels), range(whole, total, total - whole or 1)
+        return [span for span in spans if span]
 
     def rough_cycles(self) -> float:
         """Enough to tell which tilings are worth writing out."""
-        crossed, cycles = isinstance(self.mac, Crossed), 0.0
-        wait = self.staging.machine.flash_wait_cycles_per_byte * self.single_pixel
+        cycles = 0.0
+        wait = self.setting.machine.flash_wait_cycles_per_byte if self.single_pixel else 0
         for span in self._spans:
-            if (cost := self._unit_cost(span.step)) is None:
+            if (cost := self.microkernel.unit_cost(self.pixels, span.step)) is None:
                 return math.inf
-            per_tile = self._units * cost.cycles + (16 if span.step * self.pixels > 4 else 7)
-            per_tile += self._layout.nbytes(span.step) * (0.3 + wait) + crossed * 3 * span.step
+            per_tile, start = self.microkernel.overhead_cycles(self.pixels, span.step, self._units)
+            per_tile += self._units * cost.cycles
+            per_tile += self._constants.nbytes(span.step) * (_CYCLES_PER_CONSTANT_BYTE + wait)
             tiles = len(span) * -(-math.prod(self.staging.geometry.output) // self.pixels)
-            start = 150 + crossed * (60 + 4 * self._units)  # each routine is fetched and called
             cycles += tiles * per_tile + start
         return cycles
 
@@ -122,100 +121,102 @@ class Tiling:
     def parts(self) -> list[Part]:
         """Empty if the core has too few registers."""
         parts, weights_at, constants_at = [], 0, 0
-        code_bytes = CODE_CACHE_BYTES - DRIVER_BYTES * (not self.single_pixel)
+        code_bytes = self.setting.isa.cpu.timing.code_cache_bytes
+        if not self.single_pixel:
+            code_bytes -= DRIVER_BYTES
         for span in self._spans:
             tile = self._tile(span.step)
-            routine = routine_for(tile, self.mac, self._worthwhile_units(span), code_bytes)
+            routine = self.microkernel.routine(tile, self._worthwhile_units(span), code_bytes)
             if routine is None:
                 return []
             parts.append(Part(span, tile, routine, weights_at, constants_at))
             weights_at += len(span) * self.stored_bytes(tile)
-            constants_at += len(span) * tile.layout.nbytes(span.step)
+            constants_at += len(span) * tile.constants.nbytes(span.step)
         return parts
 
-    def group_bytes(self, tile: Tile) -> int:
-        return tile.weight_bytes(self.mac)
-
     def stored_bytes(self, tile: Tile) -> int:
-        return self.group_bytes(tile) // (2 if isinstance(self.mac, Paired) else 1)
+        """Of a group's weights in flash."""
+        nbytes, unpack = self.microkernel.group_bytes(tile), self.microkernel.unpack
+        return nbytes * unpack.source_bytes // unpack.target_bytes if unpack else nbytes
 
     @functools.cached_property
-    def _layout(self) -> ConstantLayout:
-        return ConstantLayout.of(self.solved[1], self.channels) if self.solved else ConstantLayout()
+    def _constants(self) -> ConstantLayout:
+        if self.epilogue is None:
+            return ConstantLayout()
+        lanes = self.microkernel.constant_lanes
+        return ConstantLayout.of(self.epilogue.constants, self.channels, lanes)
 
     @property
     def output_bytes(self) -> int:
         """Of each value that the tile stores."""
-        return (
-            self.finishing.node.output.dtype if self.solved else self.finishing.sum_type
-        ).itemsize
+        return (self.layer.output_type if self.epilogue else self.layer.sum_type).itemsize
 
     def _tile(self, channels: int) -> Tile:
-        staging, form = self.staging, self.solved[0] if self.solved else None
-        tile = Tile(
-            self.pixels, channels, staging.reduction, (0, 0), (), staging.narrow, form, self._layout
-        )
+        stage = self.epilogue.stage if self.epilogue else None
+        tile = Tile(self.pixels, channels, self.staging.reduction, 0, 0, (), stage, self._constants)
         if self.single_pixel:
-            steps = (
-                channels * self.output_bytes,
-                self.group_bytes(tile),
-                self._layout.nbytes(channels),
+            groups = TileLoop(
+                None,
+                out=channels * self.output_bytes,
+                weights=self.microkernel.group_bytes(tile),
+                constants=self._constants.nbytes(channels),
             )
-            return replace(tile, walks=(Walk(None, 0, *steps),))
-        width, stride = staging.geometry.output[1], staging.geometry.window.stride
-        out_pixel = self.output_bytes * (self.finishing.op.channels if self.solved else channels)
-        # The bytes to the next row and to the next pixel, in the band and in the output.
-        row = stride[0] * staging.pitch * staging.dtype.itemsize, width * out_pixel
-        pixel = stride[1] * staging.depth * staging.dtype.itemsize, out_pixel
+            return replace(tile, loops=(groups,))
+        width, (x_row, x_pixel) = self.staging.geometry.output[1], self.staging.strides
+        out_pixel = self.output_bytes * (self.layer.op.channels if self.epilogue else channels)
+        out_row = width * out_pixel
         down, across = (2, 1) if self.pairs_rows else (1, self.pixels)
-        rows = Walk(None, down * row[0], down * row[1])
-        pixels = Walk(width // across, across * pixel[0], across * pixel[1])
-        return replace(tile, walks=(rows, pixels), partner=row if self.pairs_rows else pixel)
+        rows = TileLoop(None, down * x_row, down * out_row)
+        pixels = TileLoop(width // across, across * x_pixel, across * out_pixel)
+        x_step, out_step = (x_row, out_row) if self.pairs_rows else (x_pixel, out_pixel)
+        return replace(tile, loops=(rows, pixels), x_pixel_stride=x_step, out_pixel_stride=out_step)
 
     def _worthwhile_units(self, span: range) -> int:
         """Unrolling saves the loop's cycles, and costs flash and the time to fetch it."""
-        cost = self._unit_cost(span.step)
+        cost = self.microkernel.unit_cost(self.pixels, span.step)
         tiles = len(span) * math.prod(self.staging.geometry.output) / self.pixels
-        price = (cost.code_bytes if cost else 1) * (0.5 + 0.5 / self.repeats)
+        price = (cost.code_bytes if cost else 1) * (0.5 + 0.5 / self.setting.repeats)
         best = math.sqrt(_LOOP_CYCLES * self._units * tiles / price)
         return self._units if self._units <= 2 * best else math.ceil(best)
 
     def band_heights(self) -> list[int]:
         height, width = self.staging.geometry.output
-        if not self.staging.copied and self.solved:
+        if self.staging.layout.in_place and self.epilogue:
             return [height]
         bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32}
         if self.pairs_rows:  # an odd last row is paired with the one above it, within its band
             bands = {rows + rows % 2 for rows in bands} | {3, height}
             bands = {rows for rows in bands if rows > 1 and height % rows != 1}
         fitting = sorted(rows for rows in bands if rows <= height)
-        return [rows for rows in fitting if rows * width <= 256] or fitting[:1]
+        return [rows for rows in fitting if rows * width <= _MOST_BAND_PIXELS] or fitting[:1]
 
-    def homes(self) -> list[Home]:
-        if isinstance(self.mac, Paired):
-            return ["layer"] * (self.repeats > 1) if self.single_pixel else ["group", "layer"]
-        if not self.staging.machine.flash_wait_cycles_per_byte:
-            return ["flash"]
+    def placements(self) -> list[Placement]:
+        """A copy in RAM is of use only if the weights in it are read more than once."""
+        in_ram: list[Placement] = ["group", "layer"]
         if self.single_pixel:
-            return ["flash", "layer"] if self.repeats > 1 else ["flash"]
-        return ["flash", "group", "layer"]
+            in_ram = ["layer"] if self.setting.repeats > 1 else []
+        if self.microkernel.unpack:
+            return in_ram
+        return ["flash", *in_ram] if self.setting.machine.flash_wait_cycles_per_byte else ["flash"]
 
     def groups(self) -> Iterator[range]:
         for part in self.parts:
             yield from (range(first, first + part.channels.step) for first in part.channels)
 
     def packed_weights(self) -> Array:
-        matrix, mac = self.staging.arrange(self.finishing.op.matrix), self.mac
+        matrix, microkernel = self.staging.arrange(self.layer.op.matrix), self.microkernel
         blocks = []
         for group in self.groups():
-            weights = np.pad(matrix[group], ((0, -len(group) % mac.channel_multiple), (0, 0)))
-            steps = weights.reshape(len(weights), -1, mac.depth).transpose(1, 0, 2)
-            blocks.append(np.frombuffer(mac.pack(steps).tobytes(), np.uint8))
+            missing = -len(group) % microkernel.channel_multiple
+            weights = np.pad(matrix[group], ((0, missing), (0, 0))) if missing else matrix[group]
+            steps = weights.reshape(len(weights), -1, microkernel.depth).transpose(1, 0, 2)
+            blocks.append(np.frombuffer(microkernel.pack(steps).tobytes(), np.uint8))
         packed = np.concatenate(blocks)
         packed = np.pad(packed, (0, -len(packed) % 4))
         return packed.view(matrix.dtype if matrix.dtype.kind == "f" else np.uint32)
 
     def packed_constants(self) -> Array:
-        assert self.solved
-        words = [n for group in self.groups() for n in self._layout.pack(self.solved[1], group)]
-        return np.array(words).astype(INT32).view(self.finishing.sum_type)
+        assert self.epilogue
+        constants = self.epilogue.constants
+        words = [word for group in self.groups() for word in self._constants.pack(constants, group)]
+        return np.array(words).astype(INT32).view(self.layer.sum_type)

@@ -39,13 +39,14 @@ class Int:
         result = Int("", min(ends), max(ends))
         if result.low == result.high:
             return Int.of(result.low)
-        cast = "(int64_t)" * (result.is_wide and not self.is_wide)
+        cast = "(int64_t)" if result.is_wide and not self.is_wide else ""
         text = f"({cast}{self.text} {operator} {other.text})"
         return result.named(text, was_wide=self.is_wide or other.is_wide)
 
     def named(self, text: str, was_wide: bool = False) -> Int:
         """These bounds with another text, which is narrowed if it is wider than they need."""
-        return Int("(int32_t)" * (was_wide and not self.is_wide) + text, self.low, self.high)
+        cast = "(int32_t)" if was_wide and not self.is_wide else ""
+        return Int(cast + text, self.low, self.high)
 
     def __add__(self, other: Int | int) -> Int:
         if isinstance(other, int):
@@ -120,8 +121,10 @@ def _shifted(x: Int, bits: int, plus: int) -> Int:
 
 
 def _high_word(x: Int, multiplier: int, rounded: bool) -> Int:
-    low, high = ((end * multiplier + (rounded << 31)) >> 32 for end in (x.low, x.high))
-    return Int(f"nn_high{'_rounded' * rounded}({x.text}, {multiplier})", low, high)
+    half = 1 << 31 if rounded else 0
+    low, high = ((end * multiplier + half) >> 32 for end in (x.low, x.high))
+    name = "nn_high_rounded" if rounded else "nn_high"
+    return Int(f"{name}({x.text}, {multiplier})", low, high)
 
 
 def stored(steps: Int, op: Clamped, output: Tensor, rescale: Rescale | None = None) -> Int:

@@ -22,45 +22,51 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ctext import plus, times
-from nnmcu.ir.graph import FLOAT32, INT8, INT32, Array, Node
-from nnmcu.isa import float_winograd, winograd
-from nnmcu.isa.encode import CODE_CACHE_BYTES, Routine
-from nnmcu.isa.forms import FloatBias
-from nnmcu.isa.macs import Single, Unpacked, Wide
-from nnmcu.isa.portable import routine_for
-from nnmcu.isa.tile import Tile, Walk
-from nnmcu.isa.winograd import GROUP, OUTPUTS, POINTS
-from nnmcu.kernels.finishing import Finishing
+from nnmcu.ctext import offset, plus, times
+from nnmcu.ir.graph import Array, Node
+from nnmcu.isa import InstructionSet
+from nnmcu.isa.layer import Epilogue, WeightedLayer
+from nnmcu.isa.microkernels import Tile, TileLoop, Winograd, WinogradMicrokernels, WinogradRuns
+from nnmcu.isa.routine import Routine
+from nnmcu.kernels.epilogue import table_name
+from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Kernel, Setting, refill_cycles_per_byte
-from nnmcu.kernels.staging import Geometry, Staging
-from nnmcu.ops import Conv, Window
+from nnmcu.kernels.staging import Staging
+from nnmcu.ops import Window
 
+GROUP, OUTPUTS, POINTS = Winograd.GROUP, Winograd.OUTPUTS, Winograd.POINTS
 _LEAST_WEIGHTS = 24  # for each output; with fewer, the transforms cost more than they save
 _MOST_PRODUCTS = 0.8  # of those that the plain convolution takes
 _MOST_PIXELS = 256  # in a band
 
 
 def winograd_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
-    op, source, machine = node.op, node.inputs[0], setting.machine
-    assert isinstance(op, Conv)
-    in_pairs = (machine.instruction_set, source.dtype, source.shape[3] % 2) == ("v7em", INT8, 0)
-    if not (in_pairs or op.weights.dtype == FLOAT32) or op.window.dilation != (1, 1):
+    weighted, geometry = WeightedLayer(node), Geometry.of(node)
+    microkernels = setting.isa.winograd_microkernels(weighted, geometry.depth)
+    if microkernels is None or setting.is_band:
         return
-    layer = _Layer(Finishing(node, op, machine), Geometry.of(node))
-    if setting.is_band or not layer.suits:
+    layer = _Layer(weighted, geometry, microkernels, setting.isa)
+    if not layer.suits:
         return
     heights = {-(-layer.rows // 2 // n) * 2 for n in (1, 2, 3, 4)} | {2, 4, 6}
     for rows in sorted(heights | {8, 16, 32} if layer.is_line else heights):
         fits = rows <= layer.rows + 1 and (rows == 2 or rows * layer.width <= _MOST_PIXELS)
-        if fits and (schedule := _Schedule.of(layer, rows)):
-            yield schedule.kernel()
+        if fits and (nest := _Nest.of(layer, rows)):
+            yield nest.kernel()
 
 
 @dataclass(frozen=True, eq=False)
 class _Layer:
-    finishing: Finishing
+    """A convolution in the terms of the transforms, whatever the height of its bands."""
+
+    weighted: WeightedLayer
     geometry: Geometry
+    microkernels: WinogradMicrokernels
+    isa: InstructionSet
+
+    @functools.cached_property
+    def epilogue(self) -> Epilogue | None:
+        return self.microkernels.epilogue(self.weighted)
 
     @functools.cached_property
     def is_line(self) -> bool:
@@ -74,7 +80,7 @@ class _Layer:
     @functools.cached_property
     def length(self) -> int:
         """The outputs along the tiles' axis."""
-        return self.geometry.output[not self.is_line]
+        return self.geometry.output[0 if self.is_line else 1]
 
     @property
     def rows(self) -> int:
@@ -109,11 +115,12 @@ class _Layer:
         products = len(self.triples) * POINTS / OUTPUTS
         return (
             products <= _MOST_PRODUCTS * self.window.size[1]
-            and _LEAST_WEIGHTS <= self.finishing.op.matrix.shape[1] <= winograd.MOST_TAPS
+            and _LEAST_WEIGHTS <= self.weighted.op.matrix.shape[1] <= Winograd.MOST_TAPS
+            and self.window.dilation == (1, 1)
             and self.geometry.batch == 1
             and self.rows > 1
             and self.length >= OUTPUTS
-            and self.finishing.in_assembly is not None
+            and self.epilogue is not None
         )
 
     @functools.cached_property
@@ -129,9 +136,9 @@ class _Layer:
         reach = tile.reach(1, -(-self.length // OUTPUTS))
         after = max(reach - before - (g.height if self.is_line else g.width), 0)
         tile = replace(tile, padding=(vertical, (before, after)))
-        mac = Single() if self.finishing.op.weights.dtype == FLOAT32 else Wide()
+        layout = self.microkernels.products.layout
         geometry = replace(g, window=tile.transposed() if self.is_line else tile)
-        return Staging(geometry, self.finishing.node.inputs[0], mac, self.finishing.machine)
+        return Staging(geometry, self.weighted.node.inputs[0], layout, self.isa)
 
     @property
     def pixel_bytes(self) -> int:
@@ -143,8 +150,8 @@ class _Layer:
         return self.window.size[0] * len(self.triples) * self.pixel_bytes // 4
 
     @property
-    def runs(self) -> winograd.Runs:
-        words = self.staging.depth * GROUP * self.finishing.op.weights.itemsize // 4
+    def runs(self) -> WinogradRuns:
+        words = self.staging.depth * GROUP * self.weighted.op.weights.itemsize // 4
         alike = itertools.groupby(self.triples, len)
         return tuple((len(list(triples)) * words, taps) for taps, triples in alike)
 
@@ -155,20 +162,20 @@ class _Layer:
 
     def stored_weights(self) -> Array:
         """[group, row, triple, step, channel, tap]. An int8 word is two steps of two channels."""
-        matrix = self.staging.in_staged_order(self.finishing.op.matrix)
+        matrix = self.staging.in_staged_order(self.weighted.op.matrix)
         weights = np.pad(matrix, ((0, -len(matrix) % GROUP), (0, 0)))
-        depth, unit = self.staging.depth, self.staging.mac.depth
+        depth, unit = self.staging.depth, self.microkernels.products.depth
         steps = weights.reshape(-1, GROUP, self.window.size[0], self.window.size[1] * depth)
         steps = steps.reshape(*steps.shape[:3], -1, unit).transpose(0, 2, 3, 1, 4)
-        if weights.dtype != FLOAT32:
-            packed = Unpacked().pack(steps.reshape(-1, GROUP, unit))
-            steps = np.frombuffer(packed.tobytes(), np.uint32)
-        by_tap = steps.reshape(-1, self.window.size[1], depth * GROUP * weights.itemsize // 4)
+        words = self.microkernels.pack(steps.reshape(-1, GROUP, unit))
+        by_tap = words.reshape(-1, self.window.size[1], depth * GROUP * weights.itemsize // 4)
         return np.hstack([by_tap[:, taps].mT.reshape(len(by_tap), -1) for taps in self.triples])
 
 
 @dataclass(frozen=True, eq=False)
-class _Schedule:
+class _Nest:
+    """The loop nest at the top of this file, for one height of band."""
+
     layer: _Layer
     rows: int  # of output in a band; even, so the last band may compute one row in vain
     products: Routine
@@ -178,30 +185,29 @@ class _Schedule:
     last_outputs: Routine  # for the last tile of a line, which may be short
 
     @staticmethod
-    def of(layer: _Layer, rows: int) -> _Schedule | None:
-        assert layer.finishing.in_assembly
-        form, columns = layer.finishing.in_assembly
+    def of(layer: _Layer, rows: int) -> _Nest | None:
+        epilogue, microkernels = layer.epilogue, layer.microkernels
+        assert epilogue
         row, point = len(layer.triples) * layer.pixel_bytes, 4 * GROUP
         plane, sums_row = row * layer.input_rows(rows), layer.tiles * POINTS * point
-        walks = (
-            Walk(None, x=2 * layer.down * row, out=2 * sums_row),
-            Walk(layer.tiles, x=POINTS * plane, out=POINTS * point),
-            Walk(POINTS, x=plane, out=point, w=layer.steps * point),
+        loops = (
+            TileLoop(None, x=2 * layer.down * row, out=2 * sums_row),
+            TileLoop(layer.tiles, x=POINTS * plane, out=POINTS * point),
+            TileLoop(POINTS, x=plane, out=point, weights=layer.steps * point),
         )
-        tile = Tile(2, GROUP, ((layer.steps, 4),), (layer.down * row, sums_row), walks)
-        transforms = float_winograd if isinstance(form, FloatBias) else winograd
+        tile = Tile(2, GROUP, ((layer.steps, 4),), layer.down * row, sums_row, loops)
         gap, onward = layer.window.stride[1], row if layer.is_line else POINTS * plane
-        out_pixel = layer.finishing.op.channels * form.store[1]
+        out_pixel = layer.weighted.op.channels * epilogue.stage.output_bytes
         last_width = (layer.is_line and layer.length % OUTPUTS) or layer.width
         routines = [
-            routine_for(tile, layer.staging.mac, layer.steps, CODE_CACHE_BYTES),
-            transforms.input_routine(layer.pixel_bytes, gap, plane, onward),
-            transforms.weight_routine(layer.runs, layer.steps * point),
-            transforms.output_routine(layer.width, out_pixel, form, tuple(columns)),
-            transforms.output_routine(last_width, out_pixel, form, tuple(columns)),
+            microkernels.products.routine(tile, layer.steps, layer.isa.cpu.timing.code_cache_bytes),
+            microkernels.inputs(layer.pixel_bytes, gap, plane, onward),
+            microkernels.weights(layer.runs, layer.steps * point),
+            microkernels.outputs(layer.width, out_pixel, epilogue),
+            microkernels.outputs(last_width, out_pixel, epilogue),
         ]
         found = [routine for routine in routines if routine]
-        return _Schedule(layer, rows, *found) if found == routines else None
+        return _Nest(layer, rows, *found) if found == routines else None
 
     @property
     def _scratch(self) -> list[int]:
@@ -227,12 +233,12 @@ class _Schedule:
         return sum(each.code_bytes for each in (self.weights, self.products, self.outputs))
 
     def _band_cycles(self, rows: int) -> float:
-        layer, machine = self.layer, self.layer.staging.machine
+        layer, machine = self.layer, self.layer.isa.machine
         stagings, staged, tiles = layer.input_rows(rows), 1, layer.tiles
         if layer.is_line:
             stagings, staged, tiles = 1, rows, rows
         inputs = layer.staging.cycles(staged) + len(layer.triples) * self.inputs.cycles(tiles)
-        return stagings * inputs + -(-layer.finishing.op.channels // GROUP) * (
+        return stagings * inputs + -(-layer.weighted.op.channels // GROUP) * (
             self.weights.cycles(layer.window.size[0])
             + 4 * layer.group_words * machine.flash_wait_cycles_per_byte
             + self.products.cycles(-(-rows // 2))
@@ -241,11 +247,11 @@ class _Schedule:
         )
 
     def kernel(self) -> Kernel:
-        layer, node = self.layer, self.layer.finishing.node
+        layer, node = self.layer, self.layer.weighted.node
         whole, rest = divmod(layer.rows, self.rows)
         band = self.rows * (OUTPUTS if layer.is_line else 1)
         return Kernel(
-            f"Winograd F(4, 3), {layer.staging.mac.name}",
+            f"Winograd F(4, 3), {layer.microkernels.products.title}",
             whole * self._band_cycles(self.rows) + (rest and self._band_cycles(rest)),
             self._write,
             max(sum(self._scratch), self._staged.stop),
@@ -254,28 +260,35 @@ class _Schedule:
         )
 
     def _write(self, f: Function) -> None:
-        layer, channels = self.layer, self.layer.finishing.op.channels
-        assert layer.finishing.in_assembly
-        columns = layer.finishing.in_assembly[1]
-        value, total = layer.staging.dtype, layer.finishing.sum_type
+        layer, channels = self.layer, self.layer.weighted.op.channels
+        assert layer.epilogue
+        words = layer.epilogue.by_channel
+        value, total = layer.staging.dtype, layer.weighted.sum_type
         f.carve_all({"x": value, "w": value, "sums": total}, self._scratch)
-        f.carve("band", value, self._staged.start)
+        layer.staging.declare(f, self._staged.start)
         stored = f.constant("weights", layer.stored_weights())
-        words = np.column_stack(list(columns.values())).astype(INT32)
-        constants = f.constant("constants", words.view(total))
+        constants = f.constant(table_name(layer.weighted), words.view(total))
         with f.loop("row", layer.rows, step=self.rows) as row:
-            f(f"const int rows = nn_min({layer.rows} - {row}, {self.rows});")
-            self._write_inputs(f, row)
+            rows = str(min(self.rows, layer.rows))
+            if layer.rows % int(rows):
+                f(f"const int rows = nn_min({layer.rows} - row, {self.rows});")
+                rows = "rows"
+            pairs = (int(rows) + 1) // 2 if rows.isdigit() else "(rows + 1) / 2"
+            self._write_inputs(f, row, rows)
             with f.loop("group", -(-channels // GROUP)) as group:
                 start, first = plus(stored, times(group, layer.group_words)), times(group, GROUP)
                 f.call(self.weights, start, "w", layer.window.size[0])
-                f.call(self.products, "x", "w", "sums", 0, "(rows + 1) / 2")
-                with f.loop("c", f"nn_min({channels} - {first}, {GROUP})"):
-                    out = plus("out0", times(row, layer.width * channels), first, "c")
-                    own = f"{constants} + ({plus(first, 'c')}) * {len(columns)}"
-                    self._write_outputs(f, row, out, own)
+                f.call(self.products, "x", "w", "sums", 0, pairs)
+                some = min(channels, GROUP)
+                count = f"nn_min({channels} - {first}, {GROUP})" if channels % some else some
+                with f.loop("c", count) as c:
+                    out = plus("out0", times(row, layer.width * channels), first, c)
+                    own = plus(
+                        constants, offset((group, c), (GROUP * words.shape[1], words.shape[1]))
+                    )
+                    self._write_outputs(f, row, rows, plus("sums", c), out, own)
 
-    def _write_inputs(self, f: Function, row: str) -> None:
+    def _write_inputs(self, f: Function, row: str, rows: str) -> None:
         layer, depth = self.layer, self.layer.staging.depth
 
         def transform(x: str, tiles: str | int) -> None:
@@ -283,20 +296,25 @@ class _Schedule:
                 f.call(self.inputs, plus("band", triple.start * depth), plus(x, n * depth), tiles)
 
         if layer.is_line:
-            layer.staging.write(f, "in0", row, "rows", self.rows)
-            transform("x", "rows")
+            layer.staging.write(f, "in0", row, rows, self.rows)
+            transform("x", rows)
             return
-        with f.loop("y", plus(times("rows", layer.down), layer.input_rows(0))):
+        with f.loop("y", plus(times(rows, layer.down), layer.input_rows(0))):
             layer.staging.write(f, "in0", f"({plus(times(row, layer.down), 'y')})", "1", 1)
             transform(f"x + y * {len(layer.triples) * depth}", layer.tiles)
 
-    def _write_outputs(self, f: Function, row: str, out: str, constants: str) -> None:
+    def _write_outputs(
+        self, f: Function, row: str, rows: str, sums: str, out: str, constants: str
+    ) -> None:
         if self.last_outputs == self.outputs:
-            f.call(self.outputs, "sums + c", out, constants, "rows")
+            f.call(self.outputs, sums, out, constants, rows)
             return
-        f(f"const int whole = nn_min({self.layer.rows - 1} - {row}, rows);")
-        with f.block("if (whole)"):
-            f.call(self.outputs, "sums + c", out, constants, "whole")
-        with f.block("if (whole < rows)"):
-            out = plus(out, times("whole", OUTPUTS * self.layer.finishing.op.channels))
-            f.call(self.last_outputs, f"sums + whole * {POINTS * GROUP} + c", out, constants, 1)
+        whole, some_whole, one_short = str(self.layer.rows - 1), "", ""
+        if row != "0":
+            f(f"const int whole = nn_min({whole} - {row}, {rows});")
+            whole, some_whole, one_short = "whole", "if (whole)", f"if (whole < {rows})"
+        with f.block(some_whole):
+            f.call(self.outputs, sums, out, constants, whole)
+        with f.block(one_short):
+            out = plus(out, times(whole, OUTPUTS * self.layer.weighted.op.channels))
+            f.call(self.last_outputs, plus(sums, times(whole, POINTS * GROUP)), out, constants, 1)

@@ -1,0 +1,55 @@
+"""ARMv6-M: Cortex-M0 and M0+. Thumb-1 has eight registers that compute, a 32-bit multiply, and
+no unaligned accesses."""
+
+from collections.abc import Sequence
+
+from nnmcu.ir.graph import INT8, DType
+from nnmcu.isa.armv6m.depthwise import UnsignedPlaneWriter
+from nnmcu.isa.armv6m.matrix import Paired, Plain, suits_pairs
+from nnmcu.isa.armv6m.output import SplitEpilogue, split_epilogue
+from nnmcu.isa.copies import HALF, WIDEN, WORD, Move
+from nnmcu.isa.layer import Epilogue, WeightedLayer
+from nnmcu.isa.microkernels import DepthwiseMicrokernel, InputLayout, MatrixMicrokernel
+from nnmcu.isa.plane import plane_microkernels
+from nnmcu.isa.portable import InstructionSet, Requirement
+
+
+class Armv6M(InstructionSet):
+    """Integer microkernels made of MULS, with the epilogue in a routine of its own."""
+
+    thumb2 = False
+    paired: type[Paired] = Paired
+    plain: type[Plain] = Plain
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement("defined(__thumb__)", "Cortex-M", (".arch armv6-m",))
+
+    def staging_move(self, source: DType, depth: int) -> Move | None:
+        """What stages inputs in their own order, with 8-bit ones widened."""
+        if source.kind == "u":
+            return None
+        if source.itemsize == 2 and not (depth % 2 == 0 and self.unaligned_access):
+            return HALF
+        return WIDEN if source.itemsize == 1 else WORD
+
+    def fallback_layout(self, source: DType, staged: DType, depth: int) -> InputLayout:
+        return InputLayout(staged, move=self.staging_move(source, depth))
+
+    def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
+        if not layer.is_integer:
+            return []
+        plain = self.plain.staged(self.staging_move(layer.input_type, depth), self.cpu)
+        return [self.paired.staged(depth, self.cpu), plain] if suits_pairs(layer) else [plain]
+
+    def separate_epilogue(self, layer: WeightedLayer) -> SplitEpilogue | None:
+        return split_epilogue(layer, self.cpu)
+
+    def depthwise_microkernels(
+        self, layer: WeightedLayer, is_band: bool
+    ) -> Sequence[DepthwiseMicrokernel]:
+        split = split_epilogue(layer, self.cpu) if layer.input_type == INT8 else None
+        if split is None:
+            return []
+        epilogue = Epilogue(split.stage, split.constants)
+        return plane_microkernels(UnsignedPlaneWriter, self.cpu, layer, epilogue, is_band)

@@ -1,0 +1,104 @@
+"""ARMv7E-M and ARMv8-M Mainline with the DSP extension: Cortex-M4, M7 and M33."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
+from nnmcu.isa.armv7em.crossed import Crossed
+from nnmcu.isa.armv7em.depthwise import DualPlaneWriter
+from nnmcu.isa.armv7em.matrix import INTERLEAVE, INTERLEAVED, Dual, Long, Wide, suits_packing
+from nnmcu.isa.armv7em.winograd import IntegerWinograd
+from nnmcu.isa.armv7m import Armv7M
+from nnmcu.isa.fpu.depthwise import FloatPlaneWriter
+from nnmcu.isa.fpu.matrix import STAGED, Single, float_microkernels
+from nnmcu.isa.fpu.output import float_epilogue
+from nnmcu.isa.fpu.winograd import FloatWinograd
+from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.microkernels import (
+    DepthwiseMicrokernel,
+    InputLayout,
+    MatrixMicrokernel,
+    PackedReduction,
+    WinogradMicrokernels,
+)
+from nnmcu.isa.plane import plane_microkernels
+from nnmcu.isa.portable import Requirement
+
+_MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
+_PACKED_MAX = PackedReduction(
+    "uint32_t most = 0x80808080u;",
+    ("most = nn_max4(most, nn_load4(p));",),
+    ("(int8_t)most", "(int8_t)(most >> 8)", "(int8_t)(most >> 16)", "(int8_t)(most >> 24)"),
+)
+_PACKED_SUM = PackedReduction(
+    "uint32_t even = 0, odd = 0;",
+    (
+        "const uint32_t word = nn_load4(p);",
+        "even = nn_add_even(even, word), odd = nn_add_odd(odd, word);",
+    ),
+    ("(int16_t)even", "(int16_t)odd", "(int16_t)(even >> 16)", "(int16_t)(odd >> 16)"),
+)
+
+
+class Armv7EM(Armv7M):
+    """Integer microkernels that work on the two halves of a word, and float ones if there is an
+    FPU."""
+
+    @property
+    def requirement(self) -> Requirement:
+        fpu = (".fpu fpv4-sp-d16",) if self.machine.has_fpu else ()
+        condition = "defined(__ARM_FEATURE_DSP) && defined(__thumb2__)"
+        return Requirement(condition, "Cortex-M4, M7 or M33", (".arch armv7e-m", *fpu))
+
+    def _uses_fpu(self, layer: WeightedLayer) -> bool:
+        return self.machine.has_fpu and layer.sum_type == FLOAT32
+
+    def _halves(self, source: DType, depth: int) -> InputLayout:
+        """Inputs staged as int16. Whole words of int8 are widened fastest out of order."""
+        if source == INT8 and depth % 4 == 0:
+            return InputLayout(INT16, 2, move=INTERLEAVE, order=INTERLEAVED)
+        return InputLayout(INT16, 2, move=self.staging_move(source, depth))
+
+    def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
+        if self._uses_fpu(layer):
+            return float_microkernels(layer, self.cpu)
+        if not layer.is_integer:
+            return []
+        staged = self._halves(layer.input_type, depth)
+        if layer.input_type == INT16:
+            return [Dual(staged, self.cpu), Dual(InputLayout(INT16, 2, in_place=True), self.cpu)]
+        packed, layouts = suits_packing(layer), [staged]
+        layouts.append(InputLayout(INT8, 4, in_place=True, order=INTERLEAVED))
+        return [Dual(each, self.cpu, packed) for each in layouts] + [
+            Crossed(replace(each, unit=4, zero_tail=True), self.cpu, packed) for each in layouts
+        ]
+
+    def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
+        if operand == INT16:
+            return (Wide if total == INT32 else Long)(InputLayout(INT16, 2), self.cpu)
+        if operand == FLOAT32 and self.machine.has_fpu:
+            return Single(STAGED, self.cpu)
+        return super().product_microkernel(operand, total)
+
+    def depthwise_microkernels(
+        self, layer: WeightedLayer, is_band: bool
+    ) -> Sequence[DepthwiseMicrokernel]:
+        if self._uses_fpu(layer) and (epilogue := float_epilogue(layer)):
+            return plane_microkernels(FloatPlaneWriter, self.cpu, layer, epilogue, is_band)
+        return DualPlaneWriter.microkernels(self.cpu, layer, is_band)
+
+    def winograd_microkernels(
+        self, layer: WeightedLayer, depth: int
+    ) -> WinogradMicrokernels | None:
+        if self._uses_fpu(layer) and layer.op.weights.dtype == FLOAT32:
+            return FloatWinograd(Single(STAGED, self.cpu))
+        if layer.input_type == INT8 and depth % 2 == 0:
+            return IntegerWinograd(Wide(self._halves(INT8, depth), self.cpu))
+        return None
+
+    def packed_reduction(self, kind: str, dtype: DType, most_taps: int) -> PackedReduction | None:
+        if dtype == INT8 and kind == "max":
+            return _PACKED_MAX
+        if dtype == INT8 and kind == "sum" and most_taps <= _MOST_IN_16_BITS:
+            return _PACKED_SUM
+        return None

@@ -1,0 +1,158 @@
+"""Matrix microkernels built on SMLAD, which multiplies two pairs of int16 values and adds both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nnmcu.ir.graph import INT8, Array
+from nnmcu.isa.armv7em.output import DspStage
+from nnmcu.isa.assembler import Assembler
+from nnmcu.isa.copies import Location, Move
+from nnmcu.isa.instructions import Register, Shift
+from nnmcu.isa.layer import Epilogue, WeightedLayer
+from nnmcu.isa.microkernels import Tile, TileShapes
+from nnmcu.isa.tile import AssembledMicrokernel, TileWriter
+
+ODD_BYTES = Shift("ror", 8)
+INTERLEAVED = (0, 2, 1, 3)  # the order in which SXTB16 leaves the bytes of a word
+
+
+def widen(asm: Assembler, word: Register, odd: bool) -> Register:
+    """Bytes 0 and 2 of the word as two int16 values, or bytes 1 and 3."""
+    return asm.new("sxtb16", *((word, ODD_BYTES) if odd else (word,)), bank="low")
+
+
+def _interleave(asm: Assembler, source: Location, target: Location) -> None:
+    word = asm.load(*source)
+    asm.store(widen(asm, word, odd=False), *target)
+    asm.store(widen(asm, word, odd=True), target[0], target[1] + 4)
+
+
+INTERLEAVE = Move(
+    "interleaved", "Widens each four int8 values a, b, c, d to int16 a, c, b, d.", 4, 8, _interleave
+)
+
+
+def suits_packing(layer: WeightedLayer) -> bool:
+    """A sum must have 8 bits to spare, and 256 * w1 + w0 must fit an int16."""
+    weights = layer.op.matrix
+    largest_sum = 128 * np.abs(weights.astype(np.int32)).sum(1).max()
+    return bool(layer.input_type == INT8 and largest_sum < 1 << 23 and weights.min() > -128)
+
+
+@dataclass(frozen=True)
+class Dual(AssembledMicrokernel):
+    """A word of weights holds two of each of two channels, and SXTB16 widens either pair.
+
+    If they are `packed`, each halfword is 256 * w1 + w0, and is also multiplied as it is. That
+    gives 256 * S1 + S0, from which S0 is taken at the end: one instruction less for each word.
+    """
+
+    packed: bool = False
+
+    name: ClassVar[str] = "SMLAD"
+    shapes: ClassVar[TileShapes] = ((2, 4), (1, 8), (1, 6), (1, 4))
+    depth = 2
+    channel_multiple = 2
+
+    @property
+    def title(self) -> str:
+        return f"packed {self.name}" if self.packed else self.name
+
+    def pack(self, weights: Array) -> Array:
+        if self.packed:
+            return (256 * weights[:, 1::2].astype(np.int16) + weights[:, ::2]).astype("<i2")
+        return weights.reshape(len(weights), -1, 2, weights.shape[2]).transpose(0, 1, 3, 2)
+
+    def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
+        return DspStage.epilogue(layer)
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return DualWriter(self, asm, tile)
+
+
+class _SmladWriter(TileWriter):
+    def accumulate(self, xs: Sequence[Register], weights: Register, channel: int) -> None:
+        for pixel, x in enumerate(xs):
+            if total := self.sums.get((pixel, channel)):
+                self.asm.emit("smlad", (total,), x, weights, total)
+            else:
+                self.sums[pixel, channel] = self.asm.new("smuad", x, weights)
+
+
+class DualWriter(_SmladWriter):
+    """Inputs are staged as int16, or are int8 as they lie in their tensor and widened here."""
+
+    kernel: Dual
+
+    def step(self, x_at: int, weights_at: int) -> None:
+        xs = self.inputs(x_at)
+        if self.kernel.layout.dtype == INT8:
+            self.multiply([widen(self.asm, x, odd=False) for x in xs], weights_at)
+            xs = [widen(self.asm, x, odd=True) for x in xs]
+            weights_at += self.kernel.unit_bytes(self.tile.channels) // 2
+        self.multiply(xs, weights_at)
+
+    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
+        for channel in range(0, self.tile.channels, 2):
+            word = self.asm.load(self.weights, weights_at + 2 * channel)
+            if channel + 1 < self.tile.channels:
+                odd = word if self.kernel.packed else widen(self.asm, word, odd=True)
+                self.accumulate(xs, odd, channel + 1)
+            self.accumulate(xs, widen(self.asm, word, odd=False), channel)
+
+    def settle(self) -> dict[int, int]:
+        odd = [key for key in self.sums if key[1] % 2 and self.kernel.packed]
+        for pixel, channel in odd:
+            self.asm.update("sub", self.sums[pixel, channel], self.sums[pixel, channel - 1])
+        return {channel: 8 for _, channel in odd}
+
+
+@dataclass(frozen=True)
+class Wide(AssembledMicrokernel):
+    """For weights that are int16 already, because they are made at run time."""
+
+    name = "wide SMLAD"
+    shapes = ((2, 4),)
+    depth = 2
+
+    @property
+    def weight_bytes(self) -> int:
+        return 2
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _WideWriter(self, asm, tile)
+
+
+class _WideWriter(_SmladWriter):
+    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
+        for channel in range(self.tile.channels):
+            self.accumulate(xs, self.asm.load(self.weights, weights_at + 4 * channel), channel)
+
+
+@dataclass(frozen=True)
+class Long(Wide):
+    """The same with 64-bit sums."""
+
+    name = "SMLALD"
+    shapes = ((2, 2),)
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _LongWriter(self, asm, tile)
+
+
+class _LongWriter(TileWriter):
+    sum_words = 2
+
+    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
+        if not self.sums:
+            self.clear()
+        for channel in range(self.tile.channels):
+            word = self.asm.load(self.weights, weights_at + 4 * channel)
+            for pixel, x in enumerate(xs):
+                total = self.sums[pixel, 2 * channel], self.sums[pixel, 2 * channel + 1]
+                self.asm.emit("smlald", total, x, word)

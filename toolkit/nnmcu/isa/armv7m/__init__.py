@@ -1,0 +1,53 @@
+"""ARMv7-M: Cortex-M3. Thumb-2 adds long multiplies, saturation and unaligned accesses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnmcu.isa.armv6m import Armv6M
+from nnmcu.isa.armv6m.matrix import Paired, Plain
+from nnmcu.isa.armv7m.depthwise import IntegerPlaneWriter
+from nnmcu.isa.armv7m.output import HighWordStage
+from nnmcu.isa.copies import WORD
+from nnmcu.isa.layer import Epilogue, WeightedLayer
+from nnmcu.isa.microkernels import DepthwiseMicrokernel, MatrixMicrokernel
+from nnmcu.isa.portable import Requirement
+
+
+@dataclass(frozen=True)
+class _Finishing(MatrixMicrokernel):
+    """With 14 registers, a tile can finish its own sums."""
+
+    def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
+        return HighWordStage.epilogue(layer)
+
+
+@dataclass(frozen=True)
+class _Paired(_Finishing, Paired):
+    pass
+
+
+@dataclass(frozen=True)
+class _Plain(_Finishing, Plain):
+    pass
+
+
+class Armv7M(Armv6M):
+    """ARMv6-M's ways to multiply, in Thumb-2 and with their epilogues fused."""
+
+    thumb2 = True
+    unaligned_access = True
+    word_move = WORD
+    paired = _Paired
+    plain = _Plain
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement("defined(__thumb2__)", "Cortex-M3 or above", (".arch armv7-m",))
+
+    def separate_epilogue(self, layer: WeightedLayer) -> None:
+        return None
+
+    def depthwise_microkernels(
+        self, layer: WeightedLayer, is_band: bool
+    ) -> Sequence[DepthwiseMicrokernel]:
+        return IntegerPlaneWriter.microkernels(self.cpu, layer, is_band)

@@ -1,0 +1,267 @@
+"""What an instruction set offers the loop nests in `kernels`: microkernels, with descriptors.
+
+A microkernel owns its whole reduction loop. Its descriptor tells the nest all that it must know:
+the tiles that it can compute, how it wants inputs laid out and weights packed, and its epilogue.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol
+
+import numpy as np
+
+from nnmcu.ir.graph import Array, DType
+from nnmcu.isa.copies import Move
+from nnmcu.isa.layer import Epilogue, OutputStage, WeightedLayer
+from nnmcu.isa.requantize import Constants
+from nnmcu.isa.routine import Routine, Signature
+
+TileShapes = tuple[tuple[int, int], ...]  # each as pixels and channels
+ReductionLoop = tuple[int, int]  # a count, and the bytes of input from each pass to the next
+
+
+@dataclass(frozen=True)
+class InputLayout:
+    """How a matrix microkernel wants its inputs. Unless they stay in place, they are staged: a
+    band of rows is copied to scratch, with its padding."""
+
+    dtype: DType
+    unit: int = 1  # the values that the microkernel reads at once
+    in_place: bool = False
+    move: Move | None = None  # one step of staging; without it, staging is a loop in C
+    order: tuple[int, ...] = (0,)  # in which the microkernel meets each few adjacent values
+    word_aligned: bool = False  # every unit must start on a word
+    zero_tail: bool = False  # what it reads past the last input must not change during a call
+    # Whether a word holds two values as a + b * 2**16, and if so what brings them to that.
+    pairs: Literal["no", "by the move", "after the move"] = "no"
+
+
+@dataclass(frozen=True)
+class TileLoop:
+    """A loop over tiles, with the bytes by which each pointer moves."""
+
+    count: int | None  # None: given at run time
+    x: int = 0
+    out: int = 0
+    weights: int = 0
+    constants: int = 0
+
+
+@dataclass(frozen=True)
+class ConstantLayout:
+    """Where an epilogue's constants lie, for one group of channels: first those that the group
+    shares, then each channel's own. A vector epilogue reads those of `lanes` channels at once."""
+
+    shared: tuple[str, ...] = ()
+    own: tuple[str, ...] = ()
+    lanes: int = 1
+
+    @staticmethod
+    def of(constants: Constants, channels: int, lanes: int = 1) -> ConstantLayout:
+        def is_shared(values: Array) -> bool:
+            return np.array_equal(values, values[np.arange(len(values)) // channels * channels])
+
+        shared = tuple(name for name, values in constants.items() if is_shared(values))
+        return ConstantLayout(shared, tuple(n for n in constants if n not in shared), lanes)
+
+    def offset(self, name: str, channel: int) -> int:
+        if name in self.shared:
+            return 4 * self.shared.index(name)
+        lane = channel % self.lanes
+        return self.nbytes(channel - lane) + 4 * (self.own.index(name) * self.lanes + lane)
+
+    def nbytes(self, channels: int) -> int:
+        return 4 * (len(self.shared) + (channels + -channels % self.lanes) * len(self.own))
+
+    def pack(self, constants: Constants, group: range) -> list[int]:
+        words = [0] * (self.nbytes(len(group)) // 4)
+        for name, values in constants.items():
+            for channel, value in enumerate(values[group.start : group.stop].tolist()):
+                words[self.offset(name, channel) // 4] = value
+        return words
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A few pixels by a few channels, whose sums stay in registers while the inputs go by, and
+    the loops that repeat it. Without an output stage, the raw sums are stored."""
+
+    pixels: int
+    channels: int
+    reduction: tuple[ReductionLoop, ...]  # over a pixel's units of input; the last is dense
+    x_pixel_stride: int  # the bytes from one of its pixels to the next
+    out_pixel_stride: int
+    loops: tuple[TileLoop, ...]
+    stage: OutputStage | None = None
+    constants: ConstantLayout = ConstantLayout()
+
+    @property
+    def units(self) -> int:
+        return math.prod(count for count, _ in self.reduction)
+
+    def signature(self, technique: str) -> Signature:
+        size, end = f"{self.pixels}x{self.channels}", "outputs" if self.stage else "sums"
+        return Signature(
+            f"{technique.lower().replace(' ', '_')}_tile_{size}",
+            f"Multiplies inputs by weights ({technique}), and stores the {end} of {size} tiles.",
+            ("const void *x", "const void *weights", "void *out", "const void *constants"),
+        )
+
+
+@dataclass(frozen=True)
+class UnitCost:
+    """What a tile spends on one unit of its inputs."""
+
+    cycles: float
+    code_bytes: float
+
+
+@dataclass(frozen=True)
+class MatrixMicrokernel:
+    """One way to multiply inputs by a matrix, for convolutions, dense layers and matrix products.
+
+    Weights are stored group by group, where a group is a tile's channels. Within one they lie in
+    the order of the reduction's steps, each of which takes `depth` inputs.
+    """
+
+    layout: InputLayout
+
+    name: ClassVar[str]
+    shapes: ClassVar[TileShapes]  # the tiles to try; a last group may have fewer channels
+    depth: ClassVar[int] = 1
+    channel_multiple: ClassVar[int] = 1  # a group's weights are padded to this many channels
+    constant_lanes: ClassVar[int] = 1  # the channels whose constants its epilogue reads at once
+    unpack: ClassVar[Move | None] = (
+        None  # if it can read weights only once this has put them in RAM
+    )
+    one_pixel_only: ClassVar[bool] = False  # it serves only a dense layer with one row of inputs
+
+    @property
+    def title(self) -> str:
+        """What reports call it."""
+        return self.name
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of each weight, as the tile reads it."""
+        return 1
+
+    def pack(self, weights: Array) -> Array:
+        """A group's weights as they are stored, from an array [steps, channels, depth]."""
+        return weights
+
+    def group_bytes(self, tile: Tile) -> int:
+        """Of a group's weights, as the tile reads them."""
+        return tile.units * self.unit_bytes(tile.channels)
+
+    def unit_bytes(self, channels: int) -> int:
+        """Of the weights for one unit of inputs."""
+        padded = channels + -channels % self.channel_multiple
+        return padded * self.layout.unit * self.weight_bytes
+
+    def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
+        """One that its tiles can end with. Without it, the nest finishes their raw sums."""
+        return None
+
+    def unit_cost(self, pixels: int, channels: int) -> UnitCost | None:
+        """None if the core lacks the registers for such a tile."""
+        raise NotImplementedError
+
+    def overhead_cycles(self, pixels: int, channels: int, units: int) -> tuple[float, float]:
+        """Roughly, beyond the units and the epilogue: for each tile, and for each routine."""
+        return 16 if pixels * channels > 4 else 7, 150
+
+    def routine(self, tile: Tile, most_units: int, code_bytes: int) -> Routine | None:
+        """Unrolled up to `most_units`, as far as its loop fits `code_bytes`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class DepthwiseMicrokernel:
+    """A routine for one whole depthwise layer: `(input, plane, out, constants, count)`.
+
+    It copies a few channels at a time to `plane`, a scratch whose border the nest has filled with
+    `padding`, and writes their outputs only after that. So the output may replace the input.
+    """
+
+    name: str
+    routine: Routine
+    count: int
+    constants: Array  # the weights too
+    plane_bytes: int
+    padding: np.generic
+    overread_bytes: int = 0
+
+
+class SeparateEpilogue(Protocol):
+    """Finishes stored sums, for a core whose tiles have no registers left for that."""
+
+    @property
+    def constants(self) -> Constants: ...
+
+    def routine(self, sum_stride: int, out_stride: int) -> Routine:
+        """`(sums, out, constants, pixels)` for one channel, with these bytes between pixels."""
+
+    def in_c(self, biased: str) -> str:
+        """The same as an expression, of constants that are in variables of their own names."""
+
+
+WinogradRuns = tuple[
+    tuple[int, int], ...
+]  # in a row of weights: a count of triples, and their taps
+
+
+class WinogradMicrokernels(Protocol):
+    """The parts of F(4, 3): three transforms, and the matrix microkernel between them."""
+
+    @property
+    def products(self) -> MatrixMicrokernel: ...
+
+    def epilogue(self, layer: WeightedLayer) -> Epilogue | None: ...
+
+    def pack(self, weights: Array) -> Array:
+        """Words of stored weights, from an array [steps, GROUP, depth]."""
+
+    def inputs(self, pixel_bytes: int, gap: int, plane_bytes: int, step: int) -> Routine | None:
+        """`(row, transformed, tiles)`: from every `gap`th pixel of a padded row, to a pixel in
+        each of six planes. Each tile's planes start `step` bytes after those of the last."""
+
+    def weights(self, runs: WinogradRuns, plane_bytes: int) -> Routine | None:
+        """`(stored, transformed, rows)`: from the taps of each triple, to the six planes."""
+
+    def outputs(self, width: int, pixel_bytes: int, epilogue: Epilogue) -> Routine | None:
+        """`(sums, out, constants, rows)`: one channel's, from its [row, tile, point, GROUP]."""
+
+
+class Winograd:
+    """The sizes of F(4, 3), which makes four outputs of three taps from six products."""
+
+    OUTPUTS, POINTS = 4, 6
+    GROUP = 4  # output channels at a time
+    MOST_TAPS = 16_000  # the last step holds up to 8 times each sum, in 32 bits
+    INPUTS = Signature(
+        "winograd_inputs",
+        "Transforms a row of inputs for Winograd's F(4, 3).",
+        ("const void *row", "void *transformed"),
+    )
+    WEIGHTS = Signature(
+        "winograd_weights",
+        "Transforms a group of weights for Winograd's F(4, 3).",
+        ("const void *stored", "void *transformed"),
+    )
+    SUMS = Signature(
+        "winograd_outputs",
+        "Transforms a channel's sums back from Winograd's F(4, 3), and finishes them.",
+        ("const void *sums", "void *out", "const void *constants"),
+    )
+
+
+@dataclass(frozen=True)
+class PackedReduction:
+    """C that combines the values of four adjacent channels, at `p`, in the lanes of a word."""
+
+    declaration: str
+    updates: tuple[str, ...]
+    totals: tuple[str, ...]  # an expression for each channel

@@ -1,0 +1,80 @@
+"""Plain C: the instruction set that every core has, and the base of all the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnmcu.ir.graph import DType
+from nnmcu.isa.copies import Move
+from nnmcu.isa.cpu import Cpu
+from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.microkernels import (
+    DepthwiseMicrokernel,
+    InputLayout,
+    MatrixMicrokernel,
+    PackedReduction,
+    SeparateEpilogue,
+    WinogradMicrokernels,
+)
+from nnmcu.isa.portable.matrix import PortableMicrokernel
+from nnmcu.isa.timing import Timing
+from nnmcu.machine import Machine
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a build must be for, to take an instruction set's code."""
+
+    condition: str  # for the C preprocessor
+    cores: str  # for the message if that is false
+    directives: tuple[str, ...]  # that let the assembler take the code without any flags
+
+
+class InstructionSet:
+    """Offers the microkernels for one machine. Nothing outside `isa` asks which one it is.
+
+    A subclass overrides what it can do faster. Wherever it offers nothing, the loop nests in
+    `kernels` fall back on portable C.
+    """
+
+    thumb2 = True
+    unaligned_access = False  # its code may load and store words at any address
+    word_move: Move | None = None  # the fastest step of a plain copy between aligned buffers
+
+    def __init__(self, machine: Machine, timing: Timing) -> None:
+        self.machine = machine
+        # On Thumb-1, no check can tell that the user's build has -ffixed-r9.
+        self.cpu = Cpu(timing, self.thumb2, machine.reserves_r9 or not self.thumb2)
+
+    @property
+    def requirement(self) -> Requirement | None:
+        return None
+
+    def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
+        """For a convolution or a dense layer whose input pixels have `depth` adjacent values."""
+        return []
+
+    def fallback_layout(self, source: DType, staged: DType, depth: int) -> InputLayout:
+        """How inputs are staged as `staged` for the matrix microkernel in C."""
+        return InputLayout(staged)
+
+    def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
+        """For two operands that the nest packs at run time, with sums of the type `total`."""
+        return PortableMicrokernel(InputLayout(operand), operand, total)
+
+    def depthwise_microkernels(
+        self, layer: WeightedLayer, is_band: bool
+    ) -> Sequence[DepthwiseMicrokernel]:
+        """The bands of one layer must all get microkernels with the same constants."""
+        return []
+
+    def winograd_microkernels(
+        self, layer: WeightedLayer, depth: int
+    ) -> WinogradMicrokernels | None:
+        return None
+
+    def separate_epilogue(self, layer: WeightedLayer) -> SeparateEpilogue | None:
+        return None
+
+    def packed_reduction(self, kind: str, dtype: DType, most_taps: int) -> PackedReduction | None:
+        """For a "max", "min", "sum" or "prod" over up to `most_taps` values of each channel."""
+        return None
