@@ -6,10 +6,10 @@ from dataclasses import fields
 import pytest
 
 import nnmcu
-from nnmcu.options import CompileOptions, DataOptions, ModelOptions
+from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions
 from support.command import ROOT
 
-GROUPS = (DataOptions, ModelOptions, CompileOptions)
+GROUPS = (DataOptions, ModelOptions, CompileOptions, BoardOptions)
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,7 @@ GROUPS = (DataOptions, ModelOptions, CompileOptions)
     [
         (nnmcu.load, [DataOptions, ModelOptions], set()),
         (nnmcu.compile, [CompileOptions], {"name", "weights_section", "code_section"}),
+        (nnmcu.resize_board, [BoardOptions], set()),
         (nnmcu.analyze, [CompileOptions], {"progress"}),
     ],
 )

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
         dump,
         generate,
         load,
+        load_board,
+        resize_board,
     )
 else:
 
@@ -47,4 +49,6 @@ __all__ = [
     "dump",
     "generate",
     "load",
+    "load_board",
+    "resize_board",
 ]

@@ -7,6 +7,7 @@ its flag. A test holds the API's signatures to these fields and their defaults.
 import math
 import re
 import unicodedata
+from argparse import BooleanOptionalAction
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -31,6 +32,10 @@ def _option(flag: str, help: str, default: object = None, **argument: object) ->
 
 def _value(flag: str, metavar: str, parse: Callable[[str], object], help: str) -> Any:
     return _option(flag, help, type=parse, metavar=metavar)
+
+
+def _switch(flag: str, help: str) -> Any:
+    return _option(flag, help, False, action="store_true")
 
 
 def _choice(flag: str, kind: object, help: str, default: str | None = None) -> Any:
@@ -58,8 +63,11 @@ class Reading:
     )
     window: int | None = _value("--window", "N", int, "the steps of a recording that make a sample")
     hop: int | None = _value("--hop", "N", int, "the steps from one window to the next")
-    sample_rate: int | None = _value(
-        "--sample-rate", "HZ", int, "the rate of sound that the model takes"
+    sample_rate: float | None = _value(
+        "--sample-rate",
+        "HZ",
+        float,
+        "the steps a second that the model takes; gives a stream's load",
     )
     channel: str | None = _value("--channel", "N|mix", str, "which channel of a sound to take")
     full_scale: float | None = _value(
@@ -148,9 +156,7 @@ class ModelOptions:
         type=flags.decibels,
         metavar="DB",
     )
-    power_of_two: bool = _option(
-        "--power-of-two", "scales that are powers of two (Qm.n)", False, action="store_true"
-    )
+    power_of_two: bool = _switch("--power-of-two", "scales that are powers of two (Qm.n)")
     input_shapes: tuple[tuple[int, ...], ...] | None = _option(
         "--input-shape",
         "fills open dimensions; give one for each input, in order",
@@ -177,6 +183,16 @@ class ModelOptions:
         "whether TFLite's fused LSTM keeps its state between runs (default: if it has 1 step)",
         "auto",
     )
+    stream: int | None = _value(
+        "--stream", "HOP", int, "take HOP new steps of the time axis in each call, not a window"
+    )
+    stream_axis: int | None = _value(
+        "--stream-axis", "N", int, "the time axis (default: the first after the batch)"
+    )
+    carry_state: bool = _switch(
+        "--carry-state",
+        "with --stream, recurrent layers go on from hop to hop; changes the outputs",
+    )
     reference: str | None = _value(
         "--reference", "MODEL", Path, "the float original of a quantised file"
     )
@@ -187,6 +203,16 @@ class CompileOptions:
     """How the model is compiled for a board. These are keywords of `nnmcu.compile`."""
 
     optimize: Optimize = _choice("--optimize", Optimize, "(default: %(default)s)", "speed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardOptions:
+    """Figures that replace the board's own. These are keywords of `nnmcu.resize_board`."""
+
+    ram_kib: int | None = _value("--ram-kib", "N", int, "the board's RAM")
+    flash_kib: int | None = _value("--flash-kib", "N", int, "the board's flash")
+    clock_mhz: int | None = _value("--clock-mhz", "N", int, "the core's clock")
+    fpu: bool | None = _option("--fpu", "whether the core has an FPU", action=BooleanOptionalAction)
 
 
 def keywords(values: object, *groups: type, folder: Path = Path()) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from nnmcu.api.dump import dump
 from nnmcu.api.loading import load
 from nnmcu.api.model import Model
 from nnmcu.api.validation import Report, compare
+from nnmcu.boards import load_board, resize_board
 from nnmcu.errors import NnmcuError
 
 __all__ = [
@@ -23,4 +24,6 @@ __all__ = [
     "dump",
     "generate",
     "load",
+    "load_board",
+    "resize_board",
 ]

@@ -84,7 +84,7 @@ def _encoding(
     known = [found for each in data if (found := each.encoding(number)) and found.stated]
     if reading.scales_pixels and dtype.itemsize == 1:
         known.append(pixel_encoding(port, reading))
-    if reading.full_scale or reading.sample_rate:
+    if reading.full_scale:
         known.append(pcm_encoding(port, reading))
     values = [each.inputs[number] for each in data]
     for encoding in known:

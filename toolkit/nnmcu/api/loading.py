@@ -5,26 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-import numpy as np
-
+from nnmcu.api.datasets import Data, newest, open_data, read_samples
 from nnmcu.api.input_types import chosen_encodings
-from nnmcu.api.model import ALL, Data, FilePath, Model, Request, open_data
+from nnmcu.api.model import FilePath, Model, Request
 from nnmcu.api.reference import aligned
+from nnmcu.api.streaming import Stream
 from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
-from nnmcu.data import DataFile, Reading, Samples
-from nnmcu.data.columns import check_same_order
-from nnmcu.data.indices import check_indices
-from nnmcu.data.labels import NOT_JUDGED, NoSuchLabel, check_classes
+from nnmcu.data import DataFile, Reading
 from nnmcu.data.samples import long_axes
 from nnmcu.errors import BadInput, host_errors
 from nnmcu.importers import InputShapes, load_model
-from nnmcu.ir.graph import Array, Graph
+from nnmcu.ir.graph import Graph
 from nnmcu.options import BinType, InputType, ModelOptions, Resize, spelled
 from nnmcu.passes import optimize
 from nnmcu.quantize import is_quantized, quantize, with_feedback
-
-_LEAST_TO_SPLIT = 16
-_MOST_FOR_CALIBRATION = 256
 
 
 @host_errors()
@@ -40,13 +34,16 @@ def load(
     input_types: Sequence[InputType] | None = None,
     lstm_state: LstmState = "auto",
     feedback: Mapping[str, str] | None = None,
+    stream: int | None = None,
+    stream_axis: int | None = None,
+    carry_state: bool = False,
     reference: FilePath | None = None,
     features: Sequence[str] | None = None,
     label: str | None = None,
     classes: Sequence[str] | None = None,
     window: int | None = None,
     hop: int | None = None,
-    sample_rate: int | None = None,
+    sample_rate: float | None = None,
     channel: str | None = None,
     full_scale: float | None = None,
     pixel_range: Sequence[float] | None = None,
@@ -68,48 +65,31 @@ def load(
     reading = Reading.of(given)
     files = [open_data(each, reading) for each in (data, calib) if each is not None]
     _check_options_apply(reading, files, bool(input_types))
-    shapes = input_shapes or next((found for file in files if (found := file.sample_shapes)), None)
+    shapes = input_shapes
+    if not shapes and stream is None:  # a hop must not fill an open axis
+        shapes = next(filter(None, (file.sample_shapes for file in files)), None)
     source = load_model(path, input_shapes=shapes, lstm_state=lstm_state)
     _check_shapes(source, input_shapes or ())
-    if reading.classes:
-        check_classes(source, reading.classes)
+    streaming = Stream.of(source, stream, stream_axis, carry_state)
 
-    calibration = None if calib is None else _calibration_samples(files[-1], source)
-    if calibration and calibration.class_names:  # the test data may lack some of the classes
-        reading = replace(reading, classes=calibration.class_names)
-    test = None if data is None else replace(files[0], reading=reading).samples(source)
-    known = [samples for samples in (test, calibration) if samples]
-    for samples in known:
-        check_same_order(known[0].headings, samples.headings, "the calibration data")
-        check_indices(source, samples)
-    pixels = [each for samples in known for each in samples.encodings if each and each.stated]
-    if known and reading.scales_pixels and not (pixels or input_types):
+    test_file, calibration_file = (
+        None if data is None else files[0],
+        None if calib is None else files[-1],
+    )
+    found = read_samples(test_file, calibration_file, source, streaming, reading)
+    if found.given and reading.scales_pixels and not (found.hold_pixels or input_types):
         raise BadInput("the samples hold no pixels to scale", "only uint8 values are pixels")
-    if len({samples.sample_rate for samples in known} - {None}) > 1:
-        rates = " and ".join(f"{samples.sample_rate:,}" for samples in known)
-        raise BadInput(f"--data and --calib have rates of {rates} Hz", "resample one of them")
-    if known and known[0].class_names:
-        reading = replace(reading, classes=known[0].class_names)
-    notes = [note for samples in known for note in samples.notes]
-    source = with_feedback(source, [samples.inputs for samples in reversed(known)], feedback)
+    source = with_feedback(source, [each.inputs for each in reversed(found.given)], feedback)
+    new_values = [newest(each, streaming) for each in found.given]
+    encodings = chosen_encodings(source, input_types, new_values, reading)
+    if streaming:
+        streaming = replace(streaming, rate_hz=found.sample_rate)
+    if not is_quantized(source) and "float" not in precision:
+        found = found.with_calibration(source, streaming, precision)
 
-    scored: Array | slice = ALL
-    if test and not calibration and not is_quantized(source) and "float" not in precision:
-        if len(test) >= _LEAST_TO_SPLIT:
-            calibration, scored = _split(test, stream=source.is_stream)
-            notes.append(
-                f"{len(calibration)} of the samples calibrated the model, and the figures come"
-                f" from the other {len(scored)}. Give --calib to score them all."
-            )
-        elif precision != "auto":
-            raise BadInput(
-                f"{len(test)} samples are too few to both calibrate and test {precision}",
-                f"give at least {_LEAST_TO_SPLIT}, or name the calibration samples with --calib",
-            )
-
-    encodings = chosen_encodings(source, input_types, known, reading)
-    inputs = calibration.inputs if calibration else None
+    inputs = found.calibration.inputs if found.calibration else None
     quantized = quantize(optimize(source), inputs, precision, goal_db, power_of_two)
+    notes = list(found.notes)
     original = source
     if reference is not None:
         original = load_model(reference, input_shapes=shapes, lstm_state=lstm_state)
@@ -121,26 +101,17 @@ def load(
         graph=quantized.graph,
         reference=original,
         quantized=quantized,
-        data=test,
-        scored=scored,
-        calibration=calibration,
+        data=found.test,
+        scored=found.scored,
+        calibration=found.calibration,
         notes=(),
-        class_names=reading.classes or (),
+        stream=streaming,
+        class_names=found.reading.classes or (),
         sha256=hashlib.sha256(Path(path).read_bytes()).hexdigest(),
         options=spelled(given | {"reference": None}, ModelOptions),
-        request=Request(precision, goal_db, tuple(notes), reading, encodings),
+        request=Request(precision, goal_db, tuple(notes), found.reading, encodings),
     )
     return model.with_quantized(quantized)
-
-
-def _calibration_samples(file: DataFile, source: Graph) -> Samples:
-    """Calibration needs no labels, so they may be missing, and nothing is said of accuracy."""
-    try:
-        samples = file.samples(source)
-    except NoSuchLabel:
-        samples = replace(file, reading=replace(file.reading, label=None)).samples(source)
-    notes = tuple(note for note in samples.notes if not note.startswith(NOT_JUDGED))
-    return replace(samples, notes=notes)
 
 
 def _check_options_apply(reading: Reading, files: Sequence[DataFile], has_types: bool) -> None:
@@ -165,10 +136,3 @@ def _check_shapes(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> None:
                 f"the input {port.name} has the shape {port.tensor.shape}, not {tuple(shape)}",
                 "leave the shape out, or export the model with open dimensions",
             )
-
-
-def _split(samples: Samples, *, stream: bool) -> tuple[Samples, Array]:
-    """The samples that calibrate, and the positions of the rest."""
-    share = 0.5 if stream else min(0.5, _MOST_FOR_CALIBRATION / len(samples))
-    calibrating, rest = Samples([np.arange(len(samples))]).split(share, stream=stream)
-    return samples[calibrating.inputs[0]], rest.inputs[0]

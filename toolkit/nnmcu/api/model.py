@@ -1,18 +1,16 @@
 """A loaded model, and the conversions between users' values and the device's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
+from nnmcu.api.datasets import ALL, Data, check_alike, newest, open_data, samples_to_run
 from nnmcu.api.input_types import with_encodings
+from nnmcu.api.streaming import Stream
 from nnmcu.choices import Precision
-from nnmcu.data import DataFile, Reading, Samples, read_data
-from nnmcu.data.arrays import Arrays
-from nnmcu.data.columns import check_same_order
-from nnmcu.data.indices import check_indices
+from nnmcu.data import Reading, Samples
 from nnmcu.data.samples import Encoding
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Port
@@ -20,10 +18,9 @@ from nnmcu.ops import Weighted, all_nodes
 from nnmcu.passes import optimize
 from nnmcu.quantize import Quantized
 
-FilePath = str | PathLike[str]
-Data = FilePath | Array | Sequence[Array] | Mapping[str, Array]
+__all__ = ["ALL", "Data", "FilePath", "Model", "Request"]
 
-ALL = slice(None)
+FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,7 @@ class Model:
     scored: Array | slice = field(repr=False)  # the samples of `data` that did not calibrate
     calibration: Samples | None = field(repr=False)
     notes: tuple[str, ...]
+    stream: Stream | None = field(repr=False)  # with one, only `graph` takes hops
     class_names: tuple[str, ...]  # by class number; empty if they are not known
     sha256: str  # of the model file
     options: dict[str, str]  # those of `load` that shape the code, as the command line spells them
@@ -63,9 +61,13 @@ class Model:
     def with_quantized(self, quantized: Quantized) -> "Model":
         """The model with another result of the quantiser, and with all that follows from it."""
         graph = optimize(with_encodings(quantized.graph, self.request.encodings))
-        remarks = _remarks(quantized, self.request, self.calibration is not None)
-        notes = dict.fromkeys([*self.source.notes, *graph.notes, *self.request.notes, *remarks])
-        return replace(self, graph=graph, quantized=quantized, notes=tuple(notes))
+        stream = self.stream.applied_to(graph) if self.stream else None
+        notes = [*self.source.notes, *graph.notes, *self.request.notes]
+        notes += _remarks(quantized, self.request, self.calibration is not None)
+        if stream:
+            graph, notes = stream.graph, [*notes, *stream.notes]
+        unique = tuple(dict.fromkeys(notes))
+        return replace(self, graph=graph, quantized=quantized, stream=stream, notes=unique)
 
     def narrowed(self) -> "Model | None":
         """The model in int8 throughout, if `auto` widened some of it."""
@@ -75,26 +77,31 @@ class Model:
         return self.with_quantized(Quantized(narrow, "int8", float_ops=self.quantized.float_ops))
 
     def samples(self, data: Data) -> Samples:
-        """The data's real values, checked against the model's inputs.
+        """The data's real values, checked against the model's inputs."""
+        return self.samples_to_score(data)[0]
+
+    def samples_to_score(self, data: Data) -> tuple[Samples, Array | slice]:
+        """The data's real values, and those of the samples on which a verdict may rest.
 
         Integers of the type that `load` got for an input mean what they meant then. Others of the
         compiled input's own type are raw.
         """
-        samples = self._read(data)
+        samples, scored = self._read(data)
         inputs = list(samples.inputs)
         for number, port in enumerate(self.graph.inputs):
             if self._looks_raw(samples, number) and not self._loaded_as_real(number):
                 inputs[number] = _real_input(port, inputs[number])
-        return replace(samples, inputs=inputs)
+        return replace(samples, inputs=inputs), scored
 
     def raw_inputs(self, data: Data) -> list[Array]:
         """The data as the device takes it. An array of a quantised input's own type stays as is."""
-        samples = self._read(data)
+        samples, _ = self._read(data)
         inputs = self.to_raw(samples)
         for number, port in enumerate(self.graph.inputs):
             if not self._looks_raw(samples, number):
                 continue
-            raw, dtype = samples.inputs[number].astype(port.tensor.dtype), port.tensor.dtype
+            dtype = port.tensor.dtype
+            raw = newest(samples, self.stream).inputs[number].astype(dtype)
             if self._loaded_as_real(number) and not np.array_equal(raw, inputs[number]):
                 raise BadInput(
                     f"{dtype} values for {port.name!r} may be raw, as that is the compiled input's"
@@ -106,7 +113,8 @@ class Model:
         return inputs
 
     def to_raw(self, samples: Samples) -> list[Array]:
-        return [port.to_raw(x) for port, x in zip(self.graph.inputs, samples.inputs, strict=True)]
+        pairs = zip(self.graph.inputs, newest(samples, self.stream).inputs, strict=True)
+        return [port.to_raw(x) for port, x in pairs]
 
     def to_real(self, raw: Sequence[Array]) -> list[Array]:
         return [port.tensor.to_real(y) for port, y in zip(self.graph.outputs, raw, strict=True)]
@@ -131,12 +139,12 @@ class Model:
         samples = self.data or self.calibration
         return self.to_raw(samples[:1]) if samples else self.random_inputs(1)
 
-    def _read(self, data: Data) -> Samples:
-        samples = open_data(data, self.request.reading).samples(self.source)
+    def _read(self, data: Data) -> tuple[Samples, Array | slice]:
+        file = open_data(data, self.request.reading)
+        samples, scored = samples_to_run(file, self.source, self.stream)
         for known in filter(None, (self.data, self.calibration)):
-            check_same_order(known.headings, samples.headings, data)
-        check_indices(self.source, samples)
-        return samples
+            check_alike(known, samples)
+        return samples, scored
 
     def _looks_raw(self, samples: Samples, number: int) -> bool:
         """Whether the samples are bare integers of a type that only compiling gave the input."""
@@ -175,15 +183,3 @@ def _remarks(quantized: Quantized, request: Request, calibrated: bool) -> Iterat
             f"On calibration samples kept aside, the outputs reach {quantized.held_out_db:.1f} dB,"
             f" short of the goal of {goal_db:g}."
         )
-
-
-def open_data(data: Data, reading: Reading) -> DataFile:
-    if isinstance(data, str | PathLike):
-        return read_data(Path(data), reading)
-    if isinstance(data, Mapping):
-        return Arrays(
-            "the data", {name: np.asarray(each) for name, each in data.items()}, reading=reading
-        )
-    several = isinstance(data, Sequence) and all(isinstance(each, np.ndarray) for each in data)
-    named = {f"x_{n}": np.asarray(values) for n, values in enumerate(data if several else [data])}
-    return Arrays("the data", named, reading=reading)

@@ -9,9 +9,9 @@ from typing import NoReturn, get_args
 from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, FlashMethod
 from nnmcu.errors import BadInput
 from nnmcu.flags import decibels
-from nnmcu.options import CompileOptions, DataOptions, ModelOptions, Stage
+from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, Stage
 
-_BOARD_HELP = "a name from `nnmcu boards`, stm32, or the path of a profile"
+_BOARD_HELP = "a name from `nnmcu boards`, a core such as cortex-m33, or the path of a profile"
 _STATUSES = (
     "exit status: 0 passed, 1 failed, 2 input refused, 3 the toolchain, the board or this computer"
     " failed, 4 a fault in nnmcu"
@@ -142,6 +142,7 @@ def _model_options(parser: ArgumentParser, optional: bool = False) -> None:
     parser.add_argument("--dump", choices=get_args(Stage), help="print that stage of the compiler")
     _add_options(parser, "model", ModelOptions, CompileOptions)
     _add_options(parser, "samples", DataOptions)
+    _add_options(parser, "figures that replace the board's own", BoardOptions)
 
 
 def _add_options(parser: ArgumentParser, title: str, *groups: type) -> None:

@@ -10,6 +10,7 @@ from nnmcu.api.overwriting import check_outputs
 from nnmcu.api.progress import counter
 from nnmcu.api.validation import check_on_host, save_outputs
 from nnmcu.boards import ANY_STM32, all_boards, load_board
+from nnmcu.boards.cores import CORES
 from nnmcu.cli.loading import (
     chosen_board,
     compile_options,
@@ -17,6 +18,7 @@ from nnmcu.cli.loading import (
     connected,
     input_paths,
     loaded,
+    named_boards,
 )
 from nnmcu.cli.screen import progress_bar, show, width
 from nnmcu.errors import BadInput
@@ -47,7 +49,8 @@ def deploy(args: Namespace) -> int:
 
 
 def generate(args: Namespace) -> int:
-    board = None if args.portable else load_board(args.board)
+    chosen = named_boards(args, [] if args.portable else [args.board])
+    board = chosen[0] if chosen else None
     with progress_bar() as progress, loaded(args, progress) as model:
         compiled = compiled_for(
             args,
@@ -79,7 +82,7 @@ def generate(args: Namespace) -> int:
 
 
 def analyze(args: Namespace) -> int:
-    chosen = [load_board(name) for name in args.board]
+    chosen = named_boards(args, args.board)
     with progress_bar() as progress, loaded(args, progress) as model:
         if args.dump in ("plan", "candidates"):
             compiled_for(args, model, chosen[0] if chosen else load_board(ANY_STM32))
@@ -124,7 +127,9 @@ def test(args: Namespace) -> int:
 
 def firmware(args: Namespace) -> int:
     from nnmcu.targets.connect import flash
+    from nnmcu.targets.emulator import estimate_profile
     from nnmcu.targets.flashing.usb_drive import image_file
+    from nnmcu.toolchain.mlperf import mlperf_advice
 
     if not (args.out or args.flash):
         raise BadInput("there is nothing to do with the firmware", "give --out FILE or --flash")
@@ -132,8 +137,13 @@ def firmware(args: Namespace) -> int:
         raise BadInput("the board's options do nothing without --flash", "add it, or drop them")
     check_outputs([args.out], input_paths(args))
     board, lines = chosen_board(args), []
+    board.require_drivers()
     with progress_bar() as progress, loaded(args, progress) as model:
-        image = compiled_for(args, model, board).firmware(args.mlperf)
+        compiled = compiled_for(args, model, board)
+        image = compiled.firmware(args.mlperf)
+        if args.mlperf:
+            estimate = estimate_profile(compiled.firmware(), compiled.model.typical_sample())
+            lines.append(mlperf_advice(board, args.mlperf, estimate.milliseconds))
         if args.out:
             write_file(args.out, image_file(image, args.out.suffix.lower()[1:]))
             lines.append(printable(f"wrote {args.out}"))
@@ -150,9 +160,14 @@ def firmware(args: Namespace) -> int:
 
 def boards(args: Namespace) -> int:
     known = all_boards()
-    keys = ("name", "description", "core", "clock_hz", "flash_bytes", "ram_bytes", "verified")
+    keys: tuple[str, ...] = ("name", "description", "core", "clock_hz", "flash_bytes", "ram_bytes")
+    keys += ("verified", "has_drivers")
     listed = [{key: getattr(board, key) for key in keys} for board in known]
-    show(args.json, {"boards": listed}, terminal.render_table(tables.boards_table(known), width()))
+    table = terminal.render_table(tables.boards_table(known), width())
+    others = (
+        f"For any other board, name its core ({', '.join(CORES)}), with --ram-kib and --flash-kib."
+    )
+    show(args.json, {"boards": listed}, Group(table, Text(others)))
     return 0
 
 

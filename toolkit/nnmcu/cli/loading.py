@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 from nnmcu import api
 from nnmcu.api.analysis import boards_that_hold
 from nnmcu.api.progress import Progress
-from nnmcu.boards import ANY_STM32, Board, load_board
+from nnmcu.boards import ANY_STM32, Board, load_board, resize_board
 from nnmcu.errors import BadInput, DoesNotFit
-from nnmcu.options import CompileOptions, DataOptions, ModelOptions, keywords, paths
+from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, keywords, paths
 
 _EXAMPLE = Path(__file__).parents[1] / "example"
 
@@ -64,12 +64,21 @@ def _print_dump(args: Namespace, subject: api.Model | api.Compiled) -> None:
     print(api.dump(subject, args.dump), file=sys.stderr if args.json else sys.stdout)
 
 
+def named_boards(args: Namespace, names: Sequence[str]) -> list[Board]:
+    figures = keywords(args, BoardOptions)
+    if not names and any(value is not None for value in figures.values()):
+        raise BadInput("the figures of a board need a board", "add --board, or leave them out")
+    return [resize_board(load_board(name), **figures) for name in names]
+
+
 def chosen_board(args: Namespace) -> Board:
+    """The one of --board, where stm32 with a port means the chip that answers there."""
     if args.board.lower() == ANY_STM32 and args.port:
         from nnmcu.targets.connect import detect_board
 
-        return detect_board(args.port, args.flash_port)
-    return load_board(args.board)
+        board = detect_board(args.port, args.flash_port)
+        return resize_board(board, **keywords(args, BoardOptions))
+    return named_boards(args, [args.board])[0]
 
 
 @contextmanager

@@ -95,10 +95,10 @@ class Sounds(DataFile):
             if rate != wanted:
                 others = "the model takes" if stated else "other files have"
                 raise BadInput(
-                    f"{path} has a rate of {rate:,} Hz, and {others} {wanted:,}",
+                    f"{path} has a rate of {rate:,} Hz, and {others} {wanted:,g}",
                     "resample it as the training data was resampled",
                 )
-        return wanted
+        return rates[0]
 
 
 def pcm_encoding(port: Port, reading: Reading) -> Encoding:

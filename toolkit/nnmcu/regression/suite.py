@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnmcu.boards import Board, load_board
+from nnmcu.boards import Board, load_board, resize_board
 from nnmcu.choices import DEFAULT_MIN_SQNR_DB
 from nnmcu.errors import BadInput
-from nnmcu.options import CompileOptions, DataOptions, ModelOptions, paths
+from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, keywords, paths
 from nnmcu.settings import read_settings
 
 # Fixed, so that a new profile never adds a test without a baseline to a user's suite.
@@ -38,7 +38,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Entry(DataOptions, ModelOptions, CompileOptions):
+class Entry(DataOptions, ModelOptions, CompileOptions, BoardOptions):
     """One `[[model]]` table. Its paths start at the folder of the TOML file."""
 
     file: str
@@ -117,4 +117,5 @@ def read_suite(path: Path) -> list[Case]:
 
 def _boards(entry: Entry, folder: Path) -> list[Board]:
     names = entry.boards or _DEFAULT_BOARDS
-    return [load_board(folder / each if each.lower().endswith(".toml") else each) for each in names]
+    named = [folder / each if each.lower().endswith(".toml") else each for each in names]
+    return [resize_board(load_board(each), **keywords(entry, BoardOptions)) for each in named]
