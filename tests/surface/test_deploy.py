@@ -125,6 +125,11 @@ def test_hostile_names_stay_text():
         ((*DEPLOY, "--min-sqnr", "nan"), "decibels"),
         ((*DEPLOY, "--input-shape", "0x3"), "not a shape"),
         ((*DEPLOY, "--input-shape", "9"), "not (9,)"),
+        ((*DEPLOY, "--max-ram", "lots"), "not a number of bytes"),
+        ((*DEPLOY, "--max-ram", "0.01K"), "RAM"),
+        ((*DEPLOY, "--layer-precision", "dense0"), "takes LAYER=P"),
+        ((*DEPLOY, "--ram-kib", "0"), "with these options"),
+        ((*GENERATE, "--ram-kib", "64"), "need a board"),
         ((*DEPLOY, "--flash-with", "swd"), "--port"),
         ((*DEPLOY, "--report", "."), "is a folder"),
         ((*WITH_DATA, "--save-outputs", "./data.npz"), "would be overwritten"),
@@ -156,9 +161,9 @@ def test_an_input_with_a_scale_for_each_feature_shows_no_single_scale():
     np.savez("data.npz", x=x)
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
     save_onnx("model.onnx", nodes, {"w": np.diag(0.1 ** np.arange(8))}, [1, 8])
-    (port,) = nnmcu(*WITH_DATA, "--json").json["inputs"]
+    (port,) = nnmcu(*WITH_DATA, "--precision", "int8", "--json").json["inputs"]
     assert (port["per_feature"], port["scale"], port["zero_point"]) == (True, None, None)
-    assert "per feature" in nnmcu(*WITH_DATA).out
+    assert "per feature" in nnmcu(*WITH_DATA, "--precision", "int8").out
 
 
 def test_a_missing_compiler_is_status_3(monkeypatch):
@@ -183,12 +188,12 @@ def test_a_model_that_only_the_linker_finds_too_large_says_the_same(folder):
     assert "pico" in hint
 
 
-def test_widening_gives_way_where_only_int8_fits():
+def test_widening_gives_way_where_it_does_not_fit():
     save_mlp("model.onnx", (8, 8), shape=[1, 1200, 8])
     save_samples("data.npz", (16, 1200, 8))
     options = ("--data", "data.npz", "--goal", "70", "--board", "microbit", "--json")
     report = nnmcu("deploy", "model.onnx", *options).json
-    assert report["passed"] and report["precision"] == "int8"
+    assert report["passed"]
     assert any("does not fit" in note for note in report["notes"])
 
 
@@ -230,3 +235,22 @@ def test_boards_and_firmware(folder):
     assert "silicon" in nnmcu("boards").out
     assert nnmcu("firmware", "model.onnx", "--board", "pico", "--out", "a.uf2").status == 0
     assert (folder / "a.uf2").read_bytes().startswith(b"UF2\n")
+
+
+def test_a_stage_is_dumped_beside_the_result_and_never_into_its_json():
+    assert "dense0" in nnmcu(*GENERATE, "--dump", "graph").out
+    done = nnmcu(*GENERATE, "--dump", "plan", "--json")
+    assert done.json["passed"] and "dense0" in done.err
+
+
+def test_generate_judges_as_deploy_does():
+    options = ("--data", "data.npz", "--precision", "int8", "--json")
+    generated, deployed = nnmcu(*GENERATE, *options).json, nnmcu(*DEPLOY, *options).json
+    assert generated["scores"] == deployed["scores"] and generated["scores"]
+
+
+def test_a_core_takes_the_figures_of_any_chip():
+    figures = ("--ram-kib", "48", "--flash-kib", "200", "--clock-mhz", "48", "--no-fpu")
+    cost = nnmcu("deploy", "model.onnx", "--board", "cortex-m4", *figures, "--json").json["cost"]
+    assert (cost["board_ram_bytes"], cost["board_flash_bytes"]) == (48 << 10, 200 << 10)
+    assert cost["clock_hz"] == 48_000_000

@@ -15,7 +15,7 @@ GROUPS = (DataOptions, ModelOptions, CompileOptions, BoardOptions)
 @pytest.mark.parametrize(
     ("function", "groups", "others"),
     [
-        (nnmcu.load, [DataOptions, ModelOptions], set()),
+        (nnmcu.load, [DataOptions, ModelOptions], {"boards"}),
         (nnmcu.compile, [CompileOptions], {"name", "weights_section", "code_section"}),
         (nnmcu.resize_board, [BoardOptions], set()),
         (nnmcu.analyze, [CompileOptions], {"progress"}),

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
         compare,
         compile,
         connect,
-        dump,
         generate,
         load,
         load_board,
         resize_board,
     )
+    from nnmcu.api.dump import dump
 else:
 
     def __getattr__(name: str) -> object:

@@ -17,6 +17,14 @@ def decibels(text: str) -> float:
     return value
 
 
+def byte_count(text: str) -> int:
+    match = re.fullmatch(r"([0-9][0-9_]{0,12}(?:\.[0-9]+)?) ?(?:([km])i?)?b?", text.lower())
+    if not match:
+        raise ArgumentTypeError(f"{text!r} is not a number of bytes, such as 49152 or 48K")
+    unit = {None: 1, "k": 1 << 10, "m": 1 << 20}[match[2]]
+    return int(float(match[1].replace("_", "")) * unit)
+
+
 def shape(text: str) -> tuple[int, ...]:
     lengths = re.split(r"[x,]", text.lower().strip("()[], "))
     if not all(re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", each) for each in lengths):

@@ -149,6 +149,12 @@ class ModelOptions:
     """How the model is read and quantised. These are keywords of `nnmcu.load`."""
 
     precision: Precision = _choice("--precision", Precision, "(default: %(default)s)", "auto")
+    layer_precisions: dict[str, str] | None = _option(
+        "--layer-precision",
+        "int8, int16 or float32 for the layers of that name or pattern; may be repeated",
+        action=flags.Pairs,
+        metavar="LAYER=P",
+    )
     goal_db: float = _option(
         "--goal",
         "the SQNR up to which auto widens layers (default: %(default)g)",
@@ -203,6 +209,15 @@ class CompileOptions:
     """How the model is compiled for a board. These are keywords of `nnmcu.compile`."""
 
     optimize: Optimize = _choice("--optimize", Optimize, "(default: %(default)s)", "speed")
+    max_ram_bytes: int | None = _value(
+        "--max-ram", "48K", flags.byte_count, "the most RAM that the arena and the state may take"
+    )
+    max_flash_bytes: int | None = _value(
+        "--max-flash", "200K", flags.byte_count, "the most flash that the model may take"
+    )
+    max_milliseconds: float | None = _value(
+        "--max-ms", "20", float, "the longest inference; auto is as accurate as these limits allow"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

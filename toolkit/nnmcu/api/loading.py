@@ -10,6 +10,8 @@ from nnmcu.api.input_types import chosen_encodings
 from nnmcu.api.model import FilePath, Model, Request
 from nnmcu.api.reference import aligned
 from nnmcu.api.streaming import Stream
+from nnmcu.api.too_large import refuse_hopeless
+from nnmcu.boards import Board
 from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Reading
 from nnmcu.data.samples import long_axes
@@ -28,6 +30,7 @@ def load(
     data: Data | None = None,
     calib: Data | None = None,
     precision: Precision = "auto",
+    layer_precisions: Mapping[str, str] | None = None,
     goal_db: float = DEFAULT_GOAL_DB,
     power_of_two: bool = False,
     input_shapes: InputShapes = None,
@@ -38,6 +41,7 @@ def load(
     stream_axis: int | None = None,
     carry_state: bool = False,
     reference: FilePath | None = None,
+    boards: Sequence[Board] = (),
     features: Sequence[str] | None = None,
     label: str | None = None,
     classes: Sequence[str] | None = None,
@@ -56,6 +60,7 @@ def load(
 
     `data` is what `compare` runs. `calib` calibrates; without it, part of `data` does and the
     rest is scored. `reference` is the float model that a quantised file was converted from.
+    A float model whose weights none of `boards` could hold is refused before it is quantised.
     The options from `features` on say what the samples mean, here and in any later call.
     """
     given = dict(locals())  # every option, by its keyword
@@ -84,11 +89,23 @@ def load(
     encodings = chosen_encodings(source, input_types, new_values, reading)
     if streaming:
         streaming = replace(streaming, rate_hz=found.sample_rate)
-    if not is_quantized(source) and "float" not in precision:
+    precisions = [precision, *(layer_precisions or {}).values()]
+    if not is_quantized(source) and not all(each.startswith("float") for each in precisions):
         found = found.with_calibration(source, streaming, precision)
 
+    optimized = optimize(source)
+    if not is_quantized(source):
+        refuse_hopeless(optimized, boards, Path(path).name)
     inputs = found.calibration.inputs if found.calibration else None
-    quantized = quantize(optimize(source), inputs, precision, goal_db, power_of_two)
+    quantized = quantize(
+        optimized,
+        inputs,
+        precision,
+        goal_db,
+        power_of_two,
+        layer_precisions=layer_precisions,
+        time_axis=streaming.axis if streaming else None,
+    )
     notes = list(found.notes)
     original = source
     if reference is not None:

@@ -69,13 +69,6 @@ class Model:
         unique = tuple(dict.fromkeys(notes))
         return replace(self, graph=graph, quantized=quantized, stream=stream, notes=unique)
 
-    def narrowed(self) -> "Model | None":
-        """The model in int8 throughout, if `auto` widened some of it."""
-        narrow = self.quantized.narrow
-        if narrow is None:
-            return None
-        return self.with_quantized(Quantized(narrow, "int8", float_ops=self.quantized.float_ops))
-
     def samples(self, data: Data) -> Samples:
         """The data's real values, checked against the model's inputs."""
         return self.samples_to_score(data)[0]

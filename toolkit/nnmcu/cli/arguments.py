@@ -6,7 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from nnmcu.choices import DEFAULT_MIN_SQNR_DB, Ecosystem, FlashMethod
+from nnmcu.choices import (
+    DEFAULT_MAX_ACCURACY_DROP,
+    DEFAULT_MIN_SQNR_DB,
+    Ecosystem,
+    FlashMethod,
+    Runner,
+)
 from nnmcu.errors import BadInput
 from nnmcu.flags import decibels
 from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, Stage
@@ -58,7 +64,7 @@ def _deploy(parser: ArgumentParser) -> None:
     add("--board", required=True, help=_BOARD_HELP)
     add("--save-outputs", type=Path, metavar="FILE.npz", help="save every sample's outputs")
     add("--report", type=Path, metavar="FILE.html", help="write the report as a page")
-    _verdict_option(parser)
+    _verdict_options(parser)
     _model_options(parser, optional=True)
     _serial_options(parser, "run on the board at this serial port, not in the emulator")
 
@@ -77,9 +83,14 @@ def _generate(parser: ArgumentParser) -> None:
         choices=get_args(Ecosystem),
         help="also write these build files, an example and a self-test; may be repeated",
     )
+    add(
+        "--runner",
+        choices=get_args(Runner),
+        help="write a project that lets `deploy --port` run the model on any board",
+    )
     add("--weights-section", metavar="NAME", help="the linker section of the weights")
     add("--code-section", metavar="NAME", help="the linker section of the code")
-    _verdict_option(parser)
+    _verdict_options(parser)
     _model_options(parser)
 
 
@@ -87,6 +98,7 @@ def _analyze(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--board", action="append", default=[], help="only this board; may be repeated"
     )
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write it as a page")
     _model_options(parser)
 
 
@@ -123,13 +135,21 @@ def _virtual_board(parser: ArgumentParser) -> None:
     add("--tcp", type=_tcp, metavar="PORT", help="a loopback socket, not a pty; 0 picks a free one")
 
 
-def _verdict_option(parser: ArgumentParser) -> None:
+def _verdict_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--min-sqnr",
         type=decibels,
         default=DEFAULT_MIN_SQNR_DB,
         metavar="DB",
         help="how close to float the outputs must be on --data (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--max-accuracy-drop",
+        type=float,
+        default=DEFAULT_MAX_ACCURACY_DROP,
+        metavar="POINTS",
+        help="how far accuracy may fall below float's; a class's recall may fall five times as far"
+        " (default: %(default)g)",
     )
 
 

@@ -1,6 +1,7 @@
 """One function for each command, which returns its exit status."""
 
 from argparse import Namespace
+from typing import Any
 
 from rich.console import Group
 from rich.text import Text
@@ -8,7 +9,8 @@ from rich.text import Text
 from nnmcu import api
 from nnmcu.api.overwriting import check_outputs
 from nnmcu.api.progress import counter
-from nnmcu.api.validation import check_on_host, save_outputs
+from nnmcu.api.validation import save_outputs
+from nnmcu.api.verdict import judge_on_host
 from nnmcu.boards import ANY_STM32, all_boards, load_board
 from nnmcu.boards.cores import CORES
 from nnmcu.cli.loading import (
@@ -24,6 +26,7 @@ from nnmcu.cli.screen import progress_bar, show, width
 from nnmcu.errors import BadInput
 from nnmcu.files import write_file
 from nnmcu.report import tables, terminal
+from nnmcu.report.page import render_page
 from nnmcu.targets import RunFailed, RunInterrupted
 from nnmcu.text import printable
 
@@ -33,7 +36,7 @@ def deploy(args: Namespace) -> int:
     with progress_bar() as progress, connected(args, progress) as device:
         model = device.compiled.model
         try:
-            report = api.compare(device, min_sqnr_db=args.min_sqnr, progress=progress)
+            report = api.compare(device, progress=progress, **_limits(args))
         except (RunFailed, RunInterrupted) as error:
             count = len(error.outputs[0])
             if args.save_outputs and count:
@@ -51,7 +54,7 @@ def deploy(args: Namespace) -> int:
 def generate(args: Namespace) -> int:
     chosen = named_boards(args, [] if args.portable else [args.board])
     board = chosen[0] if chosen else None
-    with progress_bar() as progress, loaded(args, progress) as model:
+    with progress_bar() as progress, loaded(args, chosen, progress) as model:
         compiled = compiled_for(
             args,
             model,
@@ -60,33 +63,37 @@ def generate(args: Namespace) -> int:
             weights_section=args.weights_section,
             code_section=args.code_section,
         )
-        paths = api.generate(compiled, args.out, projects=args.project)
-        check = check_on_host(compiled.model, args.min_sqnr, progress)
-    checks = [check] if check else []
-    passed = all(each.passed for each in checks)
+        paths = api.generate(compiled, args.out, projects=args.project, runner=args.runner)
+        verdict = judge_on_host(compiled.model, progress=progress, **_limits(args))
+    passed = verdict is None or verdict.passed
     library, precision = compiled.library, compiled.model.precision
     result = {
         "passed": passed,
-        "checks": checks,
+        "checks": verdict.checks if verdict else (),
+        "scores": verdict.scores if verdict else (),
+        "scored_samples": verdict.scored_samples if verdict else 0,
         "files": list(map(str, paths)),
         "precision": precision,
         "arena_bytes": library.arena_bytes,
         "state_bytes": library.state_bytes,
-        "notes": compiled.notes,
+        "notes": (*compiled.notes, *(verdict.notes if verdict else ())),
     }
     lines = [f"wrote {path}" for path in paths] + [f"note: {note}" for note in compiled.notes]
     lines.append(f"{precision}; arena {library.arena_bytes:,} B, state {library.state_bytes:,} B")
-    text = Group(*map(Text, map(printable, lines)), *map(terminal.render_check, checks))
-    show(args.json, result, text)
+    judgement = [terminal.render_verdict(verdict, width())] if verdict else []
+    show(args.json, result, Group(*map(Text, map(printable, lines)), *judgement))
     return 0 if passed else 1
 
 
 def analyze(args: Namespace) -> int:
+    check_outputs([args.report], input_paths(args))
     chosen = named_boards(args, args.board)
-    with progress_bar() as progress, loaded(args, progress) as model:
+    with progress_bar() as progress, loaded(args, chosen or all_boards(), progress) as model:
         if args.dump in ("plan", "candidates"):
             compiled_for(args, model, chosen[0] if chosen else load_board(ANY_STM32))
         analysis = api.analyze(model, chosen, progress=progress, **compile_options(args))
+    if args.report:
+        write_file(args.report, render_page(analysis))
     show(args.json, analysis, terminal.render(analysis, width()))
     return 0
 
@@ -138,7 +145,7 @@ def firmware(args: Namespace) -> int:
     check_outputs([args.out], input_paths(args))
     board, lines = chosen_board(args), []
     board.require_drivers()
-    with progress_bar() as progress, loaded(args, progress) as model:
+    with progress_bar() as progress, loaded(args, [board], progress) as model:
         compiled = compiled_for(args, model, board)
         image = compiled.firmware(args.mlperf)
         if args.mlperf:
@@ -180,3 +187,7 @@ def virtual_board(args: Namespace) -> int:
         show(args.json, {"board": board.name, "port": virtual.port}, text)
         virtual.wait()
     return 0
+
+
+def _limits(args: Namespace) -> dict[str, Any]:
+    return {"min_sqnr_db": args.min_sqnr, "max_accuracy_drop": args.max_accuracy_drop}

@@ -19,7 +19,8 @@ _EXAMPLE = Path(__file__).parents[1] / "example"
 
 def input_paths(args: Namespace) -> list[Path]:
     """The files and folders that the arguments name for reading."""
-    named = [args.model, args.board, *paths(args, ModelOptions, DataOptions).values()]
+    boards = args.board if isinstance(args.board, list) else [args.board]
+    named = [args.model, *boards, *paths(args, ModelOptions, DataOptions).values()]
     return [Path(each) for each in named if each]
 
 
@@ -28,20 +29,22 @@ def compile_options(args: Namespace) -> dict[str, Any]:
 
 
 @contextmanager
-def loaded(args: Namespace, progress: Progress) -> Iterator[api.Model]:
+def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iterator[api.Model]:
     """The model. If it turns out not to fit, the error also says where it would."""
     options = keywords(args, ModelOptions, DataOptions)
     if args.model is None:
         options["data"] = options["data"] or _EXAMPLE / "keywords.npz"
     if args.reference and not options["data"]:
         raise BadInput("--reference needs samples on which to compare the two models", "add --data")
-    model = api.load(args.model or _EXAMPLE / "keywords.tflite", **options)
+    model = api.load(args.model or _EXAMPLE / "keywords.tflite", boards=boards, **options)
     if args.dump == "graph":  # now, as the model may not fit
         _print_dump(args, model)
     progress("compiling", 0, 0)
     try:
         yield model
     except DoesNotFit as error:
+        if args.max_ram_bytes or args.max_flash_bytes or args.max_milliseconds:
+            raise  # a larger board would not raise the user's own limits
         progress("looking for a larger board", 0, 0)
         names = ", ".join(board.name for board in boards_that_hold(model))
         hint = f"these boards hold it: {names}" if names else "no bundled board holds it"
@@ -85,7 +88,7 @@ def chosen_board(args: Namespace) -> Board:
 def connected(args: Namespace, progress: Progress) -> Iterator[api.Device]:
     board = chosen_board(args)  # first, as loading may take long
     flashing = {key: getattr(args, key) for key in ("flash_with", "flash_port", "drive")}
-    with loaded(args, progress) as model:
+    with loaded(args, [board], progress) as model:
         compiled = compiled_for(args, model, board)
         with api.connect(compiled, args.port, progress=progress, **flashing) as device:
             yield device

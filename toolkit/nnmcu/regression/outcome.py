@@ -59,7 +59,9 @@ def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
     options = keywords(entry, DataOptions, ModelOptions, folder=folder)
     model = api.load(folder / entry.file, **options)
     with api.connect(api.compile(model, case.board, **keywords(entry, CompileOptions))) as device:
-        report = api.compare(device, min_sqnr_db=entry.budget.sqnr_db)
+        report = api.compare(
+            device, min_sqnr_db=entry.budget.sqnr_db, max_accuracy_drop=entry.budget.accuracy_drop
+        )
     now = record(model, report)
     failures = [f"{each.name}: {each.detail}" for each in report.checks if not each.passed]
     failures += _over_budget(now, report.cost.milliseconds, entry.budget)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnmcu.boards import Board, load_board, resize_board
-from nnmcu.choices import DEFAULT_MIN_SQNR_DB
+from nnmcu.choices import DEFAULT_MAX_ACCURACY_DROP, DEFAULT_MIN_SQNR_DB
 from nnmcu.errors import BadInput
 from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, keywords, paths
 from nnmcu.settings import read_settings
@@ -23,6 +23,7 @@ class Budget:
 
     accuracy: float | None = None
     sqnr_db: float = DEFAULT_MIN_SQNR_DB
+    accuracy_drop: float = DEFAULT_MAX_ACCURACY_DROP  # in points below the float model's
     cycles: int | None = None
     milliseconds: float | None = None  # at the board's clock, from the estimated cycles
     flash_bytes: int | None = None
