@@ -19,6 +19,9 @@ from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import load_model
 from nnmcu.importers.onnx import OPERATORS
 
+# Its input is the float64 1.2, exactly on a threshold. The device's float32 1.2 lies above that.
+BEYOND_FLOAT32 = {"test_ai_onnx_ml_tree_ensemble_single_tree"}
+
 
 @functools.cache
 def cases():
@@ -30,7 +33,12 @@ def cases():
     for case in every:
         node, *others = case.model.graph.node
         kind = f"{node.domain}.{node.op_type}".lstrip(".")
-        if kind in OPERATORS and not others and "_expanded" not in case.name:
+        if (
+            kind in OPERATORS
+            and not others
+            and "_expanded" not in case.name
+            and case.name not in BEYOND_FLOAT32
+        ):
             found.setdefault(kind, []).append(case)
     return found
 

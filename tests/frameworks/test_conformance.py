@@ -7,7 +7,10 @@ import pytest
 from frameworks import onnx_cases, random_networks
 from frameworks.running import on_device, on_host
 
-ALWAYS_REFUSED = {"DynamicQuantizeLinear"}  # it is taken only ahead of an integer product
+ALWAYS_REFUSED = {
+    "DynamicQuantizeLinear",  # it is taken only ahead of an integer product
+    "ai.onnx.ml.LabelEncoder",  # all its cases are of text
+}
 
 
 def test_no_node_case_is_wrong(tmp_path):

@@ -173,3 +173,24 @@ def test_a_file_that_hangs_the_hdf5_library_is_given_up(exported, tmp_path, monk
     monkeypatch.setattr(hdf5, "SECONDS", 1)
     with pytest.raises(BadInput, match="damaged"):
         load_model(tmp_path / "model.h5")
+
+
+@pytest.mark.parametrize(
+    ("module", "kind", "hint"),
+    [
+        ("keras.layers", "Conv3D", "rewrite that part"),
+        ("mine", "Fancy", "if it holds only the operators"),
+        ("qkeras.qlayers", "QDense", "TFLiteConverter.from_keras_model"),
+        ("keras.layers", "PruneLowMagnitude", "strip_pruning"),
+    ],
+)
+def test_a_hint_names_another_format_only_if_that_would_help(tmp_path, module, kind, hint):
+    with pytest.raises(UnsupportedModel) as refusal:
+        load_model(save(tmp_path, [None, 1], layer(kind) | {"module": module}))
+    assert hint in refusal.value.hint
+    assert ("TFLite" in refusal.value.hint) == (kind in ("Fancy", "QDense"))
+
+
+def test_layers_of_nested_models_that_share_a_name_are_told_apart(tmp_path):
+    path = save(tmp_path, [None, 1], layer("ReLU", "act"), sequential(layer("ELU", "act")))
+    assert [node.name for node in load_model(path).nodes] == ["act", "act#2"]

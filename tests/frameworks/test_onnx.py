@@ -139,10 +139,7 @@ def test_all_that_is_unsupported_is_named_at_once(tmp_path):
     others = [
         model.add("Conv", "x", "k", name="learned"),
         model.add("Fancy", y, domain="com.example", name="custom"),
-        model.add(
-            "Where", model.add("Greater", "x", 0.0), model.add("Log", "x"), "x", name="risky"
-        ),
-        model.add("Add", *[model.add("ArgMax", "x")] * 2, name="counting"),
+        model.add("Abs", model.add("ArgMax", "x"), name="counting"),
         model.add("MaxPool", "x", kernel_shape=[2, 2], outputs=2, name="pool")[1],
     ]
     with pytest.raises(UnsupportedModel) as refusal:
@@ -152,7 +149,6 @@ def test_all_that_is_unsupported_is_named_at_once(tmp_path):
         "sharpness=2",
         "learned",
         "com.example.Fancy",
-        "risky",
         "counting",
         "pool",
         "hint",

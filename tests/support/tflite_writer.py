@@ -6,6 +6,7 @@ import flatbuffers
 import numpy as np
 import pytest
 import tflite
+from flatbuffers import flexbuffers
 
 from nnmcu.importers import load_model
 
@@ -35,6 +36,7 @@ class Value:
     name: str = ""
     variable: bool = False
     signature: tuple = ()  # the shape, with -1 for open dimensions
+    sparsity: tuple = ()  # order, blocked axes, and for each level a length or (segments, indices)
 
 
 def const(data, dtype="int32", scale=None, zero_point=0, axis=0):
@@ -62,9 +64,10 @@ def single(kind, inputs, output, **options):
     return write(graph)
 
 
-def write(*subgraphs, names=None):
-    """`names` gives ports of the first subgraph their names in the signature."""
-    return _Writer().file(subgraphs, names or {})
+def write(*subgraphs, names=None, metadata=None):
+    """`names` gives ports of the first subgraph their names in the signature. `metadata` maps
+    names to bytes, which go into the buffers from 1 on."""
+    return _Writer().file(subgraphs, names or {}, metadata or {})
 
 
 def load(folder, content, **options):
@@ -99,7 +102,35 @@ class _Writer:
             return self.builder.EndVector()
         return value
 
-    def file(self, subgraphs, names):
+    def buffer(self, content):
+        self.buffers.append(self.table("Buffer", Data=np.frombuffer(content, "u1")))
+        return len(self.buffers) - 1
+
+    def sparsity(self, order, blocked, levels):
+        def level(stored):
+            if isinstance(stored, int):
+                return self.table("DimensionMetadata", DenseSize=stored)
+            return self.table(
+                "DimensionMetadata",
+                Format=tflite.DimensionType.SPARSE_CSR,
+                ArraySegmentsType=tflite.SparseIndexVector.Int32Vector,
+                ArraySegments=self.table("Int32Vector", Values=np.int32(stored[0])),
+                ArrayIndicesType=tflite.SparseIndexVector.Uint8Vector,
+                ArrayIndices=self.table("Uint8Vector", Values=np.uint8(stored[1])),
+            )
+
+        return self.table(
+            "SparsityParameters",
+            TraversalOrder=np.int32(order),
+            BlockMap=np.int32(blocked),
+            DimMetadata=list(map(level, levels)),
+        )
+
+    def file(self, subgraphs, names, metadata):
+        entries = [
+            self.table("Metadata", Name=name, Buffer=self.buffer(content))
+            for name, content in metadata.items()
+        ]
         tables = [self.subgraph(each) for each in subgraphs]
         main, order = subgraphs[0], _values(subgraphs[0])
         ports = {
@@ -113,6 +144,7 @@ class _Writer:
             OperatorCodes=[self.code(kind) for kind in self.kinds],
             Subgraphs=tables,
             Buffers=self.buffers,
+            Metadata=entries or None,
             SignatureDefs=[self.table("SignatureDef", **ports)] if names else None,
         )
         self.builder.Finish(model, b"TFL3")
@@ -138,6 +170,9 @@ class _Writer:
         for kind, inputs, outputs, options in graph.operators:
             self.kinds += [kind] * (kind not in self.kinds)
             name = OPTIONS.get(kind, kind.title().replace("_", "")) + "Options"
+            custom = None
+            if options and not hasattr(tflite.BuiltinOperator, kind):
+                custom, options = np.frombuffer(flexbuffers.Dumps(options), "u1"), {}
             table = self.table(name, **options) if options else None
             operators.append(
                 self.table(
@@ -147,6 +182,7 @@ class _Writer:
                     Outputs=indices(outputs),
                     BuiltinOptionsType=table and getattr(tflite.BuiltinOptions, name),
                     BuiltinOptions=table,
+                    CustomOptions=custom,
                 )
             )
         return self.table(
@@ -158,8 +194,6 @@ class _Writer:
         )
 
     def tensor(self, x, number):
-        if x.data is not None:
-            self.buffers.append(self.table("Buffer", Data=np.frombuffer(x.data.tobytes(), "u1")))
         quantization = None
         if x.scale is not None:
             quantization = self.table(
@@ -174,9 +208,10 @@ class _Writer:
             Shape=np.array(x.shape, np.int32),
             ShapeSignature=np.array(x.signature, np.int32) if x.signature else None,
             Type=getattr(tflite.TensorType, x.dtype.upper()),
-            Buffer=0 if x.data is None else len(self.buffers) - 1,
+            Buffer=0 if x.data is None else self.buffer(x.data.tobytes()),
             Quantization=quantization,
             IsVariable=x.variable,
+            Sparsity=self.sparsity(*x.sparsity) if x.sparsity else None,
         )
 
 

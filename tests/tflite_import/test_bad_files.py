@@ -45,7 +45,7 @@ def test_all_refusals_come_at_once_under_the_layers_names(tmp_path):
     graph = Subgraph([X])
     y = graph.add("FlexErf", [X], replace(X, name="erf;fused"))
     y = graph.add("MyOp", [y], replace(X, name="mine"))
-    y = graph.add("TOPK_V2", [y, const(4)], replace(X, name="best"))
+    y = graph.add("UNIQUE", [y], replace(X, name="best"))
     weights = const(np.eye(4), "float32")
     y = graph.add("FULLY_CONNECTED", [y, weights], replace(X, name="shuffled"), WeightsFormat=1)
     y = graph.add("ADD", [y, y], replace(X, name="signed"), FusedActivationFunction=5)
@@ -54,11 +54,11 @@ def test_all_refusals_come_at_once_under_the_layers_names(tmp_path):
     with pytest.raises(UnsupportedModel) as caught:
         load(tmp_path, write(graph))
     lines = caught.value.message.splitlines()[1:]
-    causes = "FlexErf", "MyOp", "TOPK_V2", "WeightsFormat", "activation 5", "depends on the data"
+    causes = "FlexErf", "MyOp", "UNIQUE", "WeightsFormat", "activation 5", "depends on the data"
     names = "erf", "mine", "best", "shuffled", "signed", "tiled"
     for line, cause, name in zip(lines, causes, names, strict=True):
         assert cause in line and line.endswith(f"(in {name})")
-    assert "SELECT_TF_OPS" in caught.value.hint
+    assert "SELECT_TF_OPS" in lines[0] and "Keras" not in caught.value.hint
 
 
 @pytest.mark.parametrize("scale", [0.0, -1.0, np.nan, np.inf])

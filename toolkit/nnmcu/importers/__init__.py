@@ -1,38 +1,50 @@
 """Reading a model file, of any format, into a graph."""
 
+import functools
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
 from nnmcu.choices import LstmState, check_choice
 from nnmcu.errors import BadInput
-from nnmcu.importers.inputs import InputShapes
+from nnmcu.importers.batches import check_batch
+from nnmcu.importers.inputs import FixedInputs, Inputs, InputShapes
 from nnmcu.importers.limits import check_file_size, check_graph
-from nnmcu.importers.tflite import read as read_tflite
+from nnmcu.importers.ranges import with_clamps_of_ranges
 from nnmcu.ir.graph import Graph
 
-__all__ = ["InputShapes", "load_model"]
+__all__ = ["FixedInputs", "InputShapes", "load_model"]
 
 _FORMATS = "give a .tflite, .onnx, .keras or .h5 file"
 
 
 def load_model(
-    path: str | PathLike[str], *, input_shapes: InputShapes = None, lstm_state: LstmState = "auto"
+    path: str | PathLike[str],
+    *,
+    input_shapes: InputShapes = None,
+    fixed_inputs: FixedInputs = None,
+    lstm_state: LstmState = "auto",
 ) -> Graph:
     """The model as a verified graph, with the user's names, order and layout at its ports.
 
-    `input_shapes` fills open dimensions. `lstm_state` says whether TFLite's fused LSTM keeps its
-    state between runs; "auto" keeps it only for a layer of one time step.
+    `fixed_inputs` gives inputs their values at compile time, by name, so that they are no ports.
+    `input_shapes` fills the open dimensions of the others. `lstm_state` says whether TFLite's
+    fused LSTM keeps its state between runs; "auto" keeps it only for a layer of one time step.
     """
     path = Path(path)
     check_choice("lstm_state", lstm_state, LstmState)
     try:
         kind = _format(path)
+        read = functools.partial(import_module(f"{__name__}.{kind}").read, path)
         if kind == "tflite":
-            return check_graph(read_tflite(path, input_shapes, lstm_state))
-        return check_graph(import_module(f"{__name__}.{kind}").read(path, input_shapes))
+            read = functools.partial(read, lstm_state=lstm_state)
+        inputs = Inputs(input_shapes, fixed_inputs or {})
+        graph = check_graph(read(inputs))
+        if kind != "keras":  # whose first axis is always the batch
+            check_batch(graph, inputs, read)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror or error}", _FORMATS) from error
+    return with_clamps_of_ranges(graph)
 
 
 def _format(path: Path) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Op, Tensor
-from nnmcu.ops import ArgMax, Builder, Concat, Lookup, Pad, Reduce, Take, Unary
+from nnmcu.ops import ArgMax, Builder, Concat, Gather, Pad, Reduce, Take, TopK, Unary
 from nnmcu.ops.compose import Storage
 
 Axes = int | Sequence[int] | None  # None means all
@@ -97,9 +97,8 @@ def cut(builder: Builder, x: Tensor, axis: int, kept: slice) -> Tensor:
 def take(builder: Builder, x: Tensor, axis: int, indices: Tensor | ArrayLike) -> Tensor:
     axis = axis_of(x, axis)
     if isinstance(indices, Tensor) and indices.data is None:
-        known(x, "table or its indices")
         rank = len(indices.shape)
-        rows = builder.add(Lookup(), move_axes(builder, x, axis, 0), indices)
+        rows = builder.add(Gather(), move_axes(builder, x, axis, 0), indices)
         return move_axes(builder, rows, range(rank), range(axis, axis + rank))
     wanted = known(indices, "indices")
     shape = (*x.shape[:axis], *wanted.shape, *x.shape[axis + 1 :])
@@ -108,6 +107,30 @@ def take(builder: Builder, x: Tensor, axis: int, indices: Tensor | ArrayLike) ->
     run = range(flat[0], flat[0] + len(flat)) if flat else range(0)
     y = builder.slice(x, axis, run) if flat == list(run) else builder.add(Take(axis, (*flat,)), x)
     return builder.reshape(y, shape)
+
+
+def take_along(builder: Builder, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """numpy's take_along_axis. On the other axes, the indices may span less than `x` does."""
+    axis, last = axis_of(x, axis), len(x.shape) - 1
+    for other, length in enumerate(indices.shape):
+        x = x if other == axis else builder.slice(x, other, range(length))
+    if indices.data is not None:
+        places = indices.data
+        return pick(builder, [x], lambda every: np.take_along_axis(every, places, axis))
+    rows = builder.add(
+        Gather(last), *(move_axes(builder, each, axis, last) for each in (x, indices))
+    )
+    return move_axes(builder, rows, last, axis)
+
+
+def top_k(
+    builder: Builder, x: Tensor, axis: int, count: int, smallest: bool = False
+) -> list[Tensor]:
+    """The largest or smallest values along an axis, the most extreme first, and their indices."""
+    rows = move_axes(builder, x, axis, -1)
+    indices = builder.add(TopK(count, smallest), rows)
+    values = builder.add(Gather(len(x.shape) - 1), rows, indices)
+    return [move_axes(builder, each, -1, axis) for each in (values, indices)]
 
 
 def take_nd(builder: Builder, x: Tensor, indices: Tensor) -> Tensor:

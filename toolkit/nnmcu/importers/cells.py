@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from nnmcu.importers.functions import choose
+from nnmcu.importers.functions import select
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Builder, Clip, Dense, Scan, Weighted
 from nnmcu.ops.compose import split
@@ -136,7 +136,7 @@ class Masked:
         output, *before, mask = states
         after = self.cell.step(builder, x, *before)
         pairs = (after[0], 0 if self.zero_output else output), *zip(after, before, strict=True)
-        return [choose(builder, mask, new, old) for new, old in pairs]
+        return [select(builder, mask, new, old) for new, old in pairs]
 
 
 def recur(

@@ -6,12 +6,22 @@ import numpy as np
 
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.arrays import Axes, along, axis_of, over_rows, reduce
-from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import UNARY, Binary, Builder, Clip, Elementwise, Normalize, Selecting, Unary
+from nnmcu.ir.graph import FLOAT32, INT32, Array, Tensor
+from nnmcu.ops import (
+    UNARY,
+    Builder,
+    Clip,
+    Compare,
+    Convert,
+    IntegerBinary,
+    Normalize,
+    Select,
+    Unary,
+    constant,
+)
 
 Operand = Tensor | Array | float
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
-_UNBOUNDED = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt")
 
 
 def unary(builder: Builder, name: str, x: Tensor, alpha: float = 0.0, beta: float = 0.0) -> Tensor:
@@ -66,45 +76,62 @@ def power(builder: Builder, x: Tensor, exponent: Tensor) -> Tensor:
     return builder.binary("pow", x, exponent)
 
 
+def same_type(builder: Builder, *operands: Operand) -> list[Tensor]:
+    """The operands as int32 if they are whole numbers and one is stored so, and else as float32."""
+
+    def is_integer(x: Operand) -> bool:
+        return isinstance(x, Tensor) and x.dtype.kind in "iu" and not x.quant
+
+    def fits(x: Operand) -> bool:
+        values = x.data if isinstance(x, Tensor) else np.asarray(x)
+        if values is None:
+            return is_integer(x)
+        return bool(((np.floor(values * 1.0) == values) & (np.abs(values * 1.0) < 2**31)).all())
+
+    dtype = INT32 if any(map(is_integer, operands)) and all(map(fits, operands)) else FLOAT32
+
+    def converted(x: Operand) -> Tensor:
+        if not isinstance(x, Tensor):
+            return constant(np.asarray(x).astype(dtype))
+        if x.data is not None:
+            return constant(x.to_real(x.data).astype(dtype))
+        return (
+            x
+            if (x.dtype, x.quant) == (dtype, None)
+            else builder.add(Convert(), x, to=(dtype, None))
+        )
+
+    return [converted(x) for x in operands]
+
+
+def integer_binary(builder: Builder, kind: str, a: Operand, b: Operand) -> Tensor:
+    """Arithmetic on whole numbers at run time, which has 32 bits."""
+    operands = same_type(builder, a, b)
+    if operands[0].dtype != INT32:
+        raise UnsupportedModel(
+            "an integer needs more than 32 bits", "cast the values to float first"
+        )
+    return builder.add(IntegerBinary(kind), *builder.align(*operands))
+
+
 def compare(builder: Builder, relation: str, a: Operand, b: Operand) -> Tensor:
     """1 where it holds, and 0 elsewhere. `relation` is one of < <= > >= == !="""
-    a, b = (b, a) if relation in ("<", ">=") else (a, b)
-    if not (isinstance(a, Tensor) and isinstance(b, int | float) and b == 0):
-        a = builder.binary("sub", a, b)
-    sign = unary(builder, "sign", a)
-    strict = unary(builder, "abs" if relation in ("==", "!=") else "relu", sign)
-    return strict if relation in ("<", ">", "!=") else builder.binary("sub", 1, strict)
+    return builder.add(Compare(relation), *builder.align(*same_type(builder, a, b)))
 
 
-def choose(builder: Builder, condition: Tensor, a: Operand, b: Operand) -> Tensor:
-    """`a` where the condition is 1, and `b` where it is 0. Both must be finite."""
-    other = builder.binary("mul", builder.binary("sub", 1, condition), b)
-    return builder.binary("add", builder.binary("mul", condition, a), other)
+def select(builder: Builder, condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """`a` where the condition is 1, and `b` where it is 0."""
+    return builder.add(Select(), *builder.align(condition, *same_type(builder, a, b)))
 
 
-def choose_finite(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """The same for a model's own choice, which may be there to avoid what is not finite."""
-    if not (_is_finite(builder, a) and _is_finite(builder, b)):
+def check_branches(then: Tensor, otherwise: Tensor) -> None:
+    """A choice between subgraphs at run time computes both, and selects between their results."""
+    if then.shape != otherwise.shape:
         raise UnsupportedModel(
-            "it chooses at run time between values that may be infinite or NaN",
-            hint="clamp the values instead of choosing between them",
+            f"its branches give the shapes {then.shape} and {otherwise.shape}, and the choice "
+            "between them is made at run time",
+            "give the input that decides with --fix-input, or export one branch alone",
         )
-    return choose(builder, condition, *(x if x.data is None else x.data for x in (a, b)))
-
-
-def _is_finite(builder: Builder, x: Tensor) -> bool:
-    """Whether finite inputs to the last layer that is not elementwise keep `x` finite."""
-    sources = {x}
-    for node in reversed(builder.nodes):
-        op = node.op
-        if node.output in sources and isinstance(op, Elementwise | Selecting):
-            name = (
-                op.function if isinstance(op, Unary) else op.kind if isinstance(op, Binary) else ""
-            )
-            if name in _UNBOUNDED and (name != "div" or node.inputs[1].data is None):
-                return False
-            sources.update(node.inputs)
-    return all(np.isfinite(each.data).all() for each in sources if each.data is not None)
 
 
 def affine(builder: Builder, x: Tensor, gain: Operand, offset: Operand = 0.0) -> Tensor:

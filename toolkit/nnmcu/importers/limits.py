@@ -13,6 +13,7 @@ MAX_TENSOR_ELEMENTS = 1 << 24
 MAX_TOTAL_ELEMENTS = 1 << 26  # of all the tensors that the layers of one model compute
 MAX_RANK = 8
 MAX_LAYERS = 50_000
+MAX_TREE_NODES = 1 << 20  # the decision nodes of one ensemble
 MAX_NESTING = 16  # of loops, subgraphs and nested models
 
 _HINT = "no microcontroller holds such a model; check that this is the right file"

@@ -7,6 +7,10 @@ from nnmcu.errors import UnsupportedModel
 
 # What numpy and Python raise when a file's shapes, types or counts contradict each other.
 MALFORMED = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
+REWRITE = (
+    "rewrite that part with what docs/models.md lists, or cut it from the model and compute it in "
+    "your firmware"
+)
 _NAMES_SHOWN = 3
 
 

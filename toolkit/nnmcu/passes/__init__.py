@@ -10,7 +10,9 @@ from nnmcu.passes import (
     affine,
     channels,
     clamps,
+    detections,
     duplicates,
+    forests,
     idioms,
     layout,
     loops,
@@ -21,6 +23,10 @@ from nnmcu.passes import (
 from nnmcu.passes.rewrite import Pass
 
 PASSES: tuple[Pass, ...] = (
+    forests.scaling_into_thresholds,
+    forests.functions_into_leaves,
+    forests.sum_into_forest,
+    detections.detect_on_integers,
     moves.merge_reshapes,
     windows.batches_into_dilation,
     layout.absorb_transpositions,

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nnmcu.errors import BadInput, UnsupportedModel
-from nnmcu.importers.inputs import InputShapes, fix_shapes
+from nnmcu.importers.inputs import Inputs
 from nnmcu.importers.keras import (  # noqa: F401 (each enters its layers in LAYERS)
     activations,
     attention,
@@ -22,20 +24,20 @@ from nnmcu.importers.keras.models import declared_inputs, output_names
 from nnmcu.importers.keras.specs import MODELS
 from nnmcu.importers.keras.weights import shared_weights
 from nnmcu.importers.refusals import MALFORMED
-from nnmcu.ir.graph import INT32, Graph, Port, Tensor
-from nnmcu.ops import Convert, Unary
+from nnmcu.ir.graph import INT32, Graph, Node, Port, Tensor
+from nnmcu.ops import Compare, Convert, constant
 
 __all__ = ["LAYERS", "read"]
 
 
-def read(path: Path, input_shapes: InputShapes = None) -> Graph:
+def read(path: Path, given: Inputs) -> Graph:
     try:
-        return _indices_as_integers(_build(path, input_shapes))
+        return _indices_as_integers(_build(path, given))
     except (*MALFORMED, AttributeError, RecursionError) as error:
         raise BadInput(f"{path} is damaged ({error})", "save the model again") from error
 
 
-def _build(path: Path, input_shapes: InputShapes) -> Graph:
+def _build(path: Path, given: Inputs) -> Graph:
     model, weights, version = open_model(path)
     if model.kind not in MODELS:
         raise UnsupportedModel(
@@ -46,33 +48,41 @@ def _build(path: Path, input_shapes: InputShapes) -> Graph:
     importer.vet(model)
     try:
         declared = declared_inputs(model)
-        shapes = fix_shapes(declared, input_shapes)
-        inputs = [Tensor(name, shape) for (name, _), shape in zip(declared, shapes, strict=True)]
+        shapes = given.shapes(declared)
+        inputs = [
+            given.value(Tensor(name, shape))
+            for (name, _), shape in zip(declared, shapes, strict=True)
+        ]
         results = flatten(importer.call(model, weights, [inputs], {}))
     except Blocked:
         results = []
     importer.refusals.check()
     names = output_names(model, len(results))
     outputs = [Port(*each) for each in zip(names, results, strict=True)]
-    return importer.builder.finish(inputs, outputs, importer.states)
+    ports = [x for x in inputs if x.data is None]
+    return importer.builder.finish(ports, outputs, importer.states)
 
 
 def _indices_as_integers(graph: Graph) -> Graph:
     """An input that serves only one embedding, and its mask, becomes int32."""
     readers, ports, nodes = graph.readers(), [], list(graph.nodes)
     for port in graph.inputs:
-        signs = [
-            n for n in readers[port.tensor] if isinstance(n.op, Unary) and n.op.function == "sign"
-        ]
-        match [node for node in readers[port.tensor] if node not in signs]:
+        masks = [node for node in readers[port.tensor] if _tests_for_zero(node)]
+        match [node for node in readers[port.tensor] if node not in masks]:
             case [node] if isinstance(node.op, Convert) and node.output.dtype == INT32:
                 if port.tensor not in graph.results:
                     nodes.remove(node)
                     port = Port(port.name, node.output)
-                    clamp = Convert(clamp=(-1.0, 1.0))  # the sign of an integer
+                    zero = constant(np.zeros([1] * len(node.output.shape), INT32))
                     nodes = [
-                        replace(n, op=clamp, inputs=node.outputs) if n in signs else n
-                        for n in nodes
+                        replace(n, inputs=(node.output, zero)) if n in masks else n for n in nodes
                     ]
         ports.append(port)
     return replace(graph, inputs=tuple(ports), nodes=tuple(nodes))
+
+
+def _tests_for_zero(node: Node) -> bool:
+    other = node.inputs[-1].data
+    return (
+        isinstance(node.op, Compare) and other is not None and other.size == 1 and not other.any()
+    )

@@ -19,8 +19,9 @@ from nnmcu.importers.limits import (
     check_limit,
     check_shape,
 )
+from nnmcu.importers.names import LayerNames
 from nnmcu.importers.operators import Operators
-from nnmcu.importers.refusals import Refusals
+from nnmcu.importers.refusals import REWRITE, Refusals
 from nnmcu.ir.graph import FLOAT32, Array, State, Tensor
 from nnmcu.ops import Builder, Convert, constant
 
@@ -32,7 +33,10 @@ _INERT = {
     *("batch_input_shape", "batch_shape", "input_shape", "build_input_shape"),
 }
 _INERT_ENDINGS = ("_initializer", "_regularizer", "_constraint")
-_REBUILD = "replace it with built-in layers, or export the model to ONNX or TFLite"
+_QKERAS = """QActivation QAdaptiveActivation QAveragePooling2D QBatchNormalization QBidirectional
+    QConv1D QConv2D QConv2DBatchnorm QConv2DTranspose QDense QDepthwiseConv2D QGRU QLSTM
+    QDepthwiseConv2DBatchnorm QGlobalAveragePooling2D QSeparableConv1D QSeparableConv2D
+    QSimpleRNN"""
 
 
 class Blocked(Exception):
@@ -52,6 +56,7 @@ class Importer:
     shared: dict[tuple[str, str], Weights]  # by kind and name
     builder: Builder = field(default_factory=BoundedBuilder)
     refusals: Refusals = field(default_factory=Refusals)
+    names: LayerNames = field(default_factory=LayerNames)
     states: list[State] = field(default_factory=list)
     refused: set[Spec] = field(default_factory=set)
     calls: Counter[Spec] = field(default_factory=Counter)
@@ -62,8 +67,7 @@ class Importer:
         """Refuse all that can be refused without knowing any shapes."""
         for spec in model.walk():
             for reason in _objections(spec):
-                hint = masks.HINT if "mask" in reason.lower() else _REBUILD
-                self.refusals.add(spec.name, f"{spec.kind}{reason}", hint)
+                self.refusals.add(spec.name, f"{spec.kind}{reason}", _way_out(spec, reason))
                 self.refused.add(spec)
 
     def call(
@@ -74,9 +78,9 @@ class Importer:
         check_limit("the number of calls", self.calls[spec], MAX_LAYERS)
         check_limit("the number of layers", len(self.builder.nodes), MAX_LAYERS)
         check_limit("the number of values in all layers", self.elements, MAX_TOTAL_ELEMENTS)
-        outer, self.builder.layer = self.builder.layer, spec.name
+        outer, self.builder.layer = self.builder.layer, self.names.of(spec, spec.name)
         try:
-            with self.refusals.layer(spec.name, spec.kind):
+            with self.refusals.layer(self.builder.layer, spec.kind):
                 arrays = (
                     weights.arrays() or self.shared.get((spec.kind, spec.name), weights).arrays()
                 )
@@ -112,6 +116,31 @@ class Importer:
         for x, mask in found:
             masks.check(spec, x, mask)
         return found[0][1] if found else None
+
+
+def _way_out(spec: Spec, reason: str) -> str:
+    """Another format helps only where the layer is the user's own code, which an export turns into
+    plain operators. A built-in layer that we lack would be lacking there too."""
+    kind = spec.kind.rpartition(".")[2]
+    if "mask" in reason.lower():
+        return masks.HINT
+    if kind in _QKERAS.split():
+        return (
+            "convert the QKeras model with tf.lite.TFLiteConverter.from_keras_model and no "
+            "optimisations, which keeps its rounding, and give that file"
+        )
+    if kind.startswith(("QuantizeWrapper", "QuantizeLayer")):
+        return "convert it with tf.lite.TFLiteConverter and Optimize.DEFAULT, and give that file"
+    if kind in ("PruneLowMagnitude", "ClusterWeights"):
+        return "save the model after strip_pruning or strip_clustering"
+    if "quantised by Keras" in reason:
+        return "give the model as it was before quantize(), with --calib"
+    if kind == "Lambda" or ("." in spec.kind and not spec.kind.startswith(("ops.", "tf."))):
+        return (
+            "write it with built-in layers or keras.ops; an export to TFLite or ONNX serves too, "
+            "if it holds only the operators that docs/models.md lists"
+        )
+    return REWRITE
 
 
 def _objections(spec: Spec) -> list[str]:

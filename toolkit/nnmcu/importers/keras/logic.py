@@ -36,4 +36,4 @@ def any_true(layer: Layer, x: Tensor, *, axis: Axes = None, keepdims: bool = Fal
 @LAYERS.define("ops.Where tf.where")
 def where(layer: Layer, condition: Any, x: Any, y: Any) -> Tensor:
     truth = functions.compare(layer.builder, "!=", layer.real(condition), 0)
-    return functions.choose_finite(layer.builder, truth, layer.real(x), layer.real(y))
+    return functions.select(layer.builder, truth, layer.real(x), layer.real(y))

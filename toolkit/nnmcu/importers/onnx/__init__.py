@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from nnmcu.errors import BadInput, UnsupportedModel
-from nnmcu.importers.inputs import InputShapes, fix_shapes
+from nnmcu.importers.inputs import Inputs
 from nnmcu.importers.onnx import (  # noqa: F401 (each enters its operators in OPERATORS)
     arithmetic,
     constants,
@@ -16,11 +16,14 @@ from nnmcu.importers.onnx import (  # noqa: F401 (each enters its operators in O
     loops,
     quantised,
     recurrent,
+    scans,
     scikit,
     shaping,
+    svm,
+    trees,
 )
 from nnmcu.importers.onnx.call import OPERATORS, Importer
-from nnmcu.importers.onnx.files import ModelFile, as_int32
+from nnmcu.importers.onnx.files import ModelFile, as_int32, held
 from nnmcu.importers.onnx.integers import on_integers
 from nnmcu.importers.onnx.reroll import reroll
 from nnmcu.importers.refusals import MALFORMED
@@ -33,6 +36,7 @@ _PORT_TYPES: dict[int, DType] = {
     TensorProto.FLOAT: FLOAT32,
     TensorProto.FLOAT16: FLOAT32,
     TensorProto.DOUBLE: FLOAT32,
+    TensorProto.BOOL: FLOAT32,
     TensorProto.INT8: INT8,
     TensorProto.UINT8: UINT8,
     TensorProto.INT16: INT16,
@@ -41,19 +45,20 @@ _PORT_TYPES: dict[int, DType] = {
 }
 
 
-def read(path: Path, input_shapes: InputShapes = None) -> Graph:
+def read(path: Path, given: Inputs) -> Graph:
     try:
-        return verify(prune(on_integers(reroll(_build(ModelFile(path), input_shapes)))))
+        return verify(prune(on_integers(reroll(_build(ModelFile(path), given)))))
     except (*MALFORMED, AttributeError) as error:
         raise BadInput(f"{path} is damaged ({error})", "export the model again") from error
 
 
-def _build(file: ModelFile, input_shapes: InputShapes) -> Graph:
+def _build(file: ModelFile, given: Inputs) -> Graph:
     source = file.model.graph
     stored = {each.name for each in source.initializer}
-    inputs = _inputs([each for each in source.input if each.name not in stored], input_shapes)
+    values = _inputs([each for each in source.input if each.name not in stored], given)
+    inputs = [x for x in values if x.data is None]
     importer = Importer(file, {tensor: tensor for tensor in inputs})
-    results = importer.run_graph(source, {tensor.name: tensor for tensor in inputs})
+    results = importer.run_graph(source, {tensor.name: tensor for tensor in values})
     importer.refusals.check()
     if not inputs or not results:
         raise UnsupportedModel(f"{file.path} has no inputs or no outputs", "export the model again")
@@ -68,7 +73,8 @@ def _build(file: ModelFile, input_shapes: InputShapes) -> Graph:
     )
 
 
-def _inputs(infos: list[Any], input_shapes: InputShapes) -> list[Tensor]:
+def _inputs(infos: list[Any], given: Inputs) -> list[Tensor]:
+    """The tensors of the inputs, with their values if the user has fixed them."""
     declared = []
     for info in infos:
         kind = info.type.tensor_type
@@ -77,14 +83,28 @@ def _inputs(infos: list[Any], input_shapes: InputShapes) -> list[Tensor]:
                 f"the input {info.name} is not a tensor of numbers with a stated shape",
                 hint="export the model with float32 inputs of a fixed shape",
             )
-        # A recurrent layer's states have their batch on axis 1.
-        batch = [axis > 0 and "batch" in dim.dim_param for axis, dim in enumerate(kind.shape.dim)]
-        lengths = [dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim]
-        declared.append((info.name, [1 if b else n for b, n in zip(batch, lengths, strict=True)]))
-    return [
-        Tensor(info.name, shape, _PORT_TYPES[info.type.tensor_type.elem_type])
-        for info, shape in zip(infos, fix_shapes(declared, input_shapes), strict=True)
-    ]
+        declared.append((info.name, [_length(*pair) for pair in enumerate(kind.shape.dim)]))
+    tensors = []
+    for info, shape in zip(infos, given.shapes(declared), strict=True):
+        kind = info.type.tensor_type
+        if shape and _is_batch(kind.shape.dim[0]):
+            given.assumed.pop(info.name, None)  # the file says so
+        if info.name in given.fixed:  # a constant keeps the file's type
+            x = Tensor(info.name, shape, helper.tensor_dtype_to_np_dtype(kind.elem_type))
+            tensors.append(held(given.value(x).data, info.name))
+        else:
+            tensors.append(Tensor(info.name, shape, _PORT_TYPES[kind.elem_type]))
+    return tensors
+
+
+def _is_batch(dimension: Any) -> bool:
+    return "batch" in dimension.dim_param.lower()
+
+
+def _length(axis: int, dimension: Any) -> int | None:
+    if axis > 0 and _is_batch(dimension):  # as in a recurrent layer's states
+        return 1
+    return int(dimension.dim_value) if dimension.dim_value > 0 else None
 
 
 def _held(y: Tensor | None) -> Tensor:

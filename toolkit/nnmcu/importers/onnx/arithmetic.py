@@ -74,8 +74,21 @@ def shrink(call: Call, x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Ten
 
 @OPERATORS.define("Clip")
 def clip(call: Call, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    computed = any(isinstance(each, Tensor) and each.data is None for each in (min, max))
+    if computed or (x.data is None and x.dtype == INT32):
+        for kind, limit in (("max", min), ("min", max)):
+            x = x if limit is None else _arithmetic(call, kind, x, limit)
+        return x
     (low,), (high,) = numbers(min, "limits") or [-math.inf], numbers(max, "limits") or [math.inf]
     return functions.unary(call.builder, "clip", x, low, high)
+
+
+def _arithmetic(call: Call, kind: str, a: Tensor, b: Tensor) -> Tensor:
+    if (a.dtype == FLOAT32) != (b.dtype == FLOAT32):
+        raise ValueError("its inputs differ in type")
+    if a.dtype == FLOAT32 or (a.data is not None and b.data is not None):
+        return call.builder.binary(kind, a, b)
+    return functions.integer_binary(call.builder, kind, a, b)
 
 
 @OPERATORS.define("Add Sub Mul Div Max Min Sum Mean PRelu")
@@ -85,11 +98,9 @@ def binary(call: Call, *inputs: Tensor) -> Tensor:
     unexpanded = tuple(call.importer.expanded.get(x, x) for x in inputs)
     if np.broadcast_shapes(*(x.shape for x in unexpanded)) == shape:  # as after `expand_as`
         inputs = unexpanded
-    if len({x.dtype for x in inputs}) > 1:
-        raise ValueError("its inputs differ in type")
     kind = call.node.op_type.removeprefix("QLinear")
     y = functools.reduce(
-        functools.partial(call.builder.binary, _BINARY.get(kind, kind.lower())), inputs
+        functools.partial(_arithmetic, call, _BINARY.get(kind, kind.lower())), inputs
     )
     return functions.affine(call.builder, y, 1 / len(inputs)) if kind == "Mean" else y
 
@@ -110,8 +121,8 @@ def _converted(call: Call, x: Tensor, dtype: DType) -> Tensor:
             return held(x.data.astype(dtype))
     if x.dtype == dtype:
         return x
-    if x.dtype == FLOAT32 and dtype.kind == "b":
-        return functions.unary(call.builder, "abs", functions.unary(call.builder, "sign", x))
+    if not x.quant and dtype.kind == "b":
+        return functions.compare(call.builder, "!=", x, 0)
     if x.quant or not (floats or dtype.name in ("int32", "int64")):
         raise UnsupportedModel(
             f"a cast from {x.dtype} to {dtype} is not supported", "keep the model in float32"

@@ -18,19 +18,23 @@ from nnmcu.importers.limits import (
     BoundedBuilder,
     check_limit,
 )
+from nnmcu.importers.names import LayerNames
 from nnmcu.importers.onnx.files import ModelFile
 from nnmcu.importers.operators import Operators
-from nnmcu.importers.refusals import Refusals
-from nnmcu.ir.graph import FLOAT32, Tensor
+from nnmcu.importers.refusals import REWRITE, Refusals
+from nnmcu.ir.graph import FLOAT32, INT32, Tensor
 from nnmcu.ops import Builder
 
 OPERATORS = Operators()  # those of other domains than ONNX's own are named "domain.Operator"
 
-# Operators that also take integers computed at run time. All take integer constants.
+# All operators take integer constants. These also take any integers that are computed at run time,
 _ON_INTEGERS = """ArgMax ArgMin ArrayFeatureExtractor Cast CastLike Concat DepthToSpace
-    DequantizeLinear Expand Flatten Gather Identity Loop MaxPool Pad Reshape Shape Size Slice
-    SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Resize QGemm QLinear"""
-_REWRITE = "rewrite that part with the operators that docs/models.md lists"
+    DequantizeLinear Expand Flatten Gather Identity Loop MaxPool Pad Reshape Scan Shape Size Slice
+    SpaceToDepth Split Squeeze Tile TopK Transpose Unsqueeze Resize QGemm QLinear"""
+# and these take plain int32 and int64.
+_ON_INDICES = """Add Clip Div Equal Greater GreaterOrEqual LabelEncoder Less LessOrEqual Max Min Mul
+    OneHotEncoder Scaler Sub Sum SVMClassifier SVMRegressor TreeEnsembleClassifier
+    TreeEnsembleRegressor Where"""
 
 Scope = MutableMapping[str, Tensor | None]  # None is the output of a node that was refused
 
@@ -43,6 +47,7 @@ class Importer:
     inputs: dict[Tensor, Tensor]  # each input, and the same with the scale that its reader gives it
     builder: Builder = field(default_factory=BoundedBuilder)
     refusals: Refusals = field(default_factory=Refusals)
+    names: LayerNames = field(default_factory=LayerNames)
     notes: list[str] = field(default_factory=list)
     expanded: dict[Tensor, Tensor] = field(default_factory=dict)  # from what, by Expand
     _count: int = 0
@@ -65,8 +70,9 @@ class Importer:
         wanted: Sequence[str],
         given: Mapping[str, Any],
         depth: int,
+        caller: str = "",
     ) -> list[Tensor | None]:
-        """`given` holds the attributes of the function whose nodes these are."""
+        """If these are a function's nodes, `given` holds the attributes of its `caller`."""
         check_limit("the nesting of graphs", depth, MAX_NESTING)
         read = {*wanted, *(name for node in nodes for name in node.input)}
         for node in nodes:
@@ -75,14 +81,17 @@ class Importer:
             check_limit("the number of values in all layers", self._elements, MAX_TOTAL_ELEMENTS)
             own = node.domain in ("", "ai.onnx")
             kind = node.op_type if own else f"{node.domain}.{node.op_type}"
-            name = self.builder.layer = str(node.name or next(iter(node.output), kind))
+            key = caller, *node.input, *node.output
+            name = self.builder.layer = self.names.of(
+                key, *map(str, (node.name, *node.output, kind))
+            )
             outputs: list[Tensor | None] = [None] * len(node.output)
             with self.refusals.layer(name, kind):
                 call = Call(self, node, kind, scope, depth)
                 made = self._node(call, self._attributes(node, given))
                 if unmade := [n for n in node.output[len(made) :] if n and n in read]:
                     raise UnsupportedModel(
-                        f"its extra output {unmade[0]} is not supported", _REWRITE
+                        f"its extra output {unmade[0]} is not supported", REWRITE
                     )
                 outputs = made
             scope.update(zip(node.output, outputs, strict=False))
@@ -107,14 +116,17 @@ class Importer:
                 }
                 scope: Scope = dict(zip(function.input, inputs, strict=True))
                 given = defaults | attributes
-                return self.run_nodes(function.node, scope, function.output, given, call.depth + 1)
+                depth, caller = call.depth + 1, self.builder.layer
+                return self.run_nodes(function.node, scope, function.output, given, depth, caller)
         if call.kind not in OPERATORS:
-            raise UnsupportedModel("this operator is not supported", _REWRITE)
+            raise UnsupportedModel("this operator is not supported", REWRITE)
         if objections := OPERATORS[call.kind].objections(attributes):
-            raise UnsupportedModel(", ".join(objections), _REWRITE)
+            raise UnsupportedModel(", ".join(objections), REWRITE)
         if any(name and x is None for name, x in zip(node.input, inputs, strict=True)):
             return [None] * len(node.output)
         integers = [x for x in inputs if x and x.data is None and x.dtype != FLOAT32]
+        if node.op_type in _ON_INDICES.split():
+            integers = [x for x in integers if x.dtype != INT32 or x.quant]
         if integers and not node.op_type.startswith(tuple(_ON_INTEGERS.split())):
             raise UnsupportedModel(
                 "it computes on integers at run time", "cast them to float first"

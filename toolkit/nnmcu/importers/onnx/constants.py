@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import onnx
 
 from nnmcu.importers.arrays import known
 from nnmcu.importers.limits import check_shape
@@ -61,11 +60,3 @@ def arange(call: Call, *bounds: Tensor) -> Tensor:
 @OPERATORS.define("Trilu")
 def triangle(call: Call, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     return held((np.triu if upper else np.tril)(known(x, "input"), *numbers(k, "diagonal")))
-
-
-@OPERATORS.define("If")
-def branch(
-    call: Call, condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
-) -> list[Tensor | None]:
-    chosen = then_branch if known(condition, "condition").item() else else_branch
-    return call.importer.run_graph(chosen, call.scope, call.depth + 1)

@@ -35,13 +35,17 @@ class ModelFile:
                 f"{path} has opset {self.opset}", "export it with opset 11 or later"
             )
 
-    def tensor(self, stored: onnx.TensorProto) -> Tensor:
-        """A constant. Floats of 16 bits and more become float32."""
+    def array(self, stored: onnx.TensorProto) -> Array:
+        """A constant's values, in the file's own type."""
         check_shape(stored.name, stored.dims)
         if stored.data_location == onnx.TensorProto.EXTERNAL:
             stored.raw_data = self._external(stored)
             stored.data_location = onnx.TensorProto.DEFAULT
-        data = onnx.numpy_helper.to_array(stored)
+        return onnx.numpy_helper.to_array(stored)
+
+    def tensor(self, stored: onnx.TensorProto) -> Tensor:
+        """A constant. Floats of 16 bits and more become float32."""
+        data = self.array(stored)
         if data.dtype.name in ("bfloat16", "float16", "float32", "float64"):
             data = data.astype(np.float32)
         elif data.dtype.kind not in "iubO":
@@ -96,3 +100,10 @@ def as_int32(values: Array) -> Tensor:
     if not np.array_equal(narrow, values):
         raise UnsupportedModel("an integer needs more than 32 bits", "number the labels from 0")
     return held(narrow)
+
+
+def on_device(x: Tensor) -> Tensor:
+    """A constant in a type that the device holds: truth as float32, and integers as int32."""
+    if x.data is None or x.dtype == np.float32:
+        return x
+    return held(x.data.astype(np.float32)) if x.dtype == bool else as_int32(x.data)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 
 from nnmcu.importers import arrays, functions
 from nnmcu.importers.limits import check_shape
@@ -31,10 +32,9 @@ def compare(call: Call, a: Tensor, b: Tensor) -> Tensor:
     check_shape(builder.layer, np.broadcast_shapes(a.shape, b.shape))
     if a.data is not None and b.data is not None:
         return held(on_constants(a.data, b.data))
-    left, right = (x if x.data is None else x.data for x in (a, b))
     if relation in ("min", "max"):
-        return builder.binary(relation, left, right)
-    return functions.compare(builder, relation, left, right)
+        return builder.binary(relation, *functions.same_type(builder, a, b))
+    return functions.compare(builder, relation, a, b)
 
 
 @OPERATORS.define("Not")
@@ -47,7 +47,7 @@ def is_nan(call: Call, x: Tensor) -> Tensor:
     """PyTorch guards attention's softmax against rows that are masked whole."""
     if any(x is node.output and isinstance(node.op, Softmax) for node in call.builder.nodes):
         return held(np.zeros(x.shape, bool))
-    return held(np.isnan(arrays.known(x, "input")))
+    return functions.compare(call.builder, "!=", x, x) if x.data is None else held(np.isnan(x.data))
 
 
 @OPERATORS.define("Where")
@@ -56,7 +56,31 @@ def where(call: Call, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     check_shape(builder.layer, np.broadcast_shapes(condition.shape, a.shape, b.shape))
     if condition.data is not None:
         return _masked(builder, condition.data, a, b)
-    return functions.choose_finite(builder, condition, a, b)
+    return functions.select(builder, condition, a, b)
+
+
+@OPERATORS.define("If")
+def branch(
+    call: Call, condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
+) -> list[Tensor | None]:
+    builder, name = call.builder, call.builder.layer
+
+    def run(graph: onnx.GraphProto) -> list[Tensor | None]:
+        results = call.importer.run_graph(graph, call.scope, call.depth + 1)
+        builder.layer = name
+        return results
+
+    def chosen(a: Tensor, b: Tensor) -> Tensor:
+        functions.check_branches(a, b)
+        if a is b or (a.data is not None and b.data is not None and (a.data == b.data).all()):
+            return a
+        return functions.select(builder, builder.reshape(condition, ()), a, b)
+
+    if condition.data is not None:
+        return run(then_branch if condition.data.item() else else_branch)
+    return [
+        a and b and chosen(a, b) for a, b in zip(run(then_branch), run(else_branch), strict=True)
+    ]
 
 
 def _masked(builder: Builder, mask: Array, a: Tensor, b: Tensor) -> Tensor:
@@ -68,4 +92,8 @@ def _masked(builder: Builder, mask: Array, a: Tensor, b: Tensor) -> Tensor:
     for chosen, fill, x in ((mask, a, b), (~mask, b, a)):
         if fill.data is not None and (fill.data == -np.inf).all():  # attention's mask
             return builder.binary("add", x, np.where(chosen, fill.data, 0))
-    return arrays.pick(builder, [a, b], lambda first, second: mask * first + ~mask * second)
+    return arrays.pick(
+        builder,
+        functions.same_type(builder, a, b),
+        lambda first, second: mask * first + ~mask * second,
+    )

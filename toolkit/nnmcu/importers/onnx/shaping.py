@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.importers import arrays, spatial
+from nnmcu.importers import arrays, functions, spatial
 from nnmcu.importers.arrays import known
 from nnmcu.importers.limits import check_shape
 from nnmcu.importers.onnx.call import OPERATORS, Call, numbers
-from nnmcu.importers.onnx.files import as_int32
+from nnmcu.importers.onnx.files import on_device
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import FLOAT32, INT32, Array, Tensor
 from nnmcu.ops import Convert, compose
@@ -58,6 +58,8 @@ def transpose(call: Call, x: Tensor, *, perm: list[int] | None = None) -> Tensor
 
 @OPERATORS.define("Concat")
 def concat(call: Call, *parts: Tensor, axis: int) -> Tensor:
+    if any(x.data is None and not x.quant and x.dtype in (FLOAT32, INT32) for x in parts):
+        parts = tuple(functions.same_type(call.builder, *parts))  # constants may be int64 or bool
     return arrays.concatenate(call.builder, parts, axis)
 
 
@@ -95,12 +97,27 @@ def reverse_sequence(
 
 @OPERATORS.define("Gather")
 def gather(call: Call, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    if indices.data is None:
-        if indices.dtype != INT32:
-            raise ValueError(f"its indices are {indices.dtype}")
-        table = known(x, "table or its indices")
-        x = x if x.dtype == FLOAT32 else as_int32(table)
-    return arrays.take(call.builder, x, axis, indices)
+    return arrays.take(call.builder, _table(x, indices), axis, indices)
+
+
+@OPERATORS.define("GatherElements")
+def gather_elements(call: Call, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return arrays.take_along(call.builder, _table(x, indices), axis, indices)
+
+
+def _table(x: Tensor, indices: Tensor) -> Tensor:
+    """A constant that is read at run time must have a type that the device holds."""
+    if indices.data is not None:
+        return x
+    if indices.dtype != INT32:
+        raise ValueError(f"its indices are {indices.dtype}")
+    return on_device(x)
+
+
+@OPERATORS.define("TopK", sorted=ANY)
+def top_k(call: Call, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1) -> list[Tensor]:
+    (count,) = numbers(k, "count")
+    return arrays.top_k(call.builder, x, axis, count, smallest=not largest)
 
 
 @OPERATORS.define("GatherND", batch_dims=0)

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from nnmcu.choices import LstmState
-from nnmcu.errors import UnsupportedModel
-from nnmcu.importers.inputs import InputShapes
+from nnmcu.importers.inputs import Inputs
 from nnmcu.importers.tflite import (  # noqa: F401 (each enters its operators in OPERATORS)
     activations,
     arithmetic,
+    compressed,
     control,
+    detection,
     images,
     movement,
     recurrent,
@@ -26,9 +27,7 @@ from nnmcu.ir.graph import Graph
 __all__ = ["OPERATORS", "read"]
 
 
-def read(path: Path, input_shapes: InputShapes = None, lstm_state: LstmState = "auto") -> Graph:
+def read(path: Path, given: Inputs, lstm_state: LstmState) -> Graph:
     file = parse(path.read_bytes(), str(path))
-    if "COMPRESSION_METADATA" in file.metadata:
-        raise UnsupportedModel(f"{path} has compressed weights", "give the file before compression")
     with np.errstate(all="ignore"):
-        return read_graph(Importer(file, lstm_state), input_shapes)
+        return read_graph(Importer(file, lstm_state), given)

@@ -51,7 +51,7 @@ def quantize(call: Call) -> Tensor:
 def cast(call: Call) -> Tensor:
     if call.operator.outputs[0].type != "bool":
         return call.x
-    return compare(call.builder, "!=", call.real(call.x), 0)
+    return compare(call.builder, "!=", call.x, 0)
 
 
 @OPERATORS.define(" ".join(_CLIPS))

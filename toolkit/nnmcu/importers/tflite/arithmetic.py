@@ -8,8 +8,10 @@ from nnmcu.importers import functions
 from nnmcu.importers.operators import ANY
 from nnmcu.importers.tflite.call import FLOAT, OPERATORS, Call, convert
 from nnmcu.ir.fixed import Rescale
-from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Quant, Tensor
-from nnmcu.ops import Binary, Clip, Unary
+from nnmcu.ir.graph import INT8, INT16, INT32, Quant, Tensor
+from nnmcu.ops import Binary, Compare, Select, Unary
+from nnmcu.ops.compose import Storage
+from nnmcu.ops.logic import INTEGER_BINARY
 
 Rescales = tuple[Rescale, Rescale, Rescale]
 SAME = Rescale.exact()
@@ -53,6 +55,12 @@ def binary(call: Call) -> Tensor:
         a, b = call.copied(a, call.to), call.copied(b, call.to)
     if kind == "pow":
         return functions.power(call.builder, call.real(a), call.real(b))
+    plain = all(x.dtype == INT32 and not x.quant for x in (a, b, call.output))
+    if plain and kind in INTEGER_BINARY:
+        y = functions.integer_binary(call.builder, kind, a, b)
+        for bound, limit in zip(("max", "min"), call.clamp(), strict=True):
+            y = functions.integer_binary(call.builder, bound, y, limit) if np.isfinite(limit) else y
+        return y
     op = Binary(kind, _rescales(kind, a, b, call.output), clamp=call.clamp())
     return call.add(op, a, b) if op.rescales else call.compute(op, a, b)
 
@@ -88,7 +96,14 @@ def floor_division(call: Call) -> Tensor:
 
 @OPERATORS.define(" ".join(_RELATIONS))
 def compare(call: Call) -> Tensor:
-    return functions.compare(call.builder, _RELATIONS[call.kind], *map(call.real, call.given))
+    relation, (a, b) = _RELATIONS[call.kind], call.builder.align(*call.given)
+    if not (a.quant and b.quant and {a.dtype, b.dtype} <= {INT8, INT16}):
+        return functions.compare(call.builder, relation, a, b)
+    if a.dtype == b.dtype == INT8 and max(a.scale, b.scale) < 1:
+        # TFLite Micro rounds both real values to 8 fractional bits, however fine their scales.
+        first, second = (Rescale.tflite(x.scale).after_left_shift(8) for x in (a, b))
+        return call.builder.add(Compare(relation, (first, second)), a, b)
+    return call.builder.add(Compare(relation).quantize([a, b], call.output), a, b)
 
 
 @OPERATORS.define("LOGICAL_NOT")
@@ -98,9 +113,13 @@ def negate(call: Call) -> Tensor:
 
 @OPERATORS.define("SELECT SELECT_V2")
 def select(call: Call) -> Tensor:
-    builder, (condition, a, b) = call.builder, map(call.real, call.given)
+    condition, a, b = call.given
     if call.kind == "SELECT" and len(condition.shape) == 1:  # one choice for each row
-        condition = builder.reshape(condition, (-1, *[1] * (len(a.shape) - 1)))
-    largest = float(np.finfo(FLOAT32).max)  # infinity times 0 would not be 0
-    finite = (builder.add(Clip(clamp=(-largest, largest)), x) for x in (a, b))
-    return functions.choose(builder, condition, *finite)
+        condition = call.builder.reshape(condition, (-1, *[1] * (len(a.shape) - 1)))
+    return chosen(call, condition, a, b, call.to)
+
+
+def chosen(call: Call, condition: Tensor, a: Tensor, b: Tensor, to: Storage) -> Tensor:
+    """`a` where the condition is true and `b` elsewhere, copied to the type and scale `to`."""
+    operands = call.builder.align(call.real(condition), call.copied(a, to), call.copied(b, to))
+    return call.builder.add(Select((SAME, SAME) if to[1] else None), *operands)

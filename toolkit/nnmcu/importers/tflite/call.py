@@ -12,8 +12,9 @@ import numpy as np
 from nnmcu.choices import LstmState
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.limits import MAX_LAYERS, check_limit, check_shape
+from nnmcu.importers.names import LayerNames
 from nnmcu.importers.operators import Operators
-from nnmcu.importers.refusals import Refusals
+from nnmcu.importers.refusals import REWRITE, Refusals
 from nnmcu.importers.tflite.file import File, FileTensor, Operator, Subgraph
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import FLOAT32, INT8, INT32, UINT8, Array, Op, Quant, State, Tensor
@@ -23,13 +24,12 @@ from nnmcu.ops.window import Pair
 
 Values = dict[FileTensor, Tensor]
 OPERATORS = Operators()  # custom operators are named "custom.Name"
-CHANGE_THE_LAYER = "change the layer, or give the Keras or ONNX original"
 FLOAT: Storage = (FLOAT32, None)
 CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
 
-def unsupported(what: str) -> UnsupportedModel:
-    return UnsupportedModel(f"{what} is not supported", CHANGE_THE_LAYER)
+def unsupported(what: str, hint: str = REWRITE) -> UnsupportedModel:
+    return UnsupportedModel(f"{what} is not supported", hint)
 
 
 def storage(tensor: FileTensor) -> Storage:
@@ -67,12 +67,26 @@ def convert(builder: Builder, x: Tensor, to: Storage) -> Tensor:
     return builder.add(Convert(rescale), x, to=to)
 
 
+def nearest(builder: Builder, x: Tensor, to: Storage) -> Tensor:
+    """The same, for an operator that TFLite Micro does not rescale in. QUANTIZE rounds twice, and
+    is often a step from the nearest value; this rounds once."""
+    target = Tensor(x.name, x.shape, *to)
+    if stored_as(x) == to or not (x.quant and target.quant):
+        return convert(builder, x, to)
+    if x.dtype == target.dtype == INT8:
+        values = target.to_raw(x.to_real(np.arange(-128, 128)))
+        return builder.add(Table(values), x, to=to)
+    full = Rescale.tflite(x.scale / target.scale)
+    rescale = Rescale.exact(full.multiplier, 31 + full.right - full.left)
+    return builder.add(Convert(rescale), x, to=to)
+
+
 def _constant(tensor: FileTensor) -> Tensor:
     """Values that a Tensor cannot hold as stored, such as weights with many scales, are real."""
     data, name = tensor.data, tensor.name
-    if tensor.packed:
-        raise UnsupportedModel(
-            "its weights are sparse or compressed", "convert without EXPERIMENTAL_SPARSITY"
+    if tensor.custom_quantization:
+        raise unsupported(
+            "quantisation in blocks or of a custom kind", "give the float model, with --calib"
         )
     if tensor.variable:  # it starts at zero
         dtype, quant = storage(tensor)
@@ -98,6 +112,7 @@ class Importer:
     file: File
     lstm_state: LstmState
     refusals: Refusals = field(default_factory=Refusals)
+    names: LayerNames = field(default_factory=LayerNames)
     notes: list[str] = field(default_factory=list)
     states: dict[object, State] = field(default_factory=dict)
     variables: dict[object, Tensor] = field(default_factory=dict)  # their present values
@@ -107,6 +122,9 @@ class Importer:
     origins: dict[Tensor, FileTensor] = field(default_factory=dict)  # of the constants
     nesting: int = 0
     steps: int = 0
+
+    def name(self, operator: Operator) -> str:
+        return self.names.of(operator, operator.name, operator.kind)
 
     def subgraph(self, index: int) -> Subgraph:
         if not 0 < index < len(self.file.subgraphs):
@@ -249,7 +267,7 @@ class Call:
             if x.zero_point == target.zero_point:
                 return self.builder.add(Convert(Rescale.exact()), x, to=to)
         self.note(f"{self.kind} changes scale, which TFLite Micro overlooks; we rescale.")
-        return convert(self.builder, x, to)
+        return nearest(self.builder, x, to)
 
     def note(self, text: str) -> None:
         self.importer.notes.append(text)

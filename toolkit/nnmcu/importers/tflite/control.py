@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.importers.tflite.call import OPERATORS, Call, stored_as
+from nnmcu.importers.functions import check_branches
+from nnmcu.importers.tflite.arithmetic import chosen
+from nnmcu.importers.tflite.call import OPERATORS, Call, storage, stored_as, unsupported
 from nnmcu.importers.tflite.loops import loop
 from nnmcu.importers.tflite.reader import inline
 from nnmcu.ir.graph import INT32, State, Tensor
@@ -58,9 +60,24 @@ def initialise(call: Call) -> list[Tensor]:
 
 @OPERATORS.define("IF")
 def choose(call: Call) -> list[Tensor]:
-    branches = call.option("ElseSubgraphIndex"), call.option("ThenSubgraphIndex")
-    chosen = call.importer.subgraph(branches[bool(call.array(0).item())])
-    return inline(call.importer, call.builder, chosen, call.given[1:])
+    importer = call.importer
+    then, otherwise = call.option("ThenSubgraphIndex"), call.option("ElseSubgraphIndex")
+
+    def run(index: int) -> list[Tensor]:
+        return inline(importer, call.builder, importer.subgraph(index), call.given[1:])
+
+    if call.x.data is not None:
+        return run(then if call.x.data.item() else otherwise)
+    name, before = call.builder.layer, (dict(importer.states), dict(importer.variables))
+    results = run(then), run(otherwise)
+    call.builder.layer = name
+    if before != (importer.states, importer.variables):
+        raise unsupported("a choice at run time between branches that hold state")
+    condition, made = call.builder.reshape(call.x, ()), []
+    for a, b, declared in zip(*results, call.operator.outputs, strict=True):
+        check_branches(a, b)
+        made.append(chosen(call, condition, a, b, storage(declared)))
+    return made
 
 
 @OPERATORS.define("WHILE")

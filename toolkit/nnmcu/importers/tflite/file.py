@@ -6,13 +6,14 @@ import functools
 import math
 import struct
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnmcu.errors import BadInput
+from nnmcu.errors import BadInput, UnsupportedModel
 from nnmcu.importers.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_RANK, check_limit, check_shape
 from nnmcu.importers.refusals import MALFORMED
+from nnmcu.importers.tflite import unpacking
 from nnmcu.ir.graph import Array, Shape
 
 _NUMPY_TYPES = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64"}
@@ -35,7 +36,7 @@ class FileTensor:
     axis: int
     data: Array | None
     variable: bool
-    packed: bool  # sparse, or quantised in a way of its own
+    custom_quantization: bool = False
 
     def real(self) -> Array:
         """A constant's values in float32."""
@@ -79,7 +80,6 @@ class File:
     subgraphs: tuple[Subgraph, ...]  # the first is the model
     port_names: dict[FileTensor, str]  # the user's own, from the signature
     signatures: int
-    metadata: frozenset[str]
 
 
 def parse(content: bytes, name: str) -> File:
@@ -117,6 +117,40 @@ def _custom_options(content: bytes) -> dict[str, Any]:
         return {"options": "in a format of its own"}
 
 
+class _ValueTables(NamedTuple):
+    """How a tensor is compressed: the buffer of its tables, and the bits of an index into one."""
+
+    buffer: int
+    bits: int
+
+
+def _value_tables(content: bytes, subgraph: int) -> dict[int, _ValueTables]:
+    """The metadata is a flatbuffer of its own: a list of subgraphs, each with a list of tensors."""
+    from flatbuffers import number_types
+    from flatbuffers.table import Table
+
+    def listed(table: Any, slot: int) -> list[Any]:
+        field = table.Offset(slot)
+        count, first = (table.VectorLen(field), table.Vector(field)) if field else (0, 0)
+        check_limit("the number of compressed tensors", count, MAX_LAYERS)
+        return [Table(content, table.Indirect(first + 4 * n)) for n in range(count)]
+
+    root = Table(content, int.from_bytes(content[:4], "little"))
+    if root.GetSlot(4, 1, number_types.Uint32Flags) > 1:
+        raise UnsupportedModel(
+            "its weights are compressed in a newer way than we know",
+            "give the file as it was before compression",
+        )
+    return {
+        each.GetSlot(4, 0, number_types.Int32Flags): _ValueTables(
+            each.GetSlot(6, 0, number_types.Uint32Flags),
+            each.GetSlot(8, 0, number_types.Uint8Flags),
+        )
+        for own in listed(root, 6)[subgraph : subgraph + 1]
+        for each in listed(own, 4)
+    }
+
+
 class _Parser:
     """Copies the flatbuffer's tables into the classes above, within the limits."""
 
@@ -142,7 +176,7 @@ class _Parser:
         tables = self.vector(self.model, "Subgraphs")
         count = sum(table.OperatorsLength() for table in tables)
         check_limit("the number of layers", count, MAX_LAYERS)
-        tensors = [dict(enumerate(map(self.tensor, self.vector(t, "Tensors")))) for t in tables]
+        tensors = [self.tensors(number, table, kinds) for number, table in enumerate(tables)]
         names = {
             tensors[0][port.TensorIndex()]: _text(port.Name())
             for signature in self.vector(self.model, "SignatureDefs")
@@ -151,8 +185,7 @@ class _Parser:
             for port in self.vector(signature, side)
         }
         first, *rest = (self.subgraph(*pair, kinds) for pair in zip(tables, tensors, strict=True))
-        metadata = frozenset(_text(each.Name()) for each in self.vector(self.model, "Metadata"))
-        return File((first, *rest), names, self.model.SignatureDefsLength(), metadata)
+        return File((first, *rest), names, self.model.SignatureDefsLength())
 
     def kind(self, code: Any) -> str:
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
@@ -201,14 +234,42 @@ class _Parser:
             and not name.endswith(("AsNumpy", "Length", "IsNone", "Identifier"))
         }
 
-    def tensor(self, table: Any) -> FileTensor:
+    def tensors(self, number: int, subgraph: Any, kinds: list[str]) -> dict[int, FileTensor]:
+        """What TFLM_DECODE reads is plain bytes, whatever shape and scales are left on it."""
+        encoded = {
+            index
+            for each in self.vector(subgraph, "Operators")
+            if kinds[each.OpcodeIndex()] == "custom.TFLM_DECODE"
+            for index in self.vector(each, "Inputs")
+        }
+        tabled = self.value_tables(number)
+        return {
+            index: self.as_bytes(table)
+            if index in encoded
+            else self.tensor(table, tabled.get(index))
+            for index, table in enumerate(self.vector(subgraph, "Tensors"))
+        }
+
+    def value_tables(self, subgraph: int) -> dict[int, _ValueTables]:
+        """By tensor. TFLite Micro first listed its compressed weights in the file's metadata."""
+        for entry in self.vector(self.model, "Metadata"):
+            if entry.Name() == b"COMPRESSION_METADATA":
+                return _value_tables(self.buffer(entry.Buffer()).tobytes(), subgraph)
+        return {}
+
+    def as_bytes(self, table: Any) -> FileTensor:
+        raw = self.buffer(table.Buffer())
+        unscaled = np.zeros(0, np.float32), np.zeros(1, np.int64), 0
+        return FileTensor(_text(table.Name()), "uint8", raw.shape, raw.shape, *unscaled, raw, False)
+
+    def tensor(self, table: Any, tabled: _ValueTables | None) -> FileTensor:
         name, shape = _text(table.Name()), tuple(self.vector(table, "Shape"))
         check_shape(name, shape)
         signature = self.vector(table, "ShapeSignature", MAX_RANK) or shape
         kind = _names(self.schema.TensorType).get(table.Type(), "unknown").lower()
         scales, zero_points, axis = np.zeros(0, np.float32), np.zeros(1, np.int64), 0
         quantization = table.Quantization()
-        packed = table.Sparsity() is not None or bool(quantization and quantization.DetailsType())
+        custom = bool(quantization and quantization.DetailsType())
         if quantization and quantization.ScaleLength() and "int" in kind:
             scales = quantization.ScaleAsNumpy()
             if quantization.ZeroPointLength():
@@ -217,6 +278,17 @@ class _Parser:
             axis = quantization.QuantizedDimension() if len(shape) > 1 else 0
             if scales.size > 1 and (axis < 0 or scales.size != shape[axis]):
                 raise ValueError(f"{name} has {scales.size} scales")
+        if custom:
+            data = None
+        elif table.Sparsity() is not None:
+            data = self.sparse(table, kind, shape)
+        elif tabled:
+            values = np.frombuffer(self.buffer(tabled.buffer), kind)
+            self.count_constant(math.prod(shape) * values.itemsize)
+            tables, packed = values.reshape(max(scales.size, 1), -1), self.buffer(table.Buffer())
+            data = unpacking.from_tables(packed, tabled.bits, tables, shape, axis)
+        else:
+            data = self.data(table.Buffer(), kind, shape)
         return FileTensor(
             name,
             "int8" if kind == "int4" else kind,
@@ -225,30 +297,63 @@ class _Parser:
             scales,
             zero_points,
             axis,
-            None if packed else self.data(table.Buffer(), kind, shape),
+            data,
             table.IsVariable(),
-            packed,
+            custom,
         )
+
+    def buffer(self, index: int) -> Array:
+        """Its bytes, without a copy."""
+        if index >= max(self.model.BuffersLength(), 1):
+            raise ValueError(f"there is no buffer {index}")
+        buffer = self.model.Buffers(index)
+        if buffer and buffer.Offset() > 1:  # stored after the flatbuffer
+            return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
+        return np.asarray(buffer.DataAsNumpy() if buffer and buffer.DataLength() else [], np.uint8)
+
+    def count_constant(self, nbytes: int) -> None:
+        self.constant_bytes += nbytes
+        check_limit("the size of the constants", self.constant_bytes, MAX_FILE_BYTES)
 
     def data(self, index: int, kind: str, shape: Shape) -> Array | None:
         """Tensors that share a buffer share one array."""
-        if index >= max(self.model.BuffersLength(), 1) or min(shape, default=0) < 0:
-            raise ValueError(f"no buffer {index} of shape {shape}")
-        if kind not in _NUMPY_TYPES | {"int4"} or not self.model.BuffersLength():
+        raw = self.buffer(index)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"no constant has the shape {shape}")
+        if kind not in _NUMPY_TYPES | {"int4"}:
             return None
-        buffer = self.model.Buffers(index)
-        if buffer.Offset() > 1:  # stored after the flatbuffer
-            raw = np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
-        elif buffer.DataLength():
-            raw = buffer.DataAsNumpy()
-        else:
+        if not raw.size:
             return np.zeros(shape, kind) if 0 in shape else None
         if (index, kind, shape) not in self.constants:
-            self.constant_bytes += raw.size
-            check_limit("the size of the constants", self.constant_bytes, MAX_FILE_BYTES)
+            self.count_constant(raw.size)
             if kind == "int4":
                 values = np.stack([raw << 4, raw], -1).view(np.int8).ravel() >> 4
             else:
                 values = np.frombuffer(raw, kind, math.prod(shape))
             self.constants[index, kind, shape] = values[: math.prod(shape)].reshape(shape).copy()
         return self.constants[index, kind, shape]
+
+    def sparse(self, table: Any, kind: str, shape: Shape) -> Array:
+        sparsity, values = table.Sparsity(), np.frombuffer(self.buffer(table.Buffer()), kind)
+        self.count_constant(math.prod(shape) * values.itemsize)
+        order, blocked, axes = (
+            self.vector(sparsity, field, 2 * MAX_RANK)
+            for field in ("TraversalOrder", "BlockMap", "DimMetadata")
+        )
+        levels = [
+            unpacking.Level(each.DenseSize())
+            if each.Format() == self.schema.DimensionType.DENSE
+            else unpacking.Level(0, self.indices(each, "Segments"), self.indices(each, "Indices"))
+            for each in axes
+        ]
+        return unpacking.from_sparse(values, shape, order, blocked, levels)
+
+    def indices(self, level: Any, field: str) -> Array:
+        """A list of a sparse level, which comes in one of several integer types."""
+        kind = _names(self.schema.SparseIndexVector)[getattr(level, f"Array{field}Type")()]
+        stored = getattr(level, f"Array{field}")()
+        if kind == "NONE" or stored is None:
+            raise ValueError(f"a sparse tensor lacks its {field}")
+        vector = getattr(self.schema, kind)()
+        vector.Init(stored.Bytes, stored.Pos)
+        return np.asarray(vector.ValuesAsNumpy() if vector.ValuesLength() else [], np.int64)

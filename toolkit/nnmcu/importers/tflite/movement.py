@@ -8,14 +8,14 @@ import numpy as np
 from nnmcu.importers import arrays
 from nnmcu.importers.arrays import axes_of, axis_of
 from nnmcu.importers.operators import ANY
-from nnmcu.importers.tflite.call import OPERATORS, Call, convert, unsupported
-from nnmcu.ir.graph import Tensor
-from nnmcu.ops import Slice, constant
+from nnmcu.importers.tflite.call import OPERATORS, Call, convert, nearest, unsupported
+from nnmcu.ir.graph import INT32, Tensor
+from nnmcu.ops import Gather, Slice, constant
 from nnmcu.ops.compose import split
 
 
 def _concatenate(call: Call, parts: Sequence[Tensor], axis: int) -> Tensor:
-    parts = [convert(call.builder, x, call.to) for x in parts]
+    parts = [nearest(call.builder, x, call.to) for x in parts]
     return arrays.concatenate(call.builder, parts, axis)
 
 
@@ -141,9 +141,23 @@ def fill(call: Call) -> Tensor:
 @OPERATORS.define("GATHER EMBEDDING_LOOKUP")
 def gather(call: Call) -> Tensor:
     x, indices = call.given if call.kind == "GATHER" else call.given[::-1]
-    if x.data is None and indices.data is None:
-        raise unsupported("a computed index into a computed tensor")
-    return arrays.take(call.builder, x, call.option("Axis"), indices)
+    builder, batch_axes = call.builder, call.option("BatchDims")
+    if indices.data is None:
+        indices = convert(builder, indices, (INT32, None))
+    if not batch_axes:
+        return arrays.take(builder, x, call.option("Axis"), indices)
+    axis = axis_of(x, call.option("Axis"))
+    if batch_axes < 0:
+        batch_axes += len(indices.shape)
+    rows = builder.add(Gather(batch_axes), arrays.move_axes(builder, x, axis, batch_axes), indices)
+    own = range(batch_axes, len(indices.shape))
+    return arrays.move_axes(builder, rows, own, range(axis, axis + len(own)))
+
+
+@OPERATORS.define("TOPK_V2")
+def top_k(call: Call) -> list[Tensor]:
+    (count,) = call.ints(1)
+    return arrays.top_k(call.builder, call.x, -1, count)
 
 
 @OPERATORS.define("GATHER_ND")

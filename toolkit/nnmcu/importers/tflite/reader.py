@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.importers.inputs import InputShapes, fix_shapes
+from nnmcu.importers.inputs import Inputs
 from nnmcu.importers.limits import MAX_NESTING, BoundedBuilder, check_limit
+from nnmcu.importers.refusals import REWRITE
 from nnmcu.importers.tflite.call import (
-    CHANGE_THE_LAYER,
     OPERATORS,
     Call,
     Importer,
@@ -21,23 +21,27 @@ from nnmcu.ir.graph import UINT8, Graph, Node, Port, Tensor
 from nnmcu.ops import Builder, verify
 from nnmcu.ops.compose import Storage
 
+# Operators that stand for a whole network, compiled for another processor by these tools.
+_COMPILERS = {"custom.ethos-u": "Vela", "custom.edgetpu-custom-op": "the Edge TPU compiler"}
 _VALUES_PER_STEP = 8192  # of a constant that we compute
 
 
-def read_graph(importer: Importer, input_shapes: InputShapes) -> Graph:
+def read_graph(importer: Importer, given: Inputs) -> Graph:
     """The file's first subgraph, which is the model."""
     file, refusals, builder = importer.file, importer.refusals, BoundedBuilder()
     main = file.subgraphs[0]
     if not main.inputs or not main.outputs:
         raise UnsupportedModel("the model has no input or no output", "export it again")
     names = {each: file.port_names.get(each, each.name) for each in main.inputs}
-    shapes = fix_shapes([(names[each], each.open_shape) for each in main.inputs], input_shapes)
+    shapes = given.shapes([(names[each], each.open_shape) for each in main.inputs])
     inputs, outputs, values = [], [], {}
     for each, shape in zip(main.inputs, shapes, strict=True):
         builder.layer = names[each]
         with refusals.layer(names[each], "input"):
-            inputs.append(Tensor(names[each], shape, *_port_storage(each)))
-            values[each] = convert(builder, inputs[-1], storage(each))
+            x = given.value(Tensor(names[each], shape, *_port_storage(each)))
+            values[each] = convert(builder, x, storage(each))
+            if x.data is None:
+                inputs.append(x)
     run(importer, builder, main.operators, values)
     refusals.check()
     for each in main.outputs:
@@ -60,7 +64,7 @@ def run(
     """Add the operators' results to `values`, and their faults to the refusals."""
     for operator in operators:
         results = None
-        with importer.refusals.layer(operator.name, operator.kind):
+        with importer.refusals.layer(importer.name(operator), operator.kind):
             results = _translate(importer, builder, operator, values)
         if results is None:  # go on with the stored shapes, to find the other refusals
             results = list(map(_stand_in, operator.outputs))
@@ -84,7 +88,7 @@ def _translate(
     if operator.kind not in OPERATORS:
         raise _unknown(operator.kind)
     translation = OPERATORS[operator.kind]
-    builder.layer, first = operator.name, len(builder.nodes)
+    builder.layer, first = importer.name(operator), len(builder.nodes)
     inputs = [importer.value(each, values) if each else None for each in operator.inputs]
     call = Call(importer, builder, operator, inputs)
     check_limit("the nesting of subgraphs", importer.nesting, MAX_NESTING)
@@ -97,14 +101,16 @@ def _translate(
     results = [_as_declared(call, *pair) for pair in pairs]
     unread = {name: operator.options[name] for name in sorted(operator.chosen - call.understood)}
     if objections := translation.objections(unread):
-        raise UnsupportedModel(", ".join(objections), CHANGE_THE_LAYER)
+        raise UnsupportedModel(", ".join(objections), REWRITE)
     _check(builder.nodes[first:])
     return results
 
 
 def _as_declared(call: Call, result: Tensor, declared: FileTensor) -> Tensor:
     unscaled_copy = result.quant and declared.type == result.dtype.name and not declared.scales.size
-    if unscaled_copy or declared.type == "resource":
+    origin = call.importer.origins.get(result)
+    unpacked = origin is not None and origin.scales is declared.scales
+    if unscaled_copy or unpacked or declared.type == "resource":
         return result
     return call.copied(result, storage(declared))
 
@@ -117,11 +123,18 @@ def _check(nodes: Sequence[Node]) -> None:
 
 
 def _unknown(kind: str) -> UnsupportedModel:
-    if kind.startswith("custom.Flex"):
+    if kind in _COMPILERS:
         return UnsupportedModel(
-            "it needs TensorFlow itself",
+            f"{_COMPILERS[kind]} has replaced the layers with commands for an accelerator",
+            f"give the .tflite file that went into {_COMPILERS[kind]}, not the one that came out",
+        )
+    if kind.startswith("custom.FlexTensorList"):
+        return UnsupportedModel(
+            "it is a recurrent layer that needs TensorFlow itself",
             "give the Keras file, or convert with a batch size of 1 and without SELECT_TF_OPS",
         )
+    if kind.startswith("custom.Flex"):
+        return UnsupportedModel("it needs TensorFlow itself (SELECT_TF_OPS)", REWRITE)
     return unsupported("this operator")
 
 

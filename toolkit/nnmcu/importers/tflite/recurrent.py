@@ -22,9 +22,9 @@ from nnmcu.ops import (
     Concat,
     Dense,
     Depthwise,
-    Reduce,
     Scaling,
     TfliteSigmoid,
+    TimeFilter,
     Unary,
     Window,
     constant,
@@ -34,6 +34,7 @@ from nnmcu.ops.compose import split
 # The LSTM's inputs. Each range is in the order: input gate, forget gate, candidate, output gate.
 _FROM_INPUT, _FROM_STATE, _BIASES = range(1, 5), range(5, 9), range(12, 16)
 _PEEPHOLES, _PROJECTION, _HIDDEN, _CELL, _LAYER_NORMS = range(9, 12), 16, 18, 19, range(20, 24)
+_FLOAT_LSTM = "convert the model to float TFLite, and give that file with --calib"
 _TANH = 4  # as a fused activation
 _GATE = Tensor("gate", (), INT16, Quant(2.0**-12))
 
@@ -105,7 +106,9 @@ def _joined(scalings: list[Scaling]) -> Scaling:
 def _integer_cell(call: Call, from_input: Dense, from_state: Dense) -> Cell:
     cell, extras = call.input(_CELL), (*_PEEPHOLES, _PROJECTION)
     if any(map(call.optional, extras)) or call.option("FusedActivationFunction") != _TANH:
-        raise unsupported("a quantised LSTM with peepholes, a projection or another activation")
+        raise unsupported(
+            "a quantised LSTM with peepholes, a projection or another activation", _FLOAT_LSTM
+        )
     if cell.dtype != INT16 or cell.zero_point or not 2**-40 < cell.scale < 1:
         raise unsupported(f"a cell of type {cell.dtype} and scale {cell.scale}")
     limit = int(min(call.option("CellClip") / cell.scale, 32767)) * cell.scale
@@ -153,7 +156,7 @@ def lstm(call: Call) -> Tensor:
     if any(map(call.optional, _LAYER_NORMS)):
         raise unsupported("an LSTM with layer normalisation")
     if call.x.quant and not call.optional(_FROM_INPUT[0]):
-        raise unsupported("a quantised LSTM without an input gate")
+        raise unsupported("a quantised LSTM without an input gate", _FLOAT_LSTM)
     order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
     x = call.builder.transpose(call.x, order)
     steps, batch, _ = x.shape
@@ -177,7 +180,7 @@ def lstm(call: Call) -> Tensor:
     does, other = (
         ("keeps its state between runs", "reset") if keep else ("starts each run from zero", "keep")
     )
-    call.note(f"The LSTM {call.operator.name} {does}; --lstm-state {other} changes that.")
+    call.note(f"The LSTM {call.builder.layer} {does}; --lstm-state {other} changes that.")
     return call.builder.transpose(sequence, order)
 
 
@@ -196,7 +199,7 @@ def svdf(call: Call) -> Tensor:
         _keep(call, before, builder.slice(window, 1, range(1, memory)))
 
     if call.input(2).dtype == INT16:
-        return builder.reshape(_wide_filter(call, window), (batch, units))
+        return _wide_filter(call, window)
     time = parameters(call, window, call.output, 2, 3, channels=units)
     op = Depthwise(**time, window=Window((memory, rank)), clamp=call.clamp())
     op = replace(op, weights=op.weights.reshape(units, rank, memory).transpose(0, 2, 1))
@@ -204,14 +207,18 @@ def svdf(call: Call) -> Tensor:
 
 
 def _wide_filter(call: Call, window: Tensor) -> Tensor:
-    """The SVDF's filter for int16 weights, which no layer holds: products, their sum, the bias."""
-    builder, (_, memory, rank, units) = call.builder, window.shape
-    raw = call.array(2).reshape(1, units, rank, memory).transpose(0, 3, 2, 1)
-    quant = Quant(window.scale * call.input(2).scale)
-    weights = constant(raw.copy(), call.input(2).quant)
-    products = builder.add(Binary("mul", (SAME, SAME, SAME)), window, weights, to=(INT32, quant))
-    sums = builder.add(Reduce("sum", (1, 2), SAME), products)
+    """The SVDF's filter for int16 weights, which no depthwise layer holds."""
+    (batch, memory, rank, units), weight_scale = window.shape, call.input(2).scale
+    if not (window.quant and window.dtype == INT16 and call.output.quant):
+        raise unsupported(f"an SVDF with int16 weights and a {window.dtype} state")
+    weights = call.array(2).reshape(units, rank, memory).transpose(2, 1, 0)
     bias = stored(call, 3)[0] if call.optional(3) else np.zeros(units)
-    rescale = Rescale.tflite(quant.scale / call.output.scale)
-    op = Binary("add", (SAME, SAME, rescale), clamp=call.clamp())
-    return call.add(op, sums, constant(bias.astype(INT32).reshape(1, 1, 1, units), quant))
+    op = TimeFilter(
+        weights=weights.reshape(memory * rank, units).copy(),
+        weight_scale=weight_scale,
+        bias=bias.astype(INT32).ravel(),
+        bias_scale=window.scale * weight_scale,
+        rescale=Rescale.tflite(window.scale * weight_scale / call.output.scale),
+        clamp=call.clamp(),
+    )
+    return call.add(op, call.builder.reshape(window, (batch, memory * rank, units)))
