@@ -28,8 +28,8 @@ with atheris.instrument_imports(include=["nnmcu"]):
     from nnmcu.importers.keras import hdf5
     from nnmcu.passes import optimize
     from nnmcu.targets import wire
+    from nnmcu.targets.greeting import greet
     from nnmcu.targets.port import Port
-    from nnmcu.targets.remote import greet
     from nnmcu.targets.virtual import VirtualBoard
     from nnmcu.toolchain import build
 

@@ -63,11 +63,12 @@ def test_sparse_weights_that_contradict_themselves(tmp_path, sparsity):
 
 def compressed_file(per_channel=True):
     """As TFLite Micro's own tool writes it."""
-    tools = pytest.importorskip("tflite_micro.compression")
-    from tflite_micro.tensorflow.lite.micro.compression import spec
+    tools = pytest.importorskip("tflite_micro.tensorflow.lite.micro.compression")
 
-    mode = spec.PerChannel(axis=0) if per_channel else spec.PerTensor()
-    wanted = spec.Tensor(0, 1, [spec.LookUpTableCompression(index_bitwidth=3, mode=mode)])
+    mode = tools.spec.PerChannel(axis=0) if per_channel else tools.spec.PerTensor()
+    wanted = tools.spec.Tensor(
+        0, 1, [tools.spec.LookUpTableCompression(index_bitwidth=3, mode=mode)]
+    )
     return bytes(tools.compress(dense_file(), [wanted]))
 
 

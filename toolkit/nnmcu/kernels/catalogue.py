@@ -12,9 +12,11 @@ from nnmcu.kernels.indexing import gather_kernels, top_k_kernels
 from nnmcu.kernels.kernel import Kernel, Setting
 from nnmcu.kernels.matmul import matmul_kernels
 from nnmcu.kernels.matrix import matrix_kernels
+from nnmcu.kernels.micro_signal import micro_signal_kernels
 from nnmcu.kernels.movement import movement_kernels
 from nnmcu.kernels.reductions import argmax_kernels, pool_kernels, reduce_kernels
 from nnmcu.kernels.rows import row_kernels
+from nnmcu.kernels.spectra import spectrogram_kernels
 from nnmcu.kernels.svm import coupling_kernels, distance_kernels
 from nnmcu.kernels.winograd import winograd_kernels
 
@@ -28,6 +30,8 @@ _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
     ((ops.Reduce,), reduce_kernels),
     ((ops.ArgMax,), argmax_kernels),
     ((ops.MatMul,), matmul_kernels),
+    ((ops.Spectrogram,), spectrogram_kernels),
+    ((ops.MicroSignal,), micro_signal_kernels),
     ((ops.Softmax, ops.Normalize), row_kernels),
     ((ops.Transpose, ops.Slice, ops.Concat, ops.Pad, ops.Take), movement_kernels),
     ((ops.Gather,), gather_kernels),

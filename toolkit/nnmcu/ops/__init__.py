@@ -11,10 +11,12 @@ from nnmcu.ops.filter import TimeFilter
 from nnmcu.ops.forest import Forest, Tree
 from nnmcu.ops.indexing import Gather, TopK
 from nnmcu.ops.logic import Compare, IntegerBinary, Select
+from nnmcu.ops.micro_signal import MicroSignal
 from nnmcu.ops.movement import Concat, Pad, Reshape, Selecting, Slice, Take, Transpose
 from nnmcu.ops.reductions import ArgMax, MatMul, Pool, Reduce
 from nnmcu.ops.rows import SOFTMAX_QUANT, Normalize, Softmax
 from nnmcu.ops.scan import Scan, all_nodes
+from nnmcu.ops.spectra import Spectrogram
 from nnmcu.ops.svm import Coupling, Distances
 from nnmcu.ops.verify import verify
 from nnmcu.ops.weighted import Conv, Dense, Depthwise, Scaling, Weighted
@@ -50,6 +52,7 @@ __all__ = [
     "Interpolate",
     "Lookup",
     "MatMul",
+    "MicroSignal",
     "Normalize",
     "Pad",
     "Pool",
@@ -61,6 +64,7 @@ __all__ = [
     "Selecting",
     "Slice",
     "Softmax",
+    "Spectrogram",
     "Table",
     "Take",
     "TfliteSigmoid",

@@ -19,7 +19,8 @@ class Clamped(Op):
     clamp: Clamp = NO_CLAMP  # in real values
 
     def raw_clamp(self, output: Tensor) -> tuple[int, int]:
-        low, high = output.to_raw(np.array(self.clamp))
+        ends = np.array(self.clamp)
+        low, high = output.to_raw(ends if output.quant else ends.clip(*output.limits))
         return int(low), int(high)
 
     def clamped(self, real: Array) -> Array:

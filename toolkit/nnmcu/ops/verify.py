@@ -6,9 +6,11 @@ from nnmcu.ops.elementwise import Convert
 from nnmcu.ops.forest import Forest
 from nnmcu.ops.indexing import Gather, TopK
 from nnmcu.ops.logic import Compare, IntegerBinary, Select
+from nnmcu.ops.micro_signal import MicroSignal
 from nnmcu.ops.movement import Pad, Selecting
 from nnmcu.ops.reductions import ArgMax, Pool, Reduce
 from nnmcu.ops.scan import Scan
+from nnmcu.ops.spectra import Spectrogram
 from nnmcu.ops.weighted import Weighted
 
 
@@ -86,6 +88,10 @@ def _types_agree(node: Node) -> bool:
     quantised = all(tensor.quant for tensor in tensors)
     if isinstance(op, Convert):
         return quantised == (op.rescale is not None)
+    if isinstance(op, MicroSignal):
+        return not any(tensor.quant or tensor.dtype == FLOAT32 for tensor in tensors)
+    if isinstance(op, Spectrogram):
+        return quantised if op.scaling else node.output.dtype == FLOAT32
     if isinstance(op, Weighted) and quantised != (op.scaling is not None):
         return False
     if isinstance(op, Selecting) and not (isinstance(op, Reduce) and op.rescale):

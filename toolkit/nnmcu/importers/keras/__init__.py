@@ -17,6 +17,7 @@ from nnmcu.importers.keras import (  # noqa: F401 (each enters its layers in LAY
     operations,
     recurrent,
     shaping,
+    signals,
 )
 from nnmcu.importers.keras.files import open_model
 from nnmcu.importers.keras.layer import LAYERS, Blocked, Importer, flatten

@@ -19,6 +19,7 @@ from nnmcu.importers.onnx import (  # noqa: F401 (each enters its operators in O
     scans,
     scikit,
     shaping,
+    signals,
     svm,
     trees,
 )

@@ -35,8 +35,10 @@ def unsupported(what: str, hint: str = REWRITE) -> UnsupportedModel:
 def storage(tensor: FileTensor) -> Storage:
     """How a run-time tensor is held. Inside the graph, uint8 is int8 and int64 is int32, and
     truth is 0 or 1 in float."""
-    if tensor.type in ("float32", "bool"):
+    if tensor.type in ("float32", "bool", "complex64"):
         return FLOAT
+    if tensor.type in ("uint32", "uint64"):  # as `ops.micro_signal` holds them
+        return INT32, None
     if not tensor.scales.size:
         if tensor.type not in ("int8", "uint8", "int16", "int32", "int64"):
             raise unsupported(f"a tensor of type {tensor.type}")

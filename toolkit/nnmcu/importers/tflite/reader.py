@@ -17,6 +17,7 @@ from nnmcu.importers.tflite.call import (
     unsupported,
 )
 from nnmcu.importers.tflite.file import FileTensor, Operator, Subgraph
+from nnmcu.importers.tflite.fourier import translate
 from nnmcu.ir.graph import UINT8, Graph, Node, Port, Tensor
 from nnmcu.ops import Builder, verify
 from nnmcu.ops.compose import Storage
@@ -94,7 +95,7 @@ def _translate(
     check_limit("the nesting of subgraphs", importer.nesting, MAX_NESTING)
     importer.nesting += 1
     try:
-        made = translation.build(call)
+        made = translate(call, translation.build)
     finally:
         importer.nesting -= 1
     pairs = zip([made] if isinstance(made, Tensor) else made, operator.outputs, strict=True)
@@ -139,6 +140,8 @@ def _unknown(kind: str) -> UnsupportedModel:
 
 
 def _port_storage(tensor: FileTensor) -> Storage:
+    if tensor.type in ("complex64", "uint32", "uint64"):
+        raise unsupported(f"an input or output of type {tensor.type}")
     dtype, quant = storage(tensor)
     if tensor.type == "bool":
         return UINT8, None
