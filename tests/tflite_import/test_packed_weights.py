@@ -72,6 +72,7 @@ def compressed_file(per_channel=True):
     return bytes(tools.compress(dense_file(), [wanted]))
 
 
+@pytest.mark.filterwarnings("ignore:Compression of tensor")
 @pytest.mark.parametrize("per_channel", [True, False])
 def test_weights_that_tflite_micro_compressed(tmp_path, per_channel):
     assert_as_plain(tmp_path, compressed_file(per_channel))

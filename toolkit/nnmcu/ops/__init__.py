@@ -22,8 +22,6 @@ from nnmcu.ops.verify import verify
 from nnmcu.ops.weighted import Conv, Dense, Depthwise, Scaling, Weighted
 from nnmcu.ops.window import Window
 
-Lookup = Gather
-
 __all__ = [
     "BINARY",
     "NO_CLAMP",
@@ -50,7 +48,6 @@ __all__ = [
     "Gather",
     "IntegerBinary",
     "Interpolate",
-    "Lookup",
     "MatMul",
     "MicroSignal",
     "Normalize",

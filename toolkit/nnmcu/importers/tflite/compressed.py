@@ -52,6 +52,6 @@ def _decoded(packed: Array, key: Array, declared: FileTensor) -> Array:
 
 def _constant(call: Call, declared: FileTensor, data: Array) -> Tensor:
     """As if the file held these values for the tensor, so that weights keep all their scales."""
-    if (data.shape, data.dtype) != (declared.shape, declared.type):
+    if (data.shape, data.dtype.name) != (declared.shape, declared.type):
         raise ValueError(f"it gives {data.dtype} {data.shape} for {declared.type} {declared.shape}")
     return call.importer.value(replace(declared, data=data), {})

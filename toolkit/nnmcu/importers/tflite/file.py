@@ -188,7 +188,11 @@ class _Parser:
         return File((first, *rest), names, self.model.SignatureDefsLength())
 
     def kind(self, code: Any) -> str:
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        from flatbuffers import number_types
+
+        # A file may set either of two fields, and BuiltinCode() hides the newer one below 127.
+        newer = code._tab.GetSlot(10, 0, number_types.Int32Flags)
+        number = max(newer, code.DeprecatedBuiltinCode())
         name = _names(self.schema.BuiltinOperator).get(number, f"operator {number}")
         return f"custom.{_text(code.CustomCode())}" if name == "CUSTOM" else name
 
