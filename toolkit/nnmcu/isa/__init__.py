@@ -8,6 +8,7 @@ from nnmcu.isa import timing
 from nnmcu.isa.armv6m import Armv6M
 from nnmcu.isa.armv7em import Armv7EM
 from nnmcu.isa.armv7m import Armv7M
+from nnmcu.isa.helium import Helium
 from nnmcu.isa.portable import InstructionSet
 from nnmcu.isa.timing import Timing
 from nnmcu.machine import Machine
@@ -24,8 +25,8 @@ _CORES: dict[str, tuple[_Maker, Timing]] = {
     "cortex-m4": (Armv7EM, timing.CORTEX_M4),
     "cortex-m7": (Armv7EM, timing.CORTEX_M7),
     "cortex-m33": (Armv7EM, timing.CORTEX_M33),
-    "cortex-m55": (Armv7EM, timing.CORTEX_M55),
-    "cortex-m85": (Armv7EM, timing.CORTEX_M55),
+    "cortex-m55": (Helium, timing.CORTEX_M55),
+    "cortex-m85": (Helium, timing.CORTEX_M55),
 }
 
 
