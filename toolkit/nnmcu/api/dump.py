@@ -1,15 +1,12 @@
 """The compiler's stages as text."""
 
-from typing import Literal
-
 from nnmcu.api.compiled import Compiled
 from nnmcu.api.model import Model
 from nnmcu.choices import check_choice
 from nnmcu.errors import BadInput
 from nnmcu.ops.describe import describe_graph
+from nnmcu.options import Stage
 from nnmcu.plan.describe import describe_candidates, describe_plan
-
-Stage = Literal["graph", "plan", "candidates"]
 
 
 def dump(subject: Model | Compiled, stage: Stage) -> str:

@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from nnmcu.ctext import c_type, plus
 from nnmcu.emit.definitions import Definitions
-from nnmcu.emit.routines import described
-from nnmcu.isa.ctext import c_type, plus
 from nnmcu.kernels.kernel import Function
 from nnmcu.ops.describe import describe_type
 from nnmcu.plan.program import KernelCall, LayerId, Loop, Program, View
@@ -38,7 +37,7 @@ def define_call(
 ) -> Invocation:
     """Adds the function and the constants of a call in the layer with this number."""
     views = {f"in{n}": view for n, view in enumerate(call.reads)}
-    f = Function(lambda routine: definitions.routine(described(routine)))
+    f = Function(definitions.routine)
     _share_pointers(f, views)
     inputs = set(views)
     views |= {f"out{n}": view for n, view in enumerate(call.writes)}

@@ -1,16 +1,17 @@
 """The constants, routines and functions of a model. Equal ones are defined once."""
 
 import itertools
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nnmcu.ctext import c_float, c_type
 from nnmcu.emit.quoting import comment
-from nnmcu.emit.routines import Routine
 from nnmcu.ir.graph import Array
-from nnmcu.isa.ctext import c_float, c_type
+from nnmcu.isa.routine import Routine
 
 _PER_LINE = 8
 _LITERALS: dict[str, Callable[[Any], str]] = {"float32": c_float, "uint32": hex}
@@ -59,8 +60,10 @@ class Definitions:
         return self._constants[key]
 
     def routine(self, routine: Routine) -> str:
+        """The symbol ends in a checksum of the code, so a stale assembly file does not link."""
         if routine.lines not in self._routines:
-            self._routines[routine.lines] = self._symbol(f"kernel_{routine.name}"), routine
+            checksum = zlib.crc32("\n".join(routine.lines).encode())
+            self._routines[routine.lines] = self._symbol(f"{routine.name}_{checksum:08x}"), routine
         return self._routines[routine.lines][0]
 
     def function(self, stem: str, parameters: list[str], lines: list[str], remark: str) -> str:

@@ -1,12 +1,13 @@
 """The header: all that the user's program sees."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nnmcu.ctext import c_float, c_type
 from nnmcu.emit.library import Origin
 from nnmcu.emit.quoting import comment, string_literal
 from nnmcu.ir.graph import Port
-from nnmcu.isa.ctext import c_float, c_type
 from nnmcu.plan.program import Program, View
 
 
@@ -88,6 +89,8 @@ def header(
 /* No function here takes more stack on a Cortex-M, if GCC builds it with optimisation. */
 #define {macro}_STACK_BYTES {stack_bytes}
 #define {macro}_LAYER_COUNT {len(program.layer_numbers())}
+/* A checksum of the sizes and scales here, by which {name}.c knows its own header. */
+#define {macro}_INTERFACE {_interface(program)}
 
 {ports}
 
@@ -99,10 +102,11 @@ extern "C" {{
 {reset_signature(name)};
 
 /* One inference. Your own input buffers are only read, and may have any alignment.
- * With several inputs or outputs, each is its own slot or lies outside the arena. */
+ * Of several inputs or outputs, each must be its own slot or lie outside the arena. */
 {run_signature(program, name)};
 
-/* Slots in the arena. Passing them saves a copy; a run overwrites the inputs. */
+/* Slots in the arena. Passing them saves a copy. They share memory: a run overwrites the inputs,
+ * and the next inputs overwrite the outputs. */
 {slot_functions}
 
 /* Between real values and those that the model takes and gives. */
@@ -114,6 +118,18 @@ extern "C" {{
 
 #endif
 """
+
+
+def header_check(program: Program, name: str) -> Iterator[str]:
+    """Lines for the C file. With a stale header, callers would size their buffers wrongly."""
+    yield f"#if {name.upper()}_INTERFACE != {_interface(program)}"
+    yield f'#error "{name}.h was generated for another {name}.c: copy all the generated files"'
+    yield from ("#endif", "")
+
+
+def _interface(program: Program) -> str:
+    ports = [_describe(slot.name, slot.port) for slot in slots(program)]
+    return f"{zlib.crc32(repr((program.arena_bytes, program.state_bytes, ports)).encode()):#010x}"
 
 
 def _describe(macro: str, port: Port) -> str:

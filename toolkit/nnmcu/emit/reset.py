@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from nnmcu.ctext import CText, plus
 from nnmcu.emit.definitions import Definitions
 from nnmcu.ir.graph import Array
-from nnmcu.isa.ctext import CText, plus
 from nnmcu.plan.program import Program
 
 _SHORTEST_PATTERN_BYTES = 32  # a shorter one would save less flash than its loop takes

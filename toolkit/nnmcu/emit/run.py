@@ -7,12 +7,12 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from nnmcu.ctext import CText, plus, times
 from nnmcu.emit.calls import Invocation, Pointer, define_call
 from nnmcu.emit.definitions import Definitions
 from nnmcu.emit.header import slots
 from nnmcu.emit.quoting import comment
 from nnmcu.emit.rolling import Passes, rolled
-from nnmcu.isa.ctext import CText, plus, times
 from nnmcu.plan.program import KernelCall, LayerId, Loop, LoopEnd, Program
 
 _LONGEST_NAME = 60
@@ -54,11 +54,19 @@ class RunWriter:
         return c
 
     def _move_ports(self, inputs: bool) -> None:
-        for slot in slots(self.program):
-            if slot.is_input == inputs:
-                own = f"{self.definitions.name}_{slot.name}(arena_base)"
-                target, source = (own, slot.name) if inputs else (slot.name, own)
-                self._c(f"nn_move({target}, {source}, {slot.view.nbytes});")
+        """Slots share memory, so of several ports, one copy could overwrite another's source."""
+        c, side = self._c, [slot for slot in slots(self.program) if slot.is_input == inputs]
+        for slot in side:
+            own = f"{self.definitions.name}_{slot.name}(arena_base)"
+            target, source = (own, slot.name) if inputs else (slot.name, own)
+            move = f"nn_move({target}, {source}, {slot.view.nbytes});"
+            if len(side) == 1:
+                c(move)
+                continue
+            with c.block(f"if ({slot.name} != {own})"):
+                distance = f"(uintptr_t){slot.name} - (uintptr_t)arena_base"
+                c("/* It must be its own slot, or lie outside the arena. */")
+                c(f"if ({distance} < {self.program.arena_bytes}) __builtin_trap();", move)
 
     def _define(self, call: KernelCall) -> Invocation:
         bytes_before = self.definitions.constant_bytes

@@ -4,28 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
+from nnmcu.ctext import CText, plus
 from nnmcu.emit.assembly import assembly_file, build_checks
 from nnmcu.emit.converters import converter_body
 from nnmcu.emit.definitions import Definitions
-from nnmcu.emit.header import banner, header, reset_signature, run_signature, slots
+from nnmcu.emit.floats import NO_FAST_MATH, NO_FUSED_FLOATS
+from nnmcu.emit.header import banner, header, header_check, reset_signature, run_signature, slots
 from nnmcu.emit.layers import layer_rows, probes, regions
 from nnmcu.emit.library import Library, Origin
 from nnmcu.emit.reset import reset_body
 from nnmcu.emit.run import RunWriter
 from nnmcu.emit.stack import StackBound, stack_bound
 from nnmcu.ir.graph import FLOAT32
-from nnmcu.isa.ctext import CText, plus
 from nnmcu.plan.program import Program
 from nnmcu.plan.refusals import too_little_flash
-
-# A fused multiply-add rounds differently, and on these cores is slower too.
-_NO_FUSED_FLOATS = [
-    "#if defined(__clang__)",
-    "#pragma STDC FP_CONTRACT OFF",
-    "#elif defined(__GNUC__)",
-    '#pragma GCC optimize("fp-contract=off")',
-    "#endif",
-]
 
 
 def emit(
@@ -89,11 +81,13 @@ def _preamble(program: Program, definitions: Definitions, stack: StackBound) -> 
     has_floats = any(view.tensor.dtype == FLOAT32 for view in views)
     yield banner(name)
     if has_floats or any(port.gain is not None for port in program.graph.inputs):
-        yield from _NO_FUSED_FLOATS
+        yield from NO_FUSED_FLOATS
+    yield from NO_FAST_MATH
     if has_floats:
         yield "#include <math.h>"
     yield from stack.check()
     yield from (f'#include "{name}.h"', f'#include "{name}_support.h"', "")
+    yield from header_check(program, name)
     yield from build_checks(name, definitions.routines, program.machine)
     yield "/* Define this as the name of a function, to have it called as each layer starts. */"
     yield from (f"#ifdef {trace}", f"void {trace}(int layer);", "#else")

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from nnmcu.ctext import CText
 from nnmcu.emit.definitions import Definitions
-from nnmcu.isa.ctext import CText
 from nnmcu.kernels.kernel import aligned
 
 # A frame holds the saved registers, the arguments of calls, and some values of the compiler's own.

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nnmcu.ctext import c_float, offset, plus, times
 from nnmcu.ir.graph import Node, Tensor
-from nnmcu.isa.ctext import c_float, offset, plus, times
+from nnmcu.isa import instruction_set
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Pad, Slice, Take, Transpose
 
 _LONGEST_INLINE_RUN = 64  # bytes
+_MOST_INLINE_VALUES = 4  # where they are copied one by one
 _LEAST_VALUES_TO_UNROLL = 256
 _CALL_CYCLES, _COPY_CYCLES_PER_BYTE, _MOVE_CYCLES_PER_VALUE = 30, 1, 4
 
@@ -20,11 +22,12 @@ def write_run(
     f: Function, machine: Machine, size: int, source: str, target: str, count: int
 ) -> None:
     """Copies `count` values of `size` bytes, upwards."""
-    if count * size > _LONGEST_INLINE_RUN or (count > 4 and not machine.has_thumb2):
+    by_words = instruction_set(machine).unaligned_access
+    if count * size > _LONGEST_INLINE_RUN or (count > _MOST_INLINE_VALUES and not by_words):
         f(f"nn_copy({target}, {source}, {count * size});")
         return
     per_word = 4 // size
-    words = count // per_word if machine.has_thumb2 and per_word > 1 else 0
+    words = count // per_word if by_words and per_word > 1 else 0
     for n in range(0, words * per_word, per_word):
         f(f"nn_store4({plus(target, n)}, nn_load4({plus(source, n)}));")
     f(*(f"({target})[{n}] = ({source})[{n}];" for n in range(words * per_word, count)))

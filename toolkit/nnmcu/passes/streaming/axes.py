@@ -84,7 +84,7 @@ class _RunByRun(AxisMap):
 
 @dataclass(frozen=True, eq=False)
 class _Sliding(_RunByRun):
-    """Convolution, pooling, framing, padding and slicing: each output reads a window of the input."""
+    """Convolution, pooling, framing, padding and slicing: each output reads a run of inputs."""
 
     reach: Reach
 
