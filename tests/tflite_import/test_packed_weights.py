@@ -75,7 +75,9 @@ def compressed_file(per_channel=True):
 @pytest.mark.filterwarnings("ignore:Compression of tensor")
 @pytest.mark.parametrize("per_channel", [True, False])
 def test_weights_that_tflite_micro_compressed(tmp_path, per_channel):
-    assert_as_plain(tmp_path, compressed_file(per_channel))
+    content = compressed_file(per_channel)
+    assert_as_plain(tmp_path, content)
+    assert bool(load(tmp_path, content).notes) != per_channel
 
 
 def decoded_file(packed, header, values):

@@ -27,12 +27,12 @@ def decode(call: Call) -> list[Tensor]:
     """TFLite Micro's compressed weights. Each output has two inputs: its bits, and their key."""
     raw = [call.array(index) for index in range(len(call.inputs))]
     return [
-        _constant(call, declared, _decoded(packed, key, declared))
+        _constant(call, declared, _decoded(call, packed, key, declared))
         for packed, key, declared in zip(raw[::2], raw[1::2], call.operator.outputs, strict=True)
     ]
 
 
-def _decoded(packed: Array, key: Array, declared: FileTensor) -> Array:
+def _decoded(call: Call, packed: Array, key: Array, declared: FileTensor) -> Array:
     method, _, _, _, version, layout, table_length = key[:7].tolist()
     if method not in (_TABLES, _PRUNED) or version != 1:
         raise unsupported(
@@ -47,6 +47,11 @@ def _decoded(packed: Array, key: Array, declared: FileTensor) -> Array:
     tables, axis = values.reshape(-1, table_length), layout >> 4
     if axis >= len(shape) or shape[axis] != len(tables):  # early files do not state the axis
         axis = declared.axis
+    if len(tables) < declared.scales.size:
+        call.note(
+            "Compressed weights have one table and a scale for each channel. TFLite Micro may "
+            "then read past the table, and give other outputs; ours are those of the weights."
+        )
     return unpacking.from_tables(packed, layout & 7, tables, shape, axis)
 
 
