@@ -90,6 +90,10 @@ def test_tables_as_people_save_them(read, text, options):
         ("NA,NA,3\n4,5,6\n", "line 1, column 1: 'NA' is not a number"),
         ("1;2;1,234\n", "decimals or thousands"),
         ("1.5;2;12,5\n", "decimals or thousands"),
+        ("113;-356;1.280\n94;-1.446;723\n", "the point in '1.280' may mark decimals or"),
+        ("z,y,x\n1.5,2,3\n", "'y' is out of order"),
+        ("f1,f10,f2\n1.5,2,3\n", "'f2' is out of order"),
+        ("label,a,b,c\nrun,1,2,3\nrun.,4,5,6\nsit,1,2,3\n", "both 'run' and 'run.'"),
         ("0,1,2\n3,4,5\n", "may number the columns, or be a sample"),
         (BARE, "4 columns with no headings(?s:.*)--label 4 is enough"),
         (CLEAN.replace("label", "y"), "'a', 'b', 'c', 'y'(?s:.*)--label y is enough"),
@@ -220,12 +224,18 @@ def test_a_window_has_the_label_of_most_of_its_rows(read):
     [
         [0, 1, 2, 3, 90, 91, 92, 93],
         [5, 6, 7, 8, 0, 1, 2, 3],
+        [f"0{day}/03/2024 1:00:0{second}.5 PM" for day in (4, 5) for second in range(4)],
         [f"2024-05-01T10:0{minute}:0{second}Z" for minute in (0, 1) for second in range(4)],
     ],
 )
 def test_no_window_spans_a_gap_in_time(read, times):
     (found,) = read(log(8, times), model((1, 3, 2)), hop=1).inputs
     assert found[:, 0, 0, 0].tolist() == [0, 1, 4, 5]
+
+
+def test_a_time_that_is_missing_is_named(read):
+    with pytest.raises(BadInput, match=r"line 4, column 1 \(time\): 'n/a' is no time"):
+        read(log(6, [0, 1, "n/a", 3, 4, 5]), model((1, 3, 2)))
 
 
 def test_a_log_that_runs_backwards_is_refused(read):
@@ -254,14 +264,13 @@ def test_a_stream_has_a_step_or_a_hop_in_each_row(tmp_path, text):
     assert samples.inputs[0][1].tolist() == [[[2, -2], [3, -3]]] and whole.tolist() == [1, 2]
 
 
-def test_a_table_needs_little_more_memory_than_its_values(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("nnmcu.data.cells._BATCH_CELLS", 1000)
-    (path := tmp_path / "large.csv").write_text((",".join(["-0.12345"] * 20) + "\n") * 10_000)
+def test_a_table_needs_little_more_memory_than_its_values(read, tmp_path):
+    (path := tmp_path / "large.csv").write_text((",".join(["-0.12345"] * 20) + "\n") * 20_000)
     tracemalloc.start()
     (values,) = read(path, model((1, 20))).inputs
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert values.shape == (10_000, 1, 20) and peak < 2.5 * values.nbytes
+    assert values.shape == (20_000, 1, 20) and peak < 2 * values.nbytes
 
 
 def test_the_limit_counts_the_values(read, monkeypatch):

@@ -41,9 +41,10 @@ def test_a_time_column_or_another_order_changes_nothing(model, table, right):
 
 
 def test_two_tables_must_agree_on_the_order_of_their_columns():
-    Path("zyx.csv").write_text((FILES / "xyz.csv").read_text().replace("x,y,z", "z,y,x"))
+    Path("calib.csv").write_text("wet,hot,loud\n1.5,2,3\n")
+    Path("test.csv").write_text("hot,wet,loud\n2,1.5,3\n")
     with pytest.raises(nnmcu.NnmcuError, match="give the model's order with --features"):
-        nnmcu.load(FILES / "accel.onnx", data=FILES / "xyz.csv", calib="zyx.csv")
+        nnmcu.load(FILES / "accel.onnx", data="test.csv", calib="calib.csv")
 
 
 def test_calibration_needs_no_labels_and_may_name_the_classes():
@@ -225,3 +226,15 @@ def test_the_self_test_of_a_stateful_model_fails_if_the_state_is_lost(samples):
     test = Path("c/model_selftest.c")
     test.write_text(test.read_text().replace("model_run(", "model_reset(state), model_run("))
     assert status() == 91
+
+
+def test_an_input_is_fixed_by_a_flag_or_in_the_suite():
+    np.save("x.npy", np.float32([[20], [25]]))
+    fixed = outputs(FILES / "two.onnx", "--data", "x.npy", "--fix-input", "pressure=1000")
+    Path("both.csv").write_text("20.0,1000\n25,1000\n")
+    np.testing.assert_allclose(fixed, outputs(FILES / "two.onnx", "--data", "both.csv"), rtol=1e-6)
+    suite = f'[[model]]\nfile = "{FILES / "two.onnx"}"\nboards = ["stm32"]\ndata = "x.npy"\n'
+    Path("nnmcu.toml").write_text(suite + "fixed_inputs = { pressure = 1000 }")
+    assert command("test", "--update").status == 0
+    Path("nnmcu.toml").write_text(suite + "fixed_inputs = { pressure = [1000] }")
+    assert command("test").status == 0

@@ -176,6 +176,13 @@ class ModelOptions:
         choices=get_args(InputType),
         action="append",
     )
+    fixed_inputs: dict[str, float | tuple[float, ...]] | None = _option(
+        "--fix-input",
+        "give an input this number, or these with commas, at compile time; may be repeated",
+        action=flags.Pairs,
+        const=flags.numbers,
+        metavar="NAME=VALUE",
+    )
     feedback: dict[str, str] | None = _option(
         "--feedback",
         "an input that firmware fills with an output of the run before, or none; may be repeated"
@@ -271,7 +278,12 @@ def _spelling(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     if isinstance(value, Mapping):
-        return " ".join(f"{key}={item}" for key, item in value.items()) or "none"
+        return (
+            " ".join(f"{key}={_spelling(item).replace(' ', ',')}" for key, item in value.items())
+            or "none"
+        )
+    if hasattr(value, "tolist"):  # a NumPy array or number
+        return _spelling(value.tolist())
     if isinstance(value, Iterable) and not isinstance(value, str):
         items = list(value)
         return ("x" if all(type(each) is int for each in items) else " ").join(

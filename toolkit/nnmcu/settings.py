@@ -59,6 +59,9 @@ def _build(schema: type[T], table: dict[str, Any], prefix: str, given: dict[str,
 def _convert(value: Any, kind: Any, key: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:  # `X | None`: TOML has no null, so a value that is there is an X
+        lists = [each for each in arguments if get_origin(each) is tuple]  # as in `X | tuple[X]`
+        if lists and isinstance(value, list):
+            return _convert(value, lists[0], key)
         return _convert(value, arguments[0], key)
     if origin is Literal:
         if value not in arguments or type(value) is not type(arguments[0]):

@@ -16,7 +16,7 @@ from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Reading
 from nnmcu.data.samples import long_axes
 from nnmcu.errors import BadInput, host_errors
-from nnmcu.importers import InputShapes, load_model
+from nnmcu.importers import FixedInputs, InputShapes, load_model
 from nnmcu.ir.graph import Graph
 from nnmcu.options import BinType, InputType, ModelOptions, Resize, spelled
 from nnmcu.passes import optimize
@@ -36,6 +36,7 @@ def load(
     input_shapes: InputShapes = None,
     input_types: Sequence[InputType] | None = None,
     lstm_state: LstmState = "auto",
+    fixed_inputs: FixedInputs = None,
     feedback: Mapping[str, str] | None = None,
     stream: int | None = None,
     stream_axis: int | None = None,
@@ -73,7 +74,7 @@ def load(
     shapes = input_shapes
     if not shapes and stream is None:  # a hop must not fill an open axis
         shapes = next(filter(None, (file.sample_shapes for file in files)), None)
-    source = load_model(path, input_shapes=shapes, lstm_state=lstm_state)
+    source = load_model(path, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs)
     _check_shapes(source, input_shapes or ())
     streaming = Stream.of(source, stream, stream_axis, carry_state)
 
@@ -109,7 +110,9 @@ def load(
     notes = list(found.notes)
     original = source
     if reference is not None:
-        original = load_model(reference, input_shapes=shapes, lstm_state=lstm_state)
+        original = load_model(
+            reference, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs
+        )
         original = aligned(original, source)
         notes.append(f"The float reference is {Path(reference).name}.")
     model = Model(

@@ -12,24 +12,24 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
+from nnmcu.data.clock import Clock, find_clock, times_of
 from nnmcu.data.samples import check_size
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array
 
 _NUMBER = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.I)
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
 _SAVE_PLAINLY = "save it as CSV in UTF-8, with a plain number such as -1234.5 in every cell"
 _TOP_LINES = 200
 _TOP_CHARACTERS = 1 << 20  # after a few lines, enough of a wide table has been seen
-_BATCH_CELLS = 1 << 15
+_BATCH_CELLS = 1 << 12
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
@@ -65,7 +65,7 @@ class Contents:
     lines: Array
     values: Array  # [rows, features]
     labels: Array | None  # positions among the words that were passed in
-    times: Array | None  # None also if they are neither numbers nor ISO 8601 dates
+    pauses: Array | None  # the time since the row before; None also if the times cannot be read
 
 
 def open_sheet(path: Path) -> Sheet:
@@ -129,32 +129,27 @@ def read_contents(
     precise: bool,
 ) -> Contents:
     """New labels are added to `words`. `precise` keeps float64, which holds any int32."""
-    lines, labels, values = array("i"), array("i"), array("d" if precise else "f")
-    times: array[float] | None = None if time is None else array("d")
-    numbers = _Numbers(sheet, features)
+    lines, labels, pauses = array("i"), array("i"), array("f")
+    values = array("d" if precise else "f")
+    numbers, latest = _Numbers(sheet, features), None
+    clock = None if time is None else find_clock(sheet.column(time))
     for batch in _batches(sheet):
-        lines.extend(line for line, _ in batch)
+        lines.extend([line for line, _ in batch])
         with np.errstate(over="ignore"):
             values.frombytes(numbers.of(batch).astype(values.typecode).tobytes())
         check_size(sheet.path, len(values) * values.itemsize)
         if label is not None:
-            for line, cells in batch:
-                word = unicodedata.normalize("NFC", _plain(cells[label]))
-                if not word or word.lower() in ("nan", "#n/a", "n/a"):
-                    raise BadInput(f"{sheet.path}, line {line} has no label", "repair or remove it")
-                labels.append(words.setdefault(word, len(words)))
-        if times is not None and time is not None:
-            found = moments([cells[time] for _, cells in batch])
-            if found is None:
-                times = None
-            else:
-                times.frombytes(found.tobytes())
-    numbers.check_commas()
+            labels.extend(_labels(sheet, label, batch, words))
+        if clock is not None and time is not None:
+            times = _times(sheet, clock, time, batch)
+            pauses.extend(np.diff(times, prepend=times[0] if latest is None else latest).tolist())
+            latest = times[-1]
+    numbers.check_marks()
     return Contents(
         np.asarray(lines),
         np.asarray(values).reshape(len(lines), len(features)),
         None if label is None else np.asarray(labels),
-        None if times is None else np.asarray(times),
+        None if clock is None else np.asarray(pauses),
     )
 
 
@@ -162,17 +157,26 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def moments(cells: Sequence[str]) -> Array | None:
-    """Times as float64 in one unit, from numbers or ISO 8601 dates. None for any other text."""
-    try:
-        return np.array([cell.replace(",", ".") for cell in cells], np.float64)
-    except ValueError:
-        pass
-    try:
-        dates = [datetime.fromisoformat(cell.strip()) for cell in cells]
-    except ValueError:
-        return None
-    return np.array([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates])
+def _labels(sheet: Sheet, column: int, batch: list[Row], words: dict[str, int]) -> list[int]:
+    cells, positions = [row[column] for _, row in batch], {}
+    for cell in dict.fromkeys(cells):
+        word = unicodedata.normalize("NFC", _plain(cell))
+        if word.lower() in ("", "nan", "#n/a", "n/a"):
+            line = batch[cells.index(cell)][0]
+            raise BadInput(f"{sheet.path}, line {line} has no label", "repair or remove it")
+        positions[cell] = words.setdefault(word, len(words))
+    return [positions[cell] for cell in cells]
+
+
+def _times(sheet: Sheet, clock: Clock, column: int, batch: list[Row]) -> list[float]:
+    times = times_of(clock, [row[column] for _, row in batch])
+    if len(times) < len(batch):
+        line, cell = next(
+            (n, row[column]) for n, row in batch if not times_of(clock, [row[column]])
+        )
+        place = f"{sheet.path}, line {line}, {sheet.title(column)}"
+        raise BadInput(f"{place}: {cell[:40]!r} is no time", "write it as the other lines do")
+    return times
 
 
 class _Numbers:
@@ -180,40 +184,50 @@ class _Numbers:
 
     def __init__(self, sheet: Sheet, columns: Sequence[int]) -> None:
         self._sheet, self._columns = sheet, columns
-        self._first_comma: tuple[int, str] | None = None
-        self._has_point = self._has_decimal_comma = False
+        self._first: dict[str, tuple[int, str]] = {}  # the first line and cell with each mark
+        # The marks that are known not to group thousands. Where commas part the columns, points
+        # mark decimals.
+        self._decimal = {"."} if sheet.delimiter in ", " else set()
 
     def of(self, batch: list[Row]) -> Array:
         cells = [row[column] for _, row in batch for column in self._columns]
         text = "".join(cells)
-        self._has_point |= "." in text
-        if text.isascii() and "," not in text and "_" not in text:
+        for mark in ".,":
+            if mark in text and not (mark in self._first and mark in self._decimal):
+                self._watch(mark, batch, cells)
+        if text.isascii() and "_" not in text:
             try:
-                return np.array(cells, np.float64)
+                return np.array(
+                    [c.replace(",", ".") for c in cells] if "," in text else cells, float
+                )
             except ValueError:
                 pass  # the slow way finds the cell
         return np.array([self._one(line, row, n) for line, row in batch for n in self._columns])
 
-    def check_commas(self) -> None:
-        """A comma within a number is a decimal mark, unless it might group thousands."""
-        if self._first_comma and (self._has_point or not self._has_decimal_comma):
-            line, cell = self._first_comma
-            raise BadInput(
-                f"{self._sheet.path}, line {line}: the comma in {cell!r} may mark decimals or"
-                " thousands",
-                _SAVE_PLAINLY,
-            )
+    def check_marks(self) -> None:
+        """A point or a comma in a number marks decimals, unless it might group thousands."""
+        for mark, name in ((",", "comma"), (".", "point")):
+            if mark in self._first and (mark not in self._decimal or len(self._first) > 1):
+                line, cell = self._first[mark]
+                raise BadInput(
+                    f"{self._sheet.path}, line {line}: the {name} in {cell!r} may mark decimals or"
+                    " thousands",
+                    "save it with commas between the columns, and numbers such as -1234.5",
+                )
+
+    def _watch(self, mark: str, batch: list[Row], cells: list[str]) -> None:
+        for number, cell in enumerate(cells):
+            if mark in cell:
+                self._first.setdefault(mark, (batch[number // len(self._columns)][0], cell.strip()))
+                if mark in self._decimal or not _MAYBE_THOUSANDS.fullmatch(_plain(cell)):
+                    self._decimal.add(mark)
+                    return
 
     def _one(self, line: int, row: list[str], column: int) -> float:
         cell = _plain(row[column])
         if not is_number(cell):
             place = f"{self._sheet.path}, line {line}, {self._sheet.title(column)}"
             raise BadInput(f"{place}: {cell[:40]!r} is not a number", _SAVE_PLAINLY)
-        if "," in cell:
-            self._first_comma = self._first_comma or (line, cell)
-            self._has_decimal_comma = self._has_decimal_comma or not _MAYBE_THOUSANDS.fullmatch(
-                cell
-            )
         return float(cell.replace(",", "."))
 
 

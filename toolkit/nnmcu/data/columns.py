@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.data.cells import Sheet, is_number, moments
+from nnmcu.data.cells import Sheet, is_number
+from nnmcu.data.clock import find_clock, times_of
 from nnmcu.data.labels import NoSuchLabel, class_counts, class_number
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Graph
@@ -71,6 +72,8 @@ def find_roles(sheet: Sheet, graph: Graph, reading: Reading) -> Roles:
     if len(graph.inputs) > 1 and names_columns:
         inputs = some([port.name for port in graph.inputs])
         raise refusal(sheet, f"the headings do not say which columns go to the inputs {inputs}")
+    if late := _out_of_order([keys[n] for n in free]):
+        raise refusal(sheet, f"{late!r} is out of order, and the model's order may be another")
     return Roles(free, label, time)
 
 
@@ -199,7 +202,20 @@ def _counts_rows(sheet: Sheet) -> bool:
 def _runs_forward(sheet: Sheet, column: int) -> bool:
     """A column of durations may be headed `time` too, but it goes up and down."""
     cells = sheet.column(column)
-    times = moments(cells)
-    if times is None or _holds_words(sheet, column):
-        return _holds_words(sheet, column)
-    return bool(np.sum(np.diff(times) < 0) <= len(times) // 4)
+    clock = find_clock(cells)
+    if clock is None or _holds_words(sheet, column):
+        return True
+    return bool(np.sum(np.diff(times_of(clock, cells)) < 0) <= len(cells) // 4)
+
+
+def _out_of_order(keys: Sequence[str]) -> str | None:
+    """The first heading that comes after a later one of its series, as `ay` does after `az`."""
+    latest: dict[tuple[str, bool], int] = {}
+    for key in keys:
+        if match := re.fullmatch(r"(.*?)([0-9]{1,9}|[xyz])", key):
+            stem, end = match.groups()
+            series, place = (stem, end.isdecimal()), int(end) if end.isdecimal() else ord(end)
+            if place < latest.get(series, 0):
+                return key
+            latest[series] = place
+    return None

@@ -1,5 +1,6 @@
 """From the labels as a file holds them, numbers or names, to the model's class numbers."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -87,8 +88,8 @@ def with_labels(
     names = sorted(words)
     if len(names) not in counts:
         return unlabelled(
-            f"has {len(names)} of the class names ({some(names)}), which does not show their"
-            " numbers; give --classes with all of them, in the model's order"
+            f"has {len(names)} class names ({some(names)}), which is not as many as the model has"
+            " classes; give --classes with all of those, in the model's order"
         )
     note = f"The classes are numbered in the order of their names: {some(names)}."
     return replace(labelled([names.index(word) for word in words], note), class_names=tuple(names))
@@ -137,9 +138,10 @@ def _check_names(labels: Words) -> None:
     """A slip among the names would count as a class, and shift the numbers of the others."""
     seen: dict[str, str] = {}
     for word in labels.words:
-        if seen.setdefault(word.casefold(), word) != word:
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", word).casefold()))
+        if seen.setdefault(letters or word, word) != word:
             raise BadInput(
-                f"{labels.source} has both {seen[word.casefold()]!r} and {word!r}",
+                f"{labels.source} has both {seen[letters]!r} and {word!r}",
                 "spell each class in one way or, if they are two classes, give --classes",
             )
     names = [word for word in labels.words if _number(word) is None]

@@ -147,13 +147,7 @@ def cut(
 
     labels = None
     if found.labels is not None:
-        ends = [np.arange(count) * hop + steps for count in counts]
-        labels = np.concatenate(
-            [
-                _commonest(each.labels, end, label_steps)
-                for each, end in zip(kept, ends, strict=True)
-            ]
-        )
+        labels = np.concatenate([_commonest(each, steps, hop, label_steps) for each in kept])
     firsts, places = np.cumsum([0, *counts]), [each.place for each in kept]
 
     def describe(sample: int) -> str:
@@ -187,13 +181,15 @@ def _pieces(values: Array, layout: Layout, hop: int) -> Array:
     return sliding_window_view(by_step, layout.steps, axis=0)[::hop].transpose(0, 1, 3, 2)
 
 
-def _commonest(labels: Array | int | None, ends: Array, steps: int) -> Array:
-    """The commonest label of the steps before each end. In a tie, the last step's wins."""
+def _commonest(recording: Recording, piece_steps: int, hop: int, steps: int) -> Array:
+    """The commonest label of the `steps` that end each piece. In a tie, the last step's wins."""
+    labels = recording.labels
     if not isinstance(labels, np.ndarray):
-        return np.full(len(ends), labels)
-    result: Array = labels[ends - 1]
+        return np.full((len(recording) - piece_steps) // hop + 1, labels)
     if steps == 1:
-        return result
+        return labels[piece_steps - 1 :: hop]
+    ends = np.arange(piece_steps, len(labels) + 1, hop)
+    result: Array = labels[ends - 1]
     starts = np.maximum(ends - steps, 0)
     changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
     mixed = np.searchsorted(changes, ends) > np.searchsorted(changes, starts, "right")

@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from nnmcu.data.cells import Contents, Sheet, open_sheet, read_contents
+from nnmcu.data.clock import rows_after_gaps, runs_backwards
 from nnmcu.data.columns import Roles, check_same_order, find_roles, refusal
 from nnmcu.data.folders import Files
 from nnmcu.data.labels import Words
@@ -18,8 +19,6 @@ from nnmcu.errors import BadInput
 from nnmcu.ir.graph import INT32, Array, Graph, Port
 from nnmcu.options import NO_LABEL
 from nnmcu.text import some
-
-_GAP_STEPS = 3  # a pause this many times as long as the usual ones ends a recording
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,14 @@ class Tables(DataFile):
     @reading_errors()
     def samples(self, graph: Graph) -> Samples:
         sheet = open_sheet(self.files.paths[0])
-        columns = len(find_roles(sheet, graph, self.reading).features)
+        roles = find_roles(sheet, graph, self.reading)
+        columns = len(roles.features)
         layouts = _layouts(graph, columns)
         if layouts is None:
-            raise _misfit(sheet, graph, columns)
+            raise _misfit(sheet, graph, roles)
         steps = layouts[0].steps
+        if layouts[0].before > steps and not self.reading.window:  # more channels than steps
+            raise _misfit(sheet, graph, roles, steps)
         found = self._read(graph, layouts, in_time=steps > 1)
 
         # Only the model's shape or the user can say that rows are steps, rather than samples that
@@ -47,7 +49,7 @@ class Tables(DataFile):
         is_one_sample = len(shape) > 1 or columns == 1
         is_one_sample = is_one_sample and all(len(each) == steps for each in found.recordings)
         if not (is_log or is_one_sample or self.reading.hop or self.reading.window):
-            raise _misfit(sheet, graph, columns, steps)
+            raise _misfit(sheet, graph, roles, steps)
         return windows(found, graph, layouts, self.reading.hop or steps, self.reading)
 
     def recordings(self, graph: Graph, axis: int, hop: int) -> Recordings:
@@ -102,6 +104,8 @@ class Tables(DataFile):
         notes = [*self.files.notes, *sheets[0].notes, *_remarks(sheets[0], all_roles[0], labelled)]
         if gaps := len(recordings) - len(sheets):
             notes.append(f"No sample spans the {gaps} gaps in the time of {self.files.root.name}.")
+        if time is not None and contents.pauses is None:
+            notes.append(f"The times in {sheet.title(time)} cannot be read, so gaps go unnoticed.")
         labels = by_folder[0] if by_folder else None
         if labelled and (label := all_roles[0].label) is not None:
             labels = Words(f"{sheets[0].title(label)} of {self.files.root.name}", list(words))
@@ -129,7 +133,8 @@ def _layout(port: Port, steps: int) -> Layout | None:
     return None
 
 
-def _misfit(sheet: Sheet, graph: Graph, columns: int, steps: int | None = None) -> BadInput:
+def _misfit(sheet: Sheet, graph: Graph, roles: Roles, steps: int | None = None) -> BadInput:
+    columns = len(roles.features)
     size = sum(port.tensor.size for port in graph.inputs)
     cause = f"{columns} of them would be features, but a sample has {size} values"
     error = refusal(sheet, cause)
@@ -137,7 +142,7 @@ def _misfit(sheet: Sheet, graph: Graph, columns: int, steps: int | None = None) 
         error.hint = f"the table looks transposed: give each sample one row, or {error.hint}"
     elif steps:
         error.hint = f"if each row is one step of time, give --window {steps}; if not, {error.hint}"
-    elif columns == size + 1:
+    elif columns == size + 1 and roles.label is None:
         last = sheet.headings[-1] if sheet.headings else sheet.width
         error.hint += f"; if the last column is the label, --label {last} is enough"
     if sheet.delimiter == "," and not sheet.headings and size < columns <= 2 * size + 1:
@@ -147,16 +152,11 @@ def _misfit(sheet: Sheet, graph: Graph, columns: int, steps: int | None = None) 
 
 def _breaks(sheet: Sheet, contents: Contents) -> list[int]:
     """The rows at which recordings start, and the end. Time pauses or jumps back between two."""
-    starts: Sequence[int] = []
-    if contents.times is not None:
-        pauses = np.diff(contents.times)
-        if np.sum(pauses < 0) > np.sum(pauses > 0):
-            raise BadInput(f"the time runs backwards in {sheet.path}", "put the oldest row first")
-        if np.any(pauses > 0):
-            # Not the median, since a logger may get its rows in bursts.
-            usual = np.percentile(pauses[pauses > 0], 95, method="lower")
-            starts = (np.flatnonzero((pauses < 0) | (pauses > _GAP_STEPS * usual)) + 1).tolist()
-    return [0, *starts, len(contents.lines)]
+    if contents.pauses is None:
+        return [0, len(contents.lines)]
+    if runs_backwards(contents.pauses):
+        raise BadInput(f"the time runs backwards in {sheet.path}", "put the oldest row first")
+    return [0, *rows_after_gaps(contents.pauses), len(contents.lines)]
 
 
 def _part(whole: Recording, start: int, stop: int) -> Recording:
@@ -186,8 +186,8 @@ def _headings(sheet: Sheet, roles: Roles) -> tuple[str, ...]:
 
 
 def _remarks(sheet: Sheet, roles: Roles, labelled: bool) -> Iterator[str]:
-    """What each column was taken for, unless all are simply the features."""
-    if roles.features == list(range(sheet.width)):
+    """What each column was taken for, unless they have no names and all are the features."""
+    if not sheet.headings and roles.features == list(range(sheet.width)):
         return
     names = [heading or "the first column" for heading in sheet.headings]
     names = names or [f"column {n + 1}" for n in range(sheet.width)]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnmcu.ctext import c_float, c_type
 from nnmcu.emit.library import Library
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, Array
-from nnmcu.isa.ctext import c_float, c_type
 
 
 @dataclass(frozen=True)
