@@ -121,6 +121,13 @@ def test_a_stride_that_does_not_divide_the_hop_reuses_an_earlier_call():
     assert stream(graph, 1, 1, longest_period=1).recomputed == ("conv0", "conv1", "mean")
 
 
+def test_layers_behind_upsampling_reuse_their_rows():
+    layers = Layers(np.random.default_rng(0), "int8", mixed=False)
+    x = layers.add(ops.Take(1, tuple(n // 2 for n in range(64))), layers.input(1, 32, 1, 16))
+    x = layers.weighted(ops.Conv, (16, 3, 1, 16), x, window=ops.Window((3, 1)))
+    assert macs(stream(layers.builder.finish(layers.inputs, [x]), 1, 1).graph) == 2 * ROW_MACS
+
+
 def test_a_dilated_layer_reads_only_its_taps():
     streamed = stream(stack(200, ops.Window((3, 1), dilation=(64, 1))), 2, 1).graph
     (conv,) = (node for node in streamed.nodes if isinstance(node.op, ops.Conv))

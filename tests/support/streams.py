@@ -47,6 +47,7 @@ class TimeNetwork:
             x = self.layers.input(1, *self.pair(steps, bins), channels)
         kinds = [self.conv] * 4 + [self.depthwise, self.pool, self.residual] * 2
         kinds += [self.pad, self.mirror, self.crop, self.emphasis, self.gate, self.position]
+        kinds.append(self.upsample)
         made = []
         for number in range(self.count(6, 2)):
             self.builder.layer = f"layer{number}"
@@ -103,6 +104,10 @@ class TimeNetwork:
 
     def mirror(self, x):
         indices = np.pad(np.arange(x.shape[self.time]), self.count(3), "reflect")
+        return self.layers.add(ops.Take(self.time, tuple(indices.tolist())), x)
+
+    def upsample(self, x):
+        indices = np.arange(x.shape[self.time]).repeat(self.pick(2, 3))[self.pick(0, 1) :]
         return self.layers.add(ops.Take(self.time, tuple(indices.tolist())), x)
 
     def crop(self, x):

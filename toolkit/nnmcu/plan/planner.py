@@ -38,7 +38,7 @@ def plan(
     check_weights_fit(graph, machine)
     search = _Search(graph, machine, optimize, origins or {})
     search.consider(search.whole)
-    search.consider_grown_states()
+    search.consider_grown_states(search.whole)
     if optimize == "ram":
         search.consider_bands(0)
         return search.best()
@@ -98,18 +98,19 @@ class _Search:
         fitting = (each for each in programs if each.ram_bytes <= self.machine.ram_bytes)
         self.programs += itertools.islice(fitting, _PLANS_PACKED)
 
-    def consider_grown_states(self) -> None:
-        if self.graph.states:
-            grown = lower(
-                self.graph, self.machine, self.origins, grow_states=True, cache=self.cache
-            )
-            if grown.state_bytes > self.whole.program.state_bytes:
+    def consider_grown_states(self, plain: Chooser) -> None:
+        """The same graph, with room in each state for the new values that are joined to it."""
+        if (graph := plain.program.graph).states:
+            grown = lower(graph, self.machine, self.origins, grow_states=True, cache=self.cache)
+            if grown.state_bytes > plain.program.state_bytes:
                 self.consider(Chooser(grown))
 
     def consider_chunks(self) -> None:
         for steps in _CHUNK_STEPS:
             if chunked := in_chunks(self.graph, steps):
-                self.consider(Chooser(lower(chunked, self.machine, self.origins, cache=self.cache)))
+                chooser = Chooser(lower(chunked, self.machine, self.origins, cache=self.cache))
+                self.consider(chooser)
+                self.consider_grown_states(chooser)
 
     def consider_bands(self, target_bytes: int) -> None:
         for bands in _BANDS:

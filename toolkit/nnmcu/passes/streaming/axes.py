@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from nnmcu.ir.graph import Array, Node, Op
 from nnmcu.ops.movement import with_length
 from nnmcu.ops.reach import Reach, Windowed, window_reach, with_dilation, with_padding
 from nnmcu.ops.spectra import Spectrogram
+
+_MOST_UPSAMPLING = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,20 +149,32 @@ class _Reshaped(_RunByRun):
 
 
 class _Taken(_RunByRun):
-    """Constant indices. Where they count upwards, as inside mirrored padding, they are a slice."""
+    """Constant indices. Inside mirrored padding they count upwards, and in upsampling they do so
+    with each index several times."""
 
-    @property
+    @functools.cached_property
     def indices(self) -> Array:
         assert isinstance(self.node.op, ops.Take)
         return np.array(self.node.op.indices)
 
-    def within(self, inputs: range) -> range:
+    @functools.cached_property
+    def regular(self) -> tuple[int, range]:
+        """A factor, and the outputs among which moving on by it moves the index on by one."""
         indices = self.indices
-        stretches = np.split(np.arange(len(indices)), np.flatnonzero(np.diff(indices) != 1) + 1)
-        longest = max(stretches, key=len)
-        lead = int(longest[0] - indices[longest[0]])
-        start, stop = int(longest[0]), int(longest[-1]) + 1
-        return range(max(inputs.start + lead, start), min(inputs.stop + lead, stop))
+        for factor in range(1, min(_MOST_UPSAMPLING + 1, len(indices))):
+            run = _longest_run(indices[factor:] == indices[:-factor] + 1)
+            if 2 * len(run) >= len(indices):
+                return factor, range(run.start, run.stop + factor)
+        return 1, range(0)
+
+    @property
+    def ratio(self) -> Fraction:
+        return Fraction(self.regular[0])
+
+    def within(self, inputs: range) -> range:
+        outputs, inside = self.regular[1], np.zeros(len(self.indices), bool)
+        inside[outputs.start : outputs.stop] = True
+        return _longest_run(inside & (inputs.start <= self.indices) & (self.indices < inputs.stop))
 
     def part(self, run: range) -> Part:
         indices = self.indices[run.start : run.stop]
@@ -243,3 +258,9 @@ def _is_pointwise(op: Op, index: int, axis: int, rank: int) -> bool:
 
 def _positions(run: range) -> Array:
     return np.arange(run.start, run.stop)
+
+
+def _longest_run(marks: Array) -> range:
+    """Of positions that are marked true."""
+    edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)).tolist()
+    return max(map(range, edges[::2], edges[1::2]), key=len, default=range(0))
