@@ -1,4 +1,5 @@
 import random
+import types
 
 import pytest
 
@@ -73,3 +74,29 @@ def test_the_firmware_outlives_garbage(link):
         link.port.write(generator.randbytes(length) + encode(generator.randbytes(length)))
     link.request(Command.WRITE, (0, 3, len(AWKWARD)), AWKWARD)
     assert link.request(Command.READ, (0, 3, len(AWKWARD)), reply_bytes=len(AWKWARD)) == AWKWARD
+
+
+class SlowBoard:
+    """A port, and its clock. The board behind it answers every repeat, taking 3 seconds each."""
+
+    name, baud = "slow", 115200
+
+    def __init__(self):
+        self.now, self.replies = 0.0, []
+
+    def write(self, frame):
+        (message,) = Decoder().feed(frame)
+        due = max([self.now, *(due for due, _ in self.replies)]) + 3
+        self.replies.append((due, encode(message[:1] + b"\x80" + message[2:8])))
+
+    def read_some(self):
+        self.now += 0.02
+        return self.replies.pop(0)[1] if self.replies and self.replies[0][0] < self.now else b""
+
+
+def test_a_board_that_is_still_answering_earlier_repeats_is_waited_for(monkeypatch):
+    board = SlowBoard()
+    monkeypatch.setattr(wire, "time", types.SimpleNamespace(monotonic=lambda: board.now))
+    link = Link(board)
+    assert [link.request(Command.RESET) for _ in range(2)] == [b"", b""]
+    assert board.now > 3 * wire.PATIENCE_SECONDS

@@ -92,6 +92,7 @@ class Link:
         self.port = port
         self._decoder = Decoder()
         self._sequence = secrets.randbits(32)  # so that no earlier session's reply can match
+        self._unanswered = 0  # frames sent, less replies heard
 
     @property
     def most_reply_bytes(self) -> int:
@@ -137,14 +138,21 @@ class Link:
         deadline, pause, heard = time.monotonic() + patience, _FIRST_RETRY_SECONDS, False
         while time.monotonic() < deadline:
             self.port.write(frame)
+            self._unanswered += 1
             retry_at = time.monotonic() + transfer_seconds + pause
             while time.monotonic() < retry_at:
                 received = self.port.read_some()
                 heard |= bool(received)
                 for message in self._decoder.feed(received):
                     version, status, sequence = _HEADER.unpack_from(message.ljust(_HEADER.size))
-                    if sequence == self._sequence and status >= Status.OK:
+                    if status < Status.OK:  # an echo
+                        continue
+                    self._unanswered -= 1
+                    if sequence == self._sequence:
                         return version, status, message[_HEADER.size :]
+                    if self._unanswered > 0:  # a slow board is still answering earlier repeats
+                        deadline = time.monotonic() + patience
+                        retry_at = time.monotonic() + transfer_seconds + _SLOWEST_RETRY_SECONDS
             pause = min(1.5 * pause, _SLOWEST_RETRY_SECONDS)
         if heard:
             raise NoAnswer(f"what arrives on {self.port.name} is not nnmcu's protocol")
