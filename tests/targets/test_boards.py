@@ -23,7 +23,7 @@ def test_stm32_is_the_mlperf_reference_board():
         120_000_000,
         640 << 10,
     )
-    assert board.machine.instruction_set == "v7em"
+    assert board.machine.core == "cortex-m4"
     assert board.ram_bytes - 2048 < board.machine.ram_bytes < board.ram_bytes
 
 

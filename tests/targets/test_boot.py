@@ -244,8 +244,9 @@ def foreign_instructions(image, folder):
     assert len(code) > 300
     dsp = "v|sm[lu][as]d|smla[btw]|smul[btw]|smm|[su]xta|[su]xtb16|pkh|sel"
     dsp += "|[suq]h?(add|sub)(8|16)|qd?add"
-    lacking = {"v6m": "it|cbn?z", "v7m": dsp, "v7em": r"v.*\.f64"}[image.board.cpu.instruction_set]
+    core = image.board.core.removesuffix("plus")
+    lacking = {"cortex-m0": "it|cbn?z", "cortex-m3": dsp}.get(core, r"v.*\.f64")
     found = {name for _, name in code if re.match(lacking, name)}
-    if image.board.cpu.instruction_set == "v6m":
+    if core == "cortex-m0":
         found |= {name for wide, name in code if wide} - {"bl", "dmb", "dsb", "isb", "mrs", "msr"}
     return found

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-from nnmcu.machine import InstructionSet
-
 
 @dataclass(frozen=True)
 class Core:
     """A processor, as the compiler, the emulators and a debugger know it."""
 
     name: str
-    instruction_set: InstructionSet
     part_number: int  # in its CPUID register
     fpu: str = ""  # as GCC's -mfpu spells it; single precision, which every part with an FPU has
     compiled_as: str = ""  # GCC's -mcpu, if that is not the name
@@ -27,14 +24,14 @@ class Core:
 CORES = {
     core.name: core
     for core in (
-        Core("cortex-m0", "v6m", 0xC20),
-        Core("cortex-m0plus", "v6m", 0xC60),
-        Core("cortex-m3", "v7m", 0xC23),
-        Core("cortex-m4", "v7em", 0xC24, "fpv4-sp-d16"),
-        Core("cortex-m7", "v7em", 0xC27, "fpv5-sp-d16"),
-        Core("cortex-m33", "v7em", 0xD21, "fpv5-sp-d16"),
-        Core("cortex-m55", "v7em", 0xD22, "auto", needs_qemu=True),
+        Core("cortex-m0", 0xC20),
+        Core("cortex-m0plus", 0xC60),
+        Core("cortex-m3", 0xC23),
+        Core("cortex-m4", 0xC24, "fpv4-sp-d16"),
+        Core("cortex-m7", 0xC27, "fpv5-sp-d16"),
+        Core("cortex-m33", 0xD21, "fpv5-sp-d16"),
+        Core("cortex-m55", 0xD22, "auto", needs_qemu=True),
         # GCC 12.2 and QEMU know no Cortex-M85. It runs the same instructions as Cortex-M55.
-        Core("cortex-m85", "v7em", 0xD23, "auto", compiled_as="cortex-m55", needs_qemu=True),
+        Core("cortex-m85", 0xD23, "auto", compiled_as="cortex-m55", needs_qemu=True),
     )
 }

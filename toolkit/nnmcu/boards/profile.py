@@ -279,7 +279,6 @@ class Board:
         """What is left for a model beside the runner and the stack."""
         return Machine(
             core=self.core,
-            instruction_set=self.cpu.instruction_set,
             has_fpu=bool(self.cpu.fpu),
             ram_bytes=self.ram_bytes - RUNNER_RAM_BYTES - LEAST_STACK_BYTES,
             flash_bytes=self.flash_bytes - RUNNER_FLASH_BYTES,

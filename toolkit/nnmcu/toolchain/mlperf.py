@@ -3,10 +3,10 @@
 import math
 
 from nnmcu.boards import Board
+from nnmcu.ctext import c_float, c_type
 from nnmcu.emit.library import Library
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, INT8, UINT8, Quant, Tensor
-from nnmcu.isa.ctext import c_float, c_type
 from nnmcu.settings import suggest
 
 _LEAST_MILLISECONDS, _LEAST_INFERENCES = 10_000, 10  # of a run, by the rules
