@@ -31,6 +31,8 @@ def analyze(
     max_ram_bytes: int | None = None,
     max_flash_bytes: int | None = None,
     max_milliseconds: float | None = None,
+    reserve_r9: bool = False,
+    aligned_access: bool = False,
     progress: Progress = silent,
 ) -> Analysis:
     """Build the model for each board, by default for all, and estimate its cost there.
@@ -45,6 +47,8 @@ def analyze(
         max_ram_bytes=max_ram_bytes,
         max_flash_bytes=max_flash_bytes,
         max_milliseconds=max_milliseconds,
+        reserve_r9=reserve_r9,
+        aligned_access=aligned_access,
     )
     named = [as_board(each) for each in boards]
     chosen = list(dict.fromkeys(named or [load_board(ANY_STM32), *all_boards()]))

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnmcu.api.fitting import Budget, Fitter
@@ -15,6 +15,7 @@ from nnmcu.emit.library import Library, Origin
 from nnmcu.emit.names import check_name
 from nnmcu.emit.source import emit
 from nnmcu.errors import BadInput
+from nnmcu.machine import Machine
 from nnmcu.plan.program import Program
 from nnmcu.projects import project_files, runner_files, write_folder
 from nnmcu.toolchain import Image, build
@@ -54,6 +55,8 @@ def compile(
     max_ram_bytes: int | None = None,
     max_flash_bytes: int | None = None,
     max_milliseconds: float | None = None,
+    reserve_r9: bool = False,
+    aligned_access: bool = False,
     name: str = "model",
     weights_section: str | None = None,
     code_section: str | None = None,
@@ -62,6 +65,7 @@ def compile(
 
     The model must fit the board and the budgets. If it was loaded with `auto`, it may take another
     precision to do so, or to be faster; the result's `model` is the one that was compiled.
+    `reserve_r9` suits a build with -ffixed-r9, and `aligned_access` one with -mno-unaligned-access.
     `name` starts every symbol and file name. The sections are the linker's.
     """
     check_choice("optimize", optimize, Optimize)
@@ -78,6 +82,13 @@ def compile(
     given = {"--optimize": optimize, "--name": name, **budget.flags}
     given |= {"--weights-section": weights_section or "", "--code-section": code_section or ""}
     options |= {flag: value for flag, value in given.items() if value}
+    switches = {"--reserve-r9": reserve_r9, "--aligned-access": aligned_access}
+    options |= {flag: "" for flag, is_on in switches.items() if is_on}
+    machine = board.machine if board else Machine()
+    if reserve_r9:
+        machine = replace(machine, reserves_r9=True)
+    if aligned_access:
+        machine = replace(machine, unaligned_access=False)
 
     def write(model: Model, program: Program) -> Library:
         return emit(
@@ -89,7 +100,7 @@ def compile(
             class_names=model.class_names,
         )
 
-    best = Fitter(board, budget, optimize, write).best(model)
+    best = Fitter(board, machine, budget, optimize, write).best(model)
     is_squeezed = best.is_narrowed or bool(best.program.notes)
     return Compiled(best.model, board, optimize, best.library, best.program, is_squeezed)
 

@@ -25,15 +25,21 @@ class ConversionCost:
     flash_bytes: int  # with the software floats that it calls
 
 
+def converted_inputs(model: Model) -> list[int]:
+    """The numbers of the inputs that only the header's function can fill."""
+    inputs = zip(model.graph.inputs, model.request.encodings, strict=True)
+    return [n for n, (port, chosen) in enumerate(inputs) if port.gain is not None and not chosen]
+
+
 def conversion_costs(model: Model, library: Library, board: Board) -> list[ConversionCost]:
     costs = []
-    for n, port in enumerate(library.inputs):
-        if port.gain is not None and port.offset is not None:
-            scaled = port.tensor.to_real(model.typical_sample()[n])
-            real = (scaled - port.offset) / np.where(port.gain == 0, 1, port.gain)
-            image = build(_converter_alone(library, n), board)
-            cycles = estimate_profile(image, [real.astype(np.float32)]).cycles
-            costs.append(ConversionCost(port.name, cycles, image.model_flash_bytes))
+    for n in converted_inputs(model):
+        port, samples = library.inputs[n], model.data or model.calibration
+        assert samples, "only samples give an input a scale for each feature"
+        real = np.resize(samples.inputs[n][0], port.tensor.shape).astype(np.float32)
+        image = build(_converter_alone(library, n), board)
+        cycles = estimate_profile(image, [real]).cycles
+        costs.append(ConversionCost(port.name, cycles, image.model_flash_bytes))
     return costs
 
 

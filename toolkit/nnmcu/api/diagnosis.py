@@ -23,7 +23,7 @@ _BLAMED_ELEMENTS = 1 << 22
 
 def first_differing_layer(device: Device, inputs: Sequence[Array], sample: int) -> str | None:
     """Holds the device's own tensors against the host's, for a sample of these raw inputs."""
-    graph = device.compiled.model.graph
+    graph = device.compiled.program.graph
     start = 0 if graph.states else sample
     host: dict[Tensor, Array] = {}
 

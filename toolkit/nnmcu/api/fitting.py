@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from nnmcu.api.conversion import conversion_costs
+from nnmcu.api.conversion import conversion_costs, converted_inputs
 from nnmcu.api.model import Model
 from nnmcu.boards import Board
 from nnmcu.choices import Optimize
@@ -61,6 +61,7 @@ class Fitter:
     """Compiles models under one set of limits. `write` turns a model's plan into C."""
 
     board: Board | None
+    whole_machine: Machine  # before the budget takes anything away
     budget: Budget
     optimize: Optimize
     write: Callable[[Model, Program], Library]
@@ -71,7 +72,7 @@ class Fitter:
 
     @property
     def machine(self) -> Machine:
-        machine = self.board.machine if self.board else Machine()
+        machine = self.whole_machine
         return replace(machine, ram_bytes=min(machine.ram_bytes, self.budget.ram_bytes or 1 << 30))
 
     def best(self, model: Model) -> Fitted:
@@ -88,7 +89,7 @@ class Fitter:
         """Wide tensors, doubled products or many conversions can cost more than an FPU does."""
         if self.optimize != "speed":
             return None
-        scaled = sum(port.tensor.size for port in integer.library.inputs if port.gain is not None)
+        scaled = sum(integer.library.inputs[n].tensor.size for n in converted_inputs(integer.model))
         cycles = integer.program.cycles + _CONVERSION_CYCLES * scaled
         return self._in_float(integer.model, "that is faster than integers on this core", cycles)
 

@@ -90,7 +90,7 @@ def beyond_range(quantized: Quantized, inputs: Sequence[Array]) -> Array:
     beyond = np.zeros(len(inputs[0]), bool)
     for port, values in zip(_tightest_inputs(quantized), inputs, strict=True):
         if port.tensor.quant:
-            beyond |= _steps_beyond(port, values).max(1) > _ONE_STEP
+            beyond |= _steps_beyond(port, values) > _ONE_STEP
     return beyond
 
 
@@ -102,22 +102,32 @@ def _tightest_inputs(quantized: Quantized) -> tuple[Port, ...]:
 
 
 def _steps_beyond(port: Port, real: Array) -> Array:
-    """How far each value lies outside the input's range, with a row for each sample."""
+    """How far each sample's worst value lies outside the input's range."""
+    chunk = max(_ELEMENTS // port.tensor.size, 1)  # windows may be views, far larger when copied
+    parts = (_excesses(port, real[n : n + chunk]).max(1) for n in range(0, len(real), chunk))
+    return np.concatenate(list(parts))
+
+
+def _excesses(port: Port, real: Array) -> Array:
+    """In steps, with a row for each sample."""
     values = port.to_tensor(real)
     excess = np.abs(values - values.clip(*covered(port.tensor)))
     return np.asarray(excess.reshape(len(real), -1) / port.tensor.scale)
 
 
 def _excess(port: Port, real: Array, takes_raw: bool) -> OutOfRange:
-    looks_raw = takes_raw and np.array_equal(real, real.round().clip(*port.tensor.limits))
-    raw_type = port.tensor.dtype.name if looks_raw else None
     steps, limits = _steps_beyond(port, real), np.array(covered(port.tensor))
+    some = real[: max(_ELEMENTS // port.tensor.size, 1)]
+    looks_raw = takes_raw and np.array_equal(some, some.round().clip(*port.tensor.limits))
+    raw_type = port.tensor.dtype.name if looks_raw else None
+    lows, highs = real.min(0), real.max(0)
     if port.gain is not None and port.offset is not None:
-        gain, offset = np.broadcast_arrays(port.gain, port.offset, real)[:2]
-        worst = steps.argmax()
+        gain, offset = np.broadcast_arrays(port.gain, port.offset, lows)[:2]
+        worst = _excesses(port, real[steps.argmax()][None]).argmax()
         limits = np.sort((limits - offset.flat[worst]) / gain.flat[worst])
-        real = real[(gain == gain.flat[worst]) & (offset == offset.flat[worst])]
-    count, span = int(np.sum(steps.max(1) > _ONE_STEP)), (float(real.min()), float(real.max()))
+        same_feature = (gain == gain.flat[worst]) & (offset == offset.flat[worst])
+        lows, highs = lows[same_feature], highs[same_feature]
+    count, span = int(np.sum(steps > _ONE_STEP)), (float(lows.min()), float(highs.max()))
     return OutOfRange(port.name, count, span, (float(limits[0]), float(limits[1])), raw_type)
 
 
