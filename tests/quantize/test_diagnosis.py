@@ -92,3 +92,30 @@ def test_sqnr_is_always_a_number():
     assert sqnr_db(ones, ones * 1.1) == pytest.approx(20)
     assert (sqnr_db(zeros, zeros), sqnr_db(zeros, ones)) == (200, -200)
     assert sqnr_db(ones, ones * np.nan) == -200
+
+
+def test_a_harmless_layer_is_not_blamed_for_an_error_from_elsewhere():
+    net = Net()
+    quantized = quantize(
+        net.graph(net.dense(net.input(1, 8), 4)), inputs := net.samples(64), "int16"
+    )
+    assert find_culprit(quantized, inputs, found_db=3.0) is None
+
+
+def test_no_one_layer_is_blamed_for_what_all_lose_together():
+    net = Net()
+    y = net.input(1, 8)
+    for n in range(16):
+        turn = np.linalg.qr(net.rng.normal(size=(8, 8)))[0].astype(np.float32)
+        y = net.named(f"turn{n}", ops.Dense(weights=turn, bias=np.zeros(8, np.float32)), y)
+    quantized = quantize(net.graph(y), inputs := net.samples(256), "int8")
+    culprit = find_culprit(quantized, inputs)
+    assert (culprit.layer, culprit.cause) == (None, "8 bits are too coarse for their values")
+
+
+def test_layers_of_one_name_are_told_apart():
+    graph = coarse_layer(net := Net())
+    graph = replace(graph, nodes=tuple(replace(node, name="x0") for node in graph.nodes))
+    quantized = quantize(graph, inputs := net.samples(64), "int8")
+    given, layers = diagnose(quantized, inputs)
+    assert given.accumulated_db > 35 > layers.accumulated_db

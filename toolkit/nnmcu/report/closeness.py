@@ -99,6 +99,8 @@ def examine(evidence: Evidence, limits: Limits) -> Findings:
         score, own_labels = _score(output), labels if decided is labelled else None
         if decided and own_labels is not None:
             score = classes.with_labels(score, decided, own_labels, names)
+            if decided.threshold is None:  # the columns are classes, and so one quantity
+                score = replace(score, quantities=())
             alike = [each for each in read if each and np.array_equal(each.floats, decided.floats)]
             scored = next((each for each in alike if each.count), decided)  # beside a label output
             score = replace(score, tradeoffs=classes.tradeoffs(scored, own_labels, names))

@@ -1,0 +1,131 @@
+"""`auto` within a board and budgets, the cost that is reported, and the precisions side by side."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import nnmcu
+from nnmcu.api.survey import Survey
+from nnmcu.api.too_large import refuse_hopeless
+from nnmcu.api.verdict import judge_on_host
+from nnmcu.boards import load_board
+from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.report import tables
+from nnmcu.report.page import render_page
+from nnmcu.report.results import Widening
+from support.command import save_mlp, save_onnx, save_samples
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def cost(compiled):
+    with nnmcu.connect(compiled) as device:
+        return device.profile().cost
+
+
+def decibels(compiled):
+    return judge_on_host(compiled.model).scores[0].sqnr_db
+
+
+@pytest.fixture
+def funnel(folder):
+    """Its first tensors are the largest, so 16 bits fit the later ones more easily."""
+    save_mlp("model.onnx", (32, 24, 8, 4), shape=[1, 40, 32])
+    save_samples("data.npz", (32, 40, 32))
+    return lambda precision: nnmcu.load("model.onnx", data="data.npz", precision=precision)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "figure"),
+    [("max_ram_bytes", "model_ram_bytes"), ("max_milliseconds", "milliseconds")],
+)
+def test_a_budget_between_int8_and_auto_gives_a_model_between_them(funnel, keyword, figure):
+    int8, auto = (nnmcu.compile(funnel(each), "pico") for each in ("int8", "auto"))
+    least, most = (getattr(cost(each), figure) for each in (int8, auto))
+    budget = type(least)((least + most) / 2)
+    fitted = nnmcu.compile(auto.model, "pico", **{keyword: budget})
+    assert least < budget < most and getattr(cost(fitted), figure) <= budget
+    assert decibels(fitted) > decibels(int8) + 1
+
+
+@pytest.mark.parametrize("budget", [{"max_ram_bytes": 8}, {"max_flash_bytes": 64}])
+def test_a_budget_that_nothing_meets_is_named(budget):
+    with pytest.raises(DoesNotFit, match=r"--max-(ram|flash)"):
+        nnmcu.compile(nnmcu.load("model.onnx", data="data.npz"), "pico", **budget)
+
+
+@pytest.mark.parametrize(("board", "budget"), [("pico", 0), ("pico", np.nan), (None, 5)])
+def test_a_budget_that_means_nothing_is_refused(board, budget):
+    with pytest.raises(BadInput):
+        nnmcu.compile(nnmcu.load("model.onnx"), board, max_milliseconds=budget)
+
+
+def test_auto_is_not_slower_than_float():
+    save_onnx(
+        "model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], {"w": np.eye(8)}, [1, 8]
+    )
+    model = nnmcu.load("model.onnx", data="data.npz", goal_db=70)
+    assert model.precision == nnmcu.compile(model, "pico").model.precision != "float32"
+    forced = replace(model, quantized=replace(model.quantized, within=None))
+    fast, slow = (nnmcu.compile(each, "stm32") for each in (model, forced))
+    assert cost(fast).cycles <= cost(slow).cycles
+    assert cost(fast).cycles <= cost(nnmcu.compile(nnmcu.load("model.onnx"), "stm32")).cycles
+
+
+def test_the_conversion_that_firmware_must_call_is_counted():
+    x = np.load("data.npz")["x"] * 10.0 ** np.arange(8)
+    weights = {"w": np.diag(0.1 ** np.arange(8))}
+    save_onnx("model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], weights, [1, 8])
+    model = nnmcu.load("model.onnx", calib=x, precision="int8")
+    with nnmcu.connect(nnmcu.compile(model, "pico")) as device:
+        found, run = device.profile().cost, device.target.profile(model.typical_sample())
+        assert found.cycles == run.cycles + found.conversion_cycles
+        assert (
+            found.model_flash_bytes == device.image.model_flash_bytes + found.conversion_flash_bytes
+        )
+    assert found.conversion_cycles > 8 * 200 and found.conversion_flash_bytes > 1000  # soft floats
+
+
+def test_the_report_says_what_the_code_came_from():
+    with nnmcu.connect(nnmcu.compile(nnmcu.load("model.onnx", data="data.npz"), "pico")) as device:
+        report = nnmcu.compare(device)
+    digest = hashlib.sha256(Path("model.onnx").read_bytes()).hexdigest()
+    assert report.provenance.sha256 == digest and "--board pico" in report.provenance.options
+    assert digest in report.to_html() and report.provenance.version in report.to_json()
+    assert report.cost.stack_bound_bytes >= report.cost.stack_bytes
+    cheaper = replace(report, widening=Widening(("dense0",), -62, 0, 8))
+    assert "62 fewer cycles (estimated), no more bytes of flash" in tables.remarks(cheaper)[-1]
+
+
+def test_analyze_sets_the_precisions_side_by_side():
+    analysis = nnmcu.analyze(nnmcu.load("model.onnx", data="data.npz"), ["pico"])
+    rows = {each.precision: each for each in analysis.precisions}
+    assert list(rows) == ["int8", "auto", "int16", "float16", "float32"]
+    assert rows["int8"].sqnr_db < rows["int16"].sqnr_db < rows["float32"].sqnr_db
+    assert (
+        rows["auto"].cost == analysis.cost
+        and rows["int8"].cost.cycles < rows["float32"].cost.cycles
+    )
+    assert render_page(analysis).count("<circle") == 3 * len(rows)
+
+
+def test_a_scaled_time_is_close_to_that_of_a_build():
+    save_mlp("model.onnx", (8, 128, 64))
+    model = nnmcu.load("model.onnx", data="data.npz", precision="int8")
+    boards = [load_board(name) for name in ("nucleo_l4r5zi", "nucleo_f401re")]
+    survey = Survey(lambda board: nnmcu.compile(model, board), lambda *stage: None)
+    _, scaled = survey.fits(boards, may_scale=True)
+    assert scaled.scaled_from == "nucleo_l4r5zi"
+    built = cost(nnmcu.compile(model, boards[1]))
+    assert scaled.cost.milliseconds == pytest.approx(built.milliseconds, rel=0.1)
+
+
+def test_a_hopeless_model_is_refused_before_it_is_quantised():
+    graph = nnmcu.load(save_mlp("model.onnx", (400, 400))).graph
+    refuse_hopeless(graph, [load_board("nucleo_g071rb"), load_board("pico")], "big")
+    with pytest.raises(DoesNotFit, match=r"even in int8.*160,000 B of flash.*\n.*pico"):
+        refuse_hopeless(graph, [load_board("nucleo_g071rb")], "big")
