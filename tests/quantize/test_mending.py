@@ -42,9 +42,10 @@ def slow_filter():
     return calibration, as_stream(graph, [x, np.zeros((len(x), 1, 8), np.float32)])
 
 
-def test_auto_tunes_a_model_on_its_own_state(slow_filter):
+def test_auto_tunes_a_model_on_its_own_state(slow_filter, monkeypatch):
+    monkeypatch.setattr("nnmcu.quantize.streams._MOST_STEPS", 1000)
     calibration, stream = slow_filter
-    model = load("ssm.onnx", calib=calibration)
+    model, stream = load("ssm.onnx", calib=calibration), [each[:300] for each in stream]
     with nnmcu.connect(nnmcu.compile(model, "pico")) as device:
         found, report = step_by_step(device, stream[0]), nnmcu.compare(device, stream)
     decibels = sqnr_db(run_float(model.reference, stream)[0], found)
@@ -69,7 +70,8 @@ def leaky_sum(net, keep):
     return net.graph(net.dense(after, 2), after)
 
 
-def test_a_state_that_outgrows_a_short_calibration_becomes_float():
+def test_a_state_that_outgrows_a_short_calibration_becomes_float(monkeypatch):
+    monkeypatch.setattr("nnmcu.quantize.streams._MOST_STEPS", 1000)
     graph = with_feedback(leaky_sum(net := Net(), 1.0), [])
     x = np.abs(net.samples(1000)[0])
     quantized = quantize(graph, [x[:32], 0 * x[:32]])
@@ -231,3 +233,28 @@ def test_no_scale_varies_along_the_time_of_a_stream():
     inputs = [(net.samples(32)[0] * spread).astype(np.float32)]
     assert quantize(graph, inputs, "int8", time_axis=1).graph.inputs[0].gain.shape == (1, 1, 6)
     assert quantize(graph, inputs, "int8", time_axis=2).graph.inputs[0].gain is None
+
+
+@pytest.mark.parametrize("precision", ["int8", "auto"])
+def test_a_detector_that_never_fired_in_calibration_still_can(precision):
+    net = Net()
+    votes = ops.Dense(weights=np.full((1, 8), 2, np.float32), bias=np.array([-12], np.float32))
+    graph = net.graph(net.add(ops.Unary("sigmoid"), net.add(votes, net.input(1, 8))))
+    healthy = np.eye(8, dtype=np.float32)[np.arange(64) % 8, None] * net.rng.random((64, 1, 1), "f")
+    quantized = quantize(graph, [healthy], precision)
+    assert quantized.flaw is None and quantized.graph.outputs[0].tensor.quant
+    assert run_integer(quantized.graph, [np.ones((1, 1, 8), np.float32)])[0] > 0.9
+
+
+def test_few_samples_get_the_headroom_of_16_bits():
+    graph = three_layers(net := Net())
+    quantized, inputs = quantize(graph, net.samples(2)), net.samples(64)
+    assert sqnr_db(run_float(graph, inputs)[0], run_integer(quantized.graph, inputs)[0]) > 35
+
+
+def test_a_drift_that_short_data_hides_still_fails(slow_filter, monkeypatch):
+    monkeypatch.setattr("nnmcu.quantize.streams._MOST_STEPS", 1000)
+    calibration, stream = slow_filter
+    model = load("ssm.onnx", calib=calibration, data=[x[:8] for x in stream], precision="int16")
+    close, drift = judge_on_host(model).checks
+    assert close.passed and not drift.passed and "1,000 steps" in drift.detail

@@ -64,23 +64,25 @@ def test_a_budget_that_means_nothing_is_refused(board, budget):
         nnmcu.compile(nnmcu.load("model.onnx"), board, max_milliseconds=budget)
 
 
-def test_auto_is_not_slower_than_float():
-    save_onnx(
-        "model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], {"w": np.eye(8)}, [1, 8]
-    )
-    model = nnmcu.load("model.onnx", data="data.npz", goal_db=70)
-    assert model.precision == nnmcu.compile(model, "pico").model.precision != "float32"
-    forced = replace(model, quantized=replace(model.quantized, within=None))
-    fast, slow = (nnmcu.compile(each, "stm32") for each in (model, forced))
-    assert cost(fast).cycles <= cost(slow).cycles
-    assert cost(fast).cycles <= cost(nnmcu.compile(nnmcu.load("model.onnx"), "stm32")).cycles
+def with_unlike_features(precision):
+    """A small model whose input needs a scale for each feature."""
+    weights = {"w": np.diag(0.1 ** np.arange(8))}
+    save_onnx("model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], weights, [1, 8])
+    x = np.load("data.npz")["x"] * 10.0 ** np.arange(8)
+    return nnmcu.load("model.onnx", calib=x, precision=precision)
+
+
+def test_auto_stays_float_where_that_is_faster_unless_it_must_fit():
+    model = with_unlike_features("auto")
+    fast = nnmcu.compile(model, "stm32")
+    small = nnmcu.compile(model, "stm32", max_ram_bytes=fast.library.arena_bytes - 8)
+    assert fast.model.precision == "float32" != small.model.precision
+    assert cost(fast).cycles < cost(small).cycles
+    assert nnmcu.compile(model, "pico").model.precision != "float32"
 
 
 def test_the_conversion_that_firmware_must_call_is_counted():
-    x = np.load("data.npz")["x"] * 10.0 ** np.arange(8)
-    weights = {"w": np.diag(0.1 ** np.arange(8))}
-    save_onnx("model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], weights, [1, 8])
-    model = nnmcu.load("model.onnx", calib=x, precision="int8")
+    model = with_unlike_features("int8")
     with nnmcu.connect(nnmcu.compile(model, "pico")) as device:
         found, run = device.profile().cost, device.target.profile(model.typical_sample())
         assert found.cycles == run.cycles + found.conversion_cycles

@@ -1,11 +1,15 @@
 """A high SQNR, or a command that runs no firmware, must not hide a useless model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import helper
 
+from nnmcu.api.reference import aligned
 from nnmcu.quantize import variation_db
 from support.command import KEYWORDS, nnmcu, save_onnx
+from support.float_networks import Net
 
 DEPLOY = ("deploy", "model.onnx", "--board", "stm32", "--data", "data.npz", "--json")
 GENERATE = ("generate", "model.onnx", "--portable", "--out", "c", "--json")
@@ -68,3 +72,36 @@ def test_raw_values_in_a_wider_type_are_pointed_out():
     np.save("raw.npy", np.random.default_rng(0).integers(-128, 128, shape))
     done = nnmcu("deploy", KEYWORDS / "model.tflite", "--board", "stm32", "--data", "raw.npy")
     assert "save them as int8" in done.out
+
+
+@pytest.mark.parametrize("command", [DEPLOY[:4], GENERATE[:5]])
+def test_what_calibration_shows_fails_without_data(command):
+    save_with_offset(1e4)
+    done = nnmcu(*command, "--calib", "data.npz", "--precision", "int8", "--json")
+    assert done.status == 1 and "on the calibration samples" in done.json["checks"][-1]["detail"]
+
+
+def test_generate_prints_what_deploy_does():
+    x, labels = save_with_offset(0)
+    np.savez("data.npz", x=x * 3, labels=labels)
+    np.save("calib.npy", x)
+    options = ("--data", "data.npz", "--calib", "calib.npy", "--precision", "int8")
+    deployed, generated = (nnmcu(*each, *options) for each in (DEPLOY[:4], GENERATE[:5]))
+    assert deployed.status == generated.status == 1
+    start = deployed.out.index("Recall of each class")
+    lines = [line for line in deployed.out[start:].splitlines()[:-1] if "equals host" not in line]
+    assert any("leaves the range" in line for line in lines)
+    assert set(lines) <= set(generated.out.splitlines())
+
+
+def test_ports_of_one_shape_are_paired_with_the_reference_by_their_values():
+    net = Net()
+    first, second = net.input(1, 4), net.input(1, 4)
+    graph = net.graph(net.dense(first, 3), net.dense(second, 3))
+    shuffled = replace(
+        graph,
+        inputs=tuple(replace(port, name="a") for port in graph.inputs[::-1]),
+        outputs=tuple(replace(port, name="b") for port in graph.outputs[::-1]),
+    )
+    found = aligned(shuffled, graph)
+    assert (found.sources, found.results) == (graph.sources, graph.results)

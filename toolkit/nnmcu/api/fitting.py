@@ -135,6 +135,8 @@ class Fitter:
 
     def _plan(self, model: Model) -> Program:
         try:
+            if model.stream:
+                return model.stream.plan(self.machine, self.optimize)
             return plan(model.graph, self.machine, self.optimize)
         except DoesNotFit as error:
             if self.machine.ram_bytes == self.budget.ram_bytes:

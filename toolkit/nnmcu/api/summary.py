@@ -38,9 +38,7 @@ def summarize(compiled: Compiled, image: Image, profile: Profile, port: str | No
         for layer, cycles in zip(library.layers, profile.layer_cycles, strict=True)
     )
     inputs, outputs = (tuple(map(PortInfo.of, each)) for each in (library.inputs, library.outputs))
-    notes = compiled.notes
-    if profile.clock_hz < board.clock_hz:
-        notes += (f"The board did not reach its full clock of {board.clock_mhz} MHz.",)
+    notes = (*compiled.notes, *profile.notes)
     for each in conversions:
         counted = "The measured time leaves that out" if profile.measured else "The totals count it"
         notes += (
@@ -49,6 +47,9 @@ def summarize(compiled: Compiled, image: Image, profile: Profile, port: str | No
         )
     origin = library.origin
     provenance = Provenance(origin.version, origin.sha256, origin.command_line)
+    stream = None
+    if model.stream:
+        stream = model.stream.figures(compiled.program, cycles, profile.clock_hz)
     return Summary(
-        model.name, model.precision, port, inputs, outputs, cost, layers, notes, provenance
+        model.name, model.precision, port, inputs, outputs, cost, layers, notes, provenance, stream
     )

@@ -11,9 +11,9 @@ import numpy as np
 
 from nnmcu.api import diagnosis
 from nnmcu.api.device import Device
-from nnmcu.api.model import ALL, Data, FilePath, Model
+from nnmcu.api.model import Data, FilePath, Model
 from nnmcu.api.progress import Progress, counter, silent
-from nnmcu.api.verdict import Judge, is_closed_loop, judge_on_host, on_host
+from nnmcu.api.verdict import Judge, calibration_checks, is_closed_loop, on_host
 from nnmcu.choices import DEFAULT_MAX_ACCURACY_DROP, DEFAULT_MIN_SQNR_DB
 from nnmcu.files import write_file
 from nnmcu.ir.graph import Array
@@ -60,7 +60,7 @@ def compare(
     reach `min_sqnr_db` against the float reference, and lose at most `max_accuracy_drop` points.
     """
     model, limits = device.compiled.model, Limits(min_sqnr_db, max_accuracy_drop)
-    samples, kept = (model.data, model.scored) if data is None else (model.samples(data), ALL)
+    samples, kept = (model.data, model.scored) if data is None else model.samples_to_score(data)
     inputs = model.to_raw(samples) if samples else model.random_inputs(_RANDOM_SAMPLES)
 
     device.reset()
@@ -73,9 +73,11 @@ def compare(
 
     try:
         same, layer = _check_agreement(device, inputs, raw, progress)
-        verdict = Verdict((), 0, (), (_NO_DATA,), [], [])
         if samples:
             verdict = Judge(model, kept, limits, progress).verdict(samples, raw)
+        else:
+            checks = calibration_checks(model, limits, has_data=False)
+            verdict = Verdict(checks, 0, (), (_NO_DATA,), [], [])
         diagnosed = samples[kept] if samples else model.calibration
         layers = diagnosis.with_errors(summary.layers, model, diagnosed)
         widening = diagnosis.price_widening(device, summary.cost)
@@ -96,11 +98,6 @@ def compare(
         float_values=verdict.float_values,
         regions=device.compiled.library.regions,
     )
-
-
-def check_on_host(model: Model, min_sqnr_db: float, progress: Progress = silent) -> Check | None:
-    verdict = judge_on_host(model, min_sqnr_db=min_sqnr_db, progress=progress)
-    return min(verdict.checks, key=lambda check: check.passed) if verdict else None
 
 
 def save_outputs(model: Model, raw: Sequence[Array], path: FilePath) -> None:

@@ -1,5 +1,6 @@
 """Judges a model's outputs against its float reference, as firmware would get them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ from nnmcu.quantize.diagnosis import beyond_range
 from nnmcu.quantize.quantities import probabilities
 from nnmcu.quantize.streams import as_stream
 from nnmcu.report.closeness import Evidence, Limits, Output, examine
-from nnmcu.report.results import Verdict
+from nnmcu.report.results import Check, Verdict
 
 _NOT_A_STREAM = (
     "The states in the data are not those that the model reaches from sample to sample. The"
@@ -30,16 +31,26 @@ def judge_on_host(
     explain: bool = True,
     progress: Progress = silent,
 ) -> Verdict | None:
-    """The verdict's second part without a device, or None if the model came with no data.
+    """The verdict's second part without a device, or None if there is nothing to judge by.
 
     `explain` has a failure traced to its layer, which takes many more runs.
     """
     limits = Limits(min_sqnr_db, max_accuracy_drop)
     if model.data is None:
-        return None
+        checks = calibration_checks(model, limits, has_data=False)
+        return Verdict(checks, 0, (), (), [], []) if checks else None
     closed = is_closed_loop(model, model.data)
     raw = on_host(model.graph, model.to_raw(model.data), progress, closed_loop=closed)
     return Judge(model, model.scored, limits, progress, explain).verdict(model.data, raw)
+
+
+def calibration_checks(model: Model, limits: Limits, *, has_data: bool) -> tuple[Check, ...]:
+    """A failure that the calibration samples show, unless there is data that would show it too."""
+    flaw = model.quantized.flaw
+    if flaw is None or flaw.decibels >= limits.min_sqnr_db or (has_data and not flaw.is_drift):
+        return ()
+    remedy = "use --precision auto" if math.isfinite(flaw.decibels) else "calibrate on real samples"
+    return (Check("sound in calibration", False, f"{flaw.reason}; {remedy}"),)
 
 
 def is_closed_loop(model: Model, samples: Samples) -> bool:
@@ -81,6 +92,11 @@ class Judge:
 
         If the model has a state to feed back and they are not, that loop is run here as well.
         """
+        found = self._on_data(samples, raw)
+        drift = calibration_checks(self.model, self.limits, has_data=True) if found.passed else ()
+        return replace(found, checks=found.checks + drift)
+
+    def _on_data(self, samples: Samples, raw: Sequence[Array]) -> Verdict:
         model = self.model
         reached = as_stream(model.reference, samples.inputs)
         if reached is samples.inputs:

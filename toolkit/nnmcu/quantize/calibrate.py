@@ -17,6 +17,7 @@ from nnmcu.quantize.walk import weighted, weighted_layers
 from nnmcu.quantize.weights import Moments, Rounded, round_weights
 
 USUAL_HEADROOM = 4.0
+_SURE_LOGIT = 5.0  # a probability of 0.993
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def calibrate(
     ranges = {group: Range() for tensor, group in groups.items() if tensor.dtype == FLOAT32}
     layers = [(nodes, Moments(weighted(nodes[0]))) for nodes in weighted_layers(graph)]
     _observe(graph, inputs, ranges, layers)
+    _add_unseen_answers(groups, ranges)
 
     def reach(tensor: Tensor) -> float:
         return ranges[groups[tensor]].reach if tensor.dtype == FLOAT32 else 0.0
@@ -72,6 +74,18 @@ def calibrate(
             weights.update(dict.fromkeys(nodes, rounded))
     reaches = {group: seen.reach for group, seen in ranges.items()}
     return Calibration(graph, groups, narrow, wide, reaches, weights, frozenset(exact_in_8_bits))
+
+
+def _add_unseen_answers(groups: dict[Tensor, Group], ranges: dict[Group, Range]) -> None:
+    """A comparison or a detector must be able to say yes and no, whatever the samples were."""
+    for group, seen in ranges.items():
+        for node in group.writers:
+            detects = group.outputs and isinstance(node.op, Unary) and node.op.function == "sigmoid"
+            if detects or isinstance(node.op, Compare):
+                seen.include(1.0)
+            if detects and (logits := ranges.get(groups[node.inputs[0]])):
+                logits.include(-_SURE_LOGIT)
+                logits.include(_SURE_LOGIT)
 
 
 def _is_inner_softmax(group: Group) -> bool:
@@ -117,9 +131,6 @@ def _observe(
         for moments in feeds.get(tensor, ()):
             moments.add(values)
 
-    for group, seen in ranges.items():
-        if any(isinstance(node.op, Compare) for node in group.writers):
-            seen.add(np.ones((1, 1), np.float32))  # even if no sample made it true
     for tensor in uses:
         if tensor.data is not None:
             observe(tensor, np.nan_to_num(tensor.data[None], posinf=0, neginf=0))

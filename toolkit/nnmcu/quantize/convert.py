@@ -144,8 +144,12 @@ class _Scope:
         dtype, quant = self.storage(tensor)
         calibration = self.conversion.calibration
         group = calibration.groups[tensor]
-        if not quant and group in calibration.wide and self.storage(node.output)[1]:
-            dtype, quant = INT16, calibration.wide[group]  # an integer layer after a float one
+        written, is_integer = self.storage(node.output)
+        if is_integer and not quant and group in calibration.wide:  # after a float layer
+            dtype, quant = (
+                written,
+                (calibration.narrow if written == INT8 else calibration.wide)[group],
+            )
         if isinstance(node.op, Binary) and tensor.data is not None:
             reach = float(np.abs(np.nan_to_num(tensor.data)).max())
             others = [each for each in (*node.inputs, node.output) if each.data is None]

@@ -70,17 +70,7 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
 def _decisive(graph: Graph) -> Iterator[Tensor]:
     """Floats that are truncated to indices, that a tree or the like decides on, or that are tested
     for equality with a constant such as a mask value. Zero needs no care, as it is always exact."""
-    makers = {node.output: node for node in all_nodes(graph)}
-
-    def operand(node: Node | None, function: str) -> Tensor | None:
-        return node.inputs[0] if node and getattr(node.op, "function", "") == function else None
-
     for node in all_nodes(graph):
-        sign = operand(node, "abs")  # the size of the sign of a difference is such a test too
-        difference = sign and operand(makers.get(sign), "sign")
-        maker = difference and makers.get(difference)
-        if maker and any(tensor.data is not None for tensor in maker.inputs):
-            yield from (t for t in (*maker.inputs, maker.output, *node.inputs) if t.data is None)
         op = node.op
         if isinstance(op, Convert) and node.output.dtype != FLOAT32 and not node.output.quant:
             yield node.inputs[0]

@@ -10,7 +10,7 @@ from nnmcu.ops import MatMul, Scan, Weighted, evaluate
 from nnmcu.ops.evaluate import Observer
 from nnmcu.passes.rewrite import map_ops
 from nnmcu.quantize.decibels import sqnr_db, variation_db
-from nnmcu.quantize.quantities import probabilities, quantities
+from nnmcu.quantize.quantities import faint_db, probabilities, quantities
 
 _CHECKED_ELEMENTS = 1 << 21
 
@@ -28,19 +28,22 @@ def strict_db(
 
     A constant offset may account for at most `offset_db` of it.
     """
-    scores = [worst_db(references, outputs)]
-    states = graph.feedback.values()
+    scores = []
     for n, (wanted, found, marks) in enumerate(
         zip(references, outputs, probabilities(graph), strict=True)
     ):
-        if wanted.dtype == FLOAT32:
-            scores.append(variation_db(wanted, found) + offset_db)
-            for each in () if n in states else quantities(wanted, found, marks):
-                if each.sqnr_db is not None:
-                    scores.append(each.sqnr_db)
-                if each.variation_db is not None:
-                    scores.append(each.variation_db + offset_db)
-    return min(scores)
+        if wanted.dtype != FLOAT32:
+            continue
+        if (faint := faint_db(wanted, found, marks)) is not None:
+            scores.append(faint)
+            continue
+        scores += [sqnr_db(wanted, found), variation_db(wanted, found) + offset_db]
+        for each in () if n in graph.feedback.values() else quantities(wanted, found, marks):
+            if each.sqnr_db is not None:
+                scores.append(each.sqnr_db)
+            if each.variation_db is not None:
+                scores.append(each.variation_db + offset_db)
+    return min(scores) if scores else worst_db(references, outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +76,11 @@ def run_integer(
     return [port.tensor.to_real(values) for port, values in zip(graph.outputs, raw, strict=True)]
 
 
-def fidelity_db(graph: Graph, quantized: Graph, inputs: Sequence[Array]) -> float:
+def fidelity_db(graph: Graph, quantized: Graph, inputs: Sequence[Array], offset_db: float) -> float:
     """`strict_db` of the quantised graph against the float one, on some samples or a stream."""
     if not graph.is_stream:
         inputs = affordable(graph, inputs, _CHECKED_ELEMENTS)
-    return strict_db(graph, run_float(graph, inputs), run_integer(quantized, inputs))
+    return strict_db(graph, run_float(graph, inputs), run_integer(quantized, inputs), offset_db)
 
 
 def affordable(graph: Graph, inputs: Sequence[Array], elements: int) -> list[Array]:

@@ -12,7 +12,7 @@ from nnmcu.ops import Select, all_nodes, is_decision
 from nnmcu.quantize.checks import check_activations, check_weights
 from nnmcu.quantize.halves import with_half_weights
 from nnmcu.quantize.measure import run_float
-from nnmcu.quantize.quantized import Quantized, Request, is_quantized
+from nnmcu.quantize.quantized import Quantized, Request, computes_in_integers, is_quantized
 from nnmcu.quantize.recipe import Recipe
 from nnmcu.quantize.search import Search
 
@@ -70,13 +70,20 @@ def _quantized(graph: Graph, calibration: Sequence[Array] | None, recipe: Recipe
     search = Search(graph, calibration, recipe)
     if precision != "auto":
         result = search.fixed()
-        flaw = search.flaw(result, strict=False)
-        return result.noted(f"{precision} is unsafe here, as {flaw}.") if flaw else result
+        if flaw := search.flaw(result, with_margin=False):
+            return replace(result, flaw=flaw).noted(
+                f"{precision} is unsafe here, as {flaw.reason}."
+            )
+        return result
+    reason = "16 bits are too few for any of its layers"
     for result in search.automatic():
-        if not (flaw := search.flaw(result)):
+        if result.precision == "integers and float32" and not computes_in_integers(result.graph):
+            break
+        if not (flaw := search.flaw(result, with_margin=True)):
             return replace(result, within=search.within)
+        reason = flaw.reason
     fallback = Quantized(graph, "float32", within=search.within)
-    return fallback.noted(f"The model stays float32, as {flaw}.")
+    return fallback.noted(f"The model stays float32, as {reason}.")
 
 
 def _needs_floats(graph: Graph, calibration: Sequence[Array] | None) -> str | None:

@@ -16,6 +16,7 @@ from nnmcu.quantize.decibels import sqnr_db, variation_db
 _MOST_COLUMNS = 63  # a longer axis is a signal, a picture or an embedding: all one quantity
 _MOST_SPARSE_COLUMNS = 8  # among more, a column that is mostly zero is an idle unit
 _DWARFED = 1 / 8  # in amplitude, beside the whole output
+_FAINT = 0.05
 _LEAST_PROBABILITY = 0.25  # the amplitude against which a probability's errors count
 
 
@@ -53,6 +54,18 @@ def are_probabilities(reference: Array, marks: Array) -> bool:
     rows = reference.reshape(len(reference), -1)
     adds_up = rows.shape[1] > 1 and rows.min() > -0.05 and np.allclose(rows.sum(1), 1, atol=0.05)
     return bool(marks.all() or adds_up)
+
+
+def faint_db(reference: Array, values: Array, marks: Array) -> float | None:
+    """For a detector that stays near zero, and so has no signal: its largest error against 0.05.
+
+    None for any other output. A softmax over many classes is not faint, but unsure.
+    """
+    rows = reference.reshape(len(reference), -1)
+    if not (marks.all() and rows.max() < _FAINT) or np.allclose(rows.sum(1), 1):
+        return None
+    error = np.abs(values.reshape(rows.shape).astype(np.float64) - rows).max()
+    return sqnr_db(np.array(_FAINT), np.array(_FAINT + error))
 
 
 def quantities(reference: Array, values: Array, marks: Array) -> Iterator[Quantity]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -28,6 +29,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Flaw:
+    """Why the calibration samples show that an integer graph must not be trusted."""
+
+    reason: str
+    decibels: float = -math.inf
+    is_drift: bool = False  # it shows only in a long run, which the user's data may not be
+
+
+@dataclass(frozen=True)
 class Quantized:
     """A graph in its final precision, and how it came to have it."""
 
@@ -37,6 +47,7 @@ class Quantized:
     narrow: Graph | None = None  # the graph without that widening
     held_out_db: float | None = None  # `auto`'s result on the calibration samples kept aside
     float_ops: dict[Op, Op] = field(default_factory=dict)  # each weighted op, before rounding
+    flaw: Flaw | None = None  # of a precision that the user fixed
     request: Request | None = field(default=None, repr=False)
     # From `auto`: finds the most accurate narrower model for which a function says that it fits.
     within: Callable[[Fits], Quantized | None] | None = field(default=None, repr=False)

@@ -33,6 +33,7 @@ class Tail:
 
     values: Array = field(default_factory=lambda: np.empty(0, np.float32))
     peaks: Array = field(default_factory=lambda: np.empty(0, np.float32))  # each of one sample
+    least: float = 0.0  # that the range must reach, whatever was seen
 
     def add(self, rows: Array) -> None:
         self.values = _largest(self.values, rows, _KEPT_VALUES)
@@ -40,19 +41,19 @@ class Tail:
 
     @property
     def extreme(self) -> float:
-        return float(self.values.max(initial=0))
+        return float(self.values.max(initial=self.least))
 
     def choices(self, bound: float) -> tuple[Array, Array]:
         """Places to end the range, and the squared error that each is expected to clip."""
         extreme = min(self.extreme, bound)
-        if extreme <= 0:
-            return np.zeros(1), np.zeros(1)
+        if extreme <= self.least:
+            return np.array([extreme]).clip(0), np.zeros(1)
         values, peaks = (
             np.minimum(each, bound).astype(float) for each in (self.values, self.peaks)
         )
         spread = float(np.mean(peaks - peaks[0]))
         spread = max(spread, extreme * (0.1 if len(peaks) < _FEWEST_SAMPLES else 1e-6))
-        first = max(values[0], extreme / 2)
+        first = max(values[0], extreme / 2, self.least)
         ends = np.linspace(first, min(extreme + 10 * spread, bound), 48)
         # Each value, raised by an exponential amount with that spread, and lowered by its mean.
         over = (values[None] - spread - ends[:, None]) / spread
@@ -74,6 +75,10 @@ class Range:
         self.low.add(-rows)
         self.high.add(rows)
         self.nonzero += int(np.count_nonzero(rows))
+
+    def include(self, value: float) -> None:
+        tail = self.high if value > 0 else self.low
+        tail.least = max(tail.least, abs(value))
 
     @property
     def span(self) -> Clamp:

@@ -36,9 +36,11 @@ class Recipe:
             )
 
     def layer_bits(self, graph: Graph) -> dict[str, int]:
-        """The width of each layer and input that is named. A later pattern wins."""
+        """The width of each layer and input that has one of its own. A later pattern wins."""
         names = [port.name for port in graph.inputs] + [node.name for node in all_nodes(graph)]
         bits: dict[str, int] = {}
+        if self.precision == "float32":
+            bits = {node.name: FLOAT_BITS for node in all_nodes(graph)}
         for pattern, precision in self.layer_precisions.items():
             found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
             if not found:
@@ -53,21 +55,17 @@ class Recipe:
 def groups_with_widths(graph: Graph, layer_bits: Mapping[str, int]) -> dict[Tensor, Group]:
     """The graph's groups, with `chosen_bits` set on those that the named layers read and write.
 
-    Where two layers disagree about a tensor, the wider wins. A float layer reads 16 bits from an
-    integer layer before it, which would otherwise have to run in float too.
+    A tensor has the width of the layer that writes it, if that is named, and else of the widest
+    that reads it. A float layer reads 16 bits from one that would otherwise have to be float too.
     """
     groups = find_groups(graph)
-
-    def choose(group: Group, bits: int) -> None:
-        group.chosen_bits = max(bits, group.chosen_bits or 0)
-
-    for port in graph.inputs:
-        if port.name in layer_bits:
-            choose(groups[port.tensor], layer_bits[port.name])
-    for node in all_nodes(graph):
-        if bits := layer_bits.get(node.name):
-            for group in (groups[tensor] for tensor in node.outputs):
-                choose(group, bits)
-            for group in (groups[tensor] for tensor in node.inputs):
-                choose(group, min(bits, 16) if group.writers else bits)
+    inputs = {port.tensor: port.name for port in graph.inputs}
+    for group in set(groups.values()):
+        writers = [node.name for node in group.writers] + [inputs[x] for x in group.inputs]
+        written = [layer_bits[name] for name in writers if name in layer_bits]
+        read = [layer_bits[node.name] for node, _ in group.readers if node.name in layer_bits]
+        if written:
+            group.chosen_bits = max(written)
+        elif read:
+            group.chosen_bits = min(max(read), 16) if group.writers else max(read)
     return groups

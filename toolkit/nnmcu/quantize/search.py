@@ -18,7 +18,7 @@ from nnmcu.quantize.groups import Group, find_groups
 from nnmcu.quantize.measure import fidelity_db
 from nnmcu.quantize.prepare import prepare
 from nnmcu.quantize.products import split_weights
-from nnmcu.quantize.quantized import Fits, Quantized, computes_in_integers, converted, names
+from nnmcu.quantize.quantized import Fits, Flaw, Quantized, converted, names
 from nnmcu.quantize.recipe import Recipe, groups_with_widths
 from nnmcu.quantize.streams import as_stream, lengthened
 from nnmcu.quantize.trials import Trials
@@ -28,7 +28,7 @@ from nnmcu.quantize.widen import Batch, choose_floats, choose_wide, choose_withi
 _FEW_SAMPLES = 16
 _WORTH_DOUBLING_DB = 3.0  # from 16-bit weights, which double a layer's cycles and flash
 _FAR_SHORT_DB = 15.0  # of the goal, before all layers get such weights, or some become float
-_CHEAP_CYCLES = 50_000  # that room for faults may cost: half a millisecond on a typical board
+_CHEAP_CYCLES = 100_000  # that room for faults may cost: a millisecond on a typical board
 _ROOM_FOR_FAULTS = 16.0  # times the largest healthy value, which still leaves 11 bits
 _STEEP = ("log", "reciprocal", "rsqrt", "sqrt")  # near zero, these magnify the least error
 
@@ -45,15 +45,15 @@ class Search:
         if self.stream is not inputs:  # the ranges must hold the given states too
             self.seen = [np.concatenate(pair) for pair in zip(self.stream, inputs, strict=True)]
         self.graph = _balanced(prepare(graph), self.seen, recipe.time_axis)
-        if (count := len(inputs[0])) < _FEW_SAMPLES:
+        count = len(inputs[0])
+        if count < _FEW_SAMPLES:
             note = f"Few samples calibrated the model ({count}), so new ones may leave its ranges."
             self.graph = replace(self.graph, notes=(*self.graph.notes, note))
-        self.leaves_room = (
-            recipe.precision == "auto"
-            and recipe.goal_db >= DEFAULT_GOAL_DB
-            and extra_cycles(set(find_groups(self.graph).values())) <= _CHEAP_CYCLES
-            and awaits_faults(graph, self.stream)
-        )
+        is_careful = recipe.precision == "auto" and recipe.goal_db >= DEFAULT_GOAL_DB
+        self.has_few_samples = is_careful and count < _FEW_SAMPLES
+        self.awaits_faults = is_careful and awaits_faults(graph, self.stream)
+        is_cheap = extra_cycles(set(find_groups(self.graph).values())) <= _CHEAP_CYCLES
+        self.leaves_room = self.awaits_faults and is_cheap
         self.plain = self._whole(self.graph)
 
     def fixed(self) -> Quantized:
@@ -76,14 +76,9 @@ class Search:
         floats = self._floats if self._is_far_short(trials) else frozenset()
         trials = self.trials if floats else trials
         widths = choose_wide(trials, goal_db, floats)
-        if self.leaves_room:
+        if self.leaves_room or self.has_few_samples:
             widths = replace(widths, wide=trials.widest.wide | _sensor_grids(trials.whole))
-            yield self._made(trials, widths).noted(
-                "The calibration samples may hold no faults, so the ranges leave room for values"
-                f" {_ROOM_FOR_FAULTS:g} times as large."
-            )
-        else:
-            yield self._made(trials, widths)
+        yield self._made(trials, widths).noted(*self._remarks_on_faults())
         if not widths.wide >= trials.widest.wide:
             yield self._made(trials, replace(trials.widest, floats=floats))
         if cells := {group for group in self.plain.wide if group.recurrent}:
@@ -100,29 +95,26 @@ class Search:
         for floats in [*needed, frozenset[Group]()]:
             if widths := choose_within(trials, self.recipe.goal_db, floats, widths_fit):
                 result = self._made(trials, widths)
-                return None if self.flaw(result, strict=False) else result
+                return None if self.flaw(result, with_margin=False) else result
         return None
 
-    def flaw(self, result: Quantized, *, strict: bool = True) -> str | None:
-        """Why the integer graph must not be trusted, if there is a reason.
-
-        With `strict`, a state that drifts must keep a margin, as firmware runs for longer still.
-        """
+    def flaw(self, result: Quantized, *, with_margin: bool) -> Flaw | None:
+        """With a margin, an offset earns no credit, and a long run must stay well above the limit,
+        as firmware runs for longer still. Without one, the rules are the verdict's."""
         if all(each.min() == each.max() for each in self.stream):
-            return "the calibration samples hold one value throughout, and show no range"
-        if not computes_in_integers(result.graph) and result.precision == "integers and float32":
-            return "16 bits are too few for any of its layers"
+            return Flaw("the calibration samples hold one value throughout, and show no range")
         if not any(port.tensor.dtype == FLOAT32 for port in self.original.outputs):
             return None  # labels have no SQNR
         least_db = min(self.recipe.goal_db, DEFAULT_MIN_SQNR_DB)
-        where = "on the calibration samples"
-        if self._long_stream is not self.stream:
+        where, is_long = "on the calibration samples", self._long_stream is not self.stream
+        if is_long:
             where = f"over {len(self._long_stream[0]):,} steps on its own state"
-            least_db = max(least_db, self.mending_db - _FAR_SHORT_DB) if strict else least_db
-        decibels = fidelity_db(self.original, result.graph, self._long_stream)
-        if decibels < least_db:
-            return f"integers leave an output only {decibels:.1f} dB {where}"
-        return None
+            least_db = max(least_db, self.mending_db - _FAR_SHORT_DB) if with_margin else least_db
+        offset_db = 0.0 if with_margin else DEFAULT_MIN_SQNR_DB
+        decibels = fidelity_db(self.original, result.graph, self._long_stream, offset_db)
+        if decibels >= least_db:
+            return None
+        return Flaw(f"integers leave an output only {decibels:.1f} dB {where}", decibels, is_long)
 
     @cached_property
     def trials(self) -> Trials:
@@ -138,6 +130,15 @@ class Search:
         """The groups for which 16 bits are too few."""
         free = [group for group in self.plain.wide if group.uses and not group.chosen_bits]
         return choose_floats(self.trials, self.mending_db, free)
+
+    def _remarks_on_faults(self) -> Iterator[str]:
+        if self.leaves_room:
+            yield (
+                "The calibration samples may hold no faults, so the ranges leave room for values"
+                f" {_ROOM_FOR_FAULTS:g} times as large."
+            )
+        elif self.awaits_faults:
+            yield "If the model is to detect what --calib does not hold, add such samples to it."
 
     def _calibrate(
         self, graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array]

@@ -13,7 +13,7 @@ import numpy as np
 
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph, Port
-from nnmcu.ops import all_nodes, evaluate
+from nnmcu.ops import Scan, evaluate
 from nnmcu.quantize.decibels import sqnr_db
 from nnmcu.quantize.measure import computed_values, run_float
 from nnmcu.quantize.walk import ancestors
@@ -67,7 +67,7 @@ def lengthened(graph: Graph, stream: Sequence[Array]) -> Sequence[Array]:
 
     The errors of such a model, or its state, may still be growing when a short recording ends.
     """
-    nodes, count = sum(1 for _ in all_nodes(graph)), len(stream[0])
+    nodes, count = _node_runs(graph), len(stream[0])
     steps = min(
         _MOST_STEPS, _MOST_NODE_RUNS // max(nodes, 1), _MOST_VALUES // computed_values(graph)
     )
@@ -82,6 +82,13 @@ def lengthened(graph: Graph, stream: Sequence[Array]) -> Sequence[Array]:
     if all(sqnr_db(first, second) >= _FORGOTTEN_DB for first, second in ends):
         return stream
     return repeated(steps // count)
+
+
+def _node_runs(graph: Graph) -> int:
+    return sum(
+        node.inputs[-1].shape[0] * _node_runs(node.op.body) if isinstance(node.op, Scan) else 1
+        for node in graph.nodes
+    )
 
 
 def _fed(graph: Graph, pairs: Mapping[int, int]) -> Graph:

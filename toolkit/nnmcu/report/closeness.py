@@ -10,14 +10,13 @@ from nnmcu.choices import DEFAULT_MAX_ACCURACY_DROP, DEFAULT_MIN_SQNR_DB
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array
 from nnmcu.quantize import sqnr_db, variation_db
-from nnmcu.quantize.quantities import Quantity, quantities
+from nnmcu.quantize.quantities import Quantity, faint_db, quantities
 from nnmcu.report import classes
 from nnmcu.report.decisions import Decisions, is_chance, read_decisions
 from nnmcu.report.results import Check, ClassScore, Score, worst_sqnr_db
 
 _RECALL_TIMES = 5  # a class's recall may fall this many times as far as the accuracy
 _LUCKY_DEVIATIONS = 1.5  # of a count of close calls, which rounding tips either way
-_FAINT_PROBABILITY = 0.05  # the least amplitude against which a sigmoid's errors count
 _FEWEST_BEYOND_RANGE = 3  # samples, for them to be judged by themselves
 _CLEARLY_WORSE_DB = 6.0
 _CHECK_THE_DATA = (
@@ -214,7 +213,8 @@ def _broken_by_values(output: Output, score: Score, limits: Limits) -> Iterator[
         if (share := score.top1_agreement or 0) < 1 - limits.wrong_share:
             yield f"{share:.1%} agree, needs {1 - limits.wrong_share:.1%}"
         return
-    if _is_faint_and_right(output, limits):
+    faint = faint_db(output.floats, output.device, output.marks)
+    if faint is not None and faint >= limits.min_sqnr_db:
         return
     least_db, least_varying_db = limits.min_sqnr_db, limits.min_sqnr_db - DEFAULT_MIN_SQNR_DB
     if not score.sqnr_db >= least_db:
@@ -228,17 +228,6 @@ def _broken_by_values(output: Output, score: Score, limits: Limits) -> Iterator[
         elif part.variation_db is not None and part.variation_db < least_varying_db:
             figure = f"{part.variation_db:.1f} dB without its constant offset"
             yield f"{name}{figure}, needs {least_varying_db:g}"
-
-
-def _is_faint_and_right(output: Output, limits: Limits) -> bool:
-    """A detector that rightly stays near zero has no signal, so only its errors' size counts."""
-    if not output.marks.all() or not output.floats.max() < _FAINT_PROBABILITY:
-        return False
-    rows = output.floats.reshape(len(output.floats), -1)
-    if np.allclose(rows.sum(1), 1):  # a softmax over many classes is not faint, but unsure
-        return False
-    error = np.abs(output.device.reshape(rows.shape) - rows).max()
-    return bool(error <= _FAINT_PROBABILITY * limits.wrong_share)
 
 
 def _broken_beyond_range(output: Output, beyond: Array, limits: Limits) -> Iterator[str]:

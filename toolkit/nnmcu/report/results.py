@@ -8,6 +8,7 @@ from typing import Any
 from nnmcu.emit.library import Region
 from nnmcu.ir.graph import Array, Port, Shape
 from nnmcu.quantize.quantities import Quantity
+from nnmcu.report.stream import StreamFigures
 
 _NOT_IN_JSON = {"json": False}
 
@@ -101,6 +102,7 @@ class Summary:
     layers: tuple[LayerRow, ...]
     notes: tuple[str, ...]
     provenance: Provenance
+    stream: StreamFigures | None
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ def timing(cost: Cost) -> str:
 
 def remarks(summary: Summary) -> Cells:
     notes = list(summary.notes)
+    if summary.stream:
+        notes += summary.stream.sentences(summary.cost.source)
     if isinstance(summary, Run) and (wide := summary.widening):
         notes.append(
             f"Widened to 16 bits: {', '.join(wide.layers)}. Against all int8, that takes"
