@@ -30,7 +30,7 @@ class Quantity:
 
 
 def probabilities(graph: Graph) -> list[Array]:
-    """For each output, which of its elements come from a softmax or a sigmoid."""
+    """For each output, which of its elements come from a softmax, its logarithm or a sigmoid."""
     marks: dict[Tensor, Array] = {}
 
     def marked(tensor: Tensor) -> Array:
@@ -62,7 +62,7 @@ def faint_db(reference: Array, values: Array, marks: Array) -> float | None:
     None for any other output. A softmax over many classes is not faint, but unsure.
     """
     rows = reference.reshape(len(reference), -1)
-    if not (marks.all() and rows.max() < _FAINT) or np.allclose(rows.sum(1), 1):
+    if not (marks.all() and 0 <= rows.min() <= rows.max() < _FAINT) or np.allclose(rows.sum(1), 1):
         return None
     error = np.abs(values.reshape(rows.shape).astype(np.float64) - rows).max()
     return sqnr_db(np.array(_FAINT), np.array(_FAINT + error))

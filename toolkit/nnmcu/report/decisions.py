@@ -73,6 +73,8 @@ def read_decisions(
         return _by_threshold(errors[0], errors[1], False, labels)
     if not is_vector:
         return None
+    if likely and floats.min() < 0 and floats.max() <= 0:  # their logarithms
+        device, floats = np.exp(device), np.exp(floats)
     return Decisions(device.argmax(1), floats.argmax(1), device, floats, likely)
 
 
