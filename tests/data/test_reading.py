@@ -173,6 +173,16 @@ def test_the_type_of_raw_bytes_is_stated_and_unsigned_ones_are_pixels(tmp_path):
     np.testing.assert_allclose(values.ravel(), [-1, 200 / 127.5 - 1, 1], rtol=1e-6)
 
 
+def test_only_float32_needs_no_stating(tmp_path):
+    VALUES[0].tofile(tmp_path / "a.bin")
+    np.testing.assert_array_equal(read_raw(tmp_path, model((1, 3))).inputs[0].ravel(), VALUES[0])
+    for counts in ([1, 0, 8_000_000], [-5, 7, 9]):
+        np.int32(counts).tofile(tmp_path / "a.bin")
+        with pytest.raises(BadInput, match="give --bin-type"):
+            read_raw(tmp_path, model((1, 3)))
+        assert read_raw(tmp_path, model((1, 3)), "int32").inputs[0].ravel().tolist() == counts
+
+
 def test_an_empty_folder_and_a_short_file_are_refused(tmp_path):
     with pytest.raises(BadInput, match=r"holds no \.wav, .* \.bin files"):
         read_data(tmp_path)

@@ -132,6 +132,7 @@ def test_hostile_names_stay_text():
         ((*GENERATE, "--ram-kib", "64"), "need a board"),
         ((*DEPLOY, "--flash-with", "swd"), "--port"),
         ((*DEPLOY, "--report", "."), "is a folder"),
+        ((*DEPLOY, "--report", "data.npz/a/page.html"), "is no folder"),
         ((*WITH_DATA, "--save-outputs", "./data.npz"), "would be overwritten"),
         ((*DEPLOY, "--reference", "model.onnx"), "--data"),
         (("firmware", "--board", "pico"), "--out"),

@@ -78,6 +78,7 @@ def test_the_options_of_a_log_are_the_same_in_the_suite():
         (("--resize", "crop"), "--resize does not apply"),
         (("--pixel-range", "0:1"), "hold no pixels"),
         (("--pixel-range", "1"), "pixel_range cannot be"),
+        (("--pixel-range", "-1:1"), "hold no pixels"),
         (("--hop", "0"), "hop cannot be 0"),
         (("--classes", "a,b,c"), "3 names, but the model tells 4 classes apart"),
         (("--classes", "a,b,c,a"), "comes twice"),
@@ -238,3 +239,24 @@ def test_an_input_is_fixed_by_a_flag_or_in_the_suite():
     assert command("test", "--update").status == 0
     Path("nnmcu.toml").write_text(suite + "fixed_inputs = { pressure = [1000] }")
     assert command("test").status == 0
+
+
+def test_a_stream_takes_whole_hops_so_that_no_step_is_lost():
+    x = RNG(0).random((14, 8), np.float32)
+    save_mlp("model.onnx", shape=[1, 5, 8])
+    with device_for(nnmcu.load("model.onnx", stream=2)) as device:
+        assert len(device.run(x)[0]) == 7
+        for count in (13, 5):
+            with pytest.raises(nnmcu.NnmcuError, match="no whole number of hops"):
+                device.run(x[:count])
+
+
+def test_unsigned_pixels_in_raw_files_reach_a_signed_model_as_pixels():
+    model = ROOT / "benchmarks/figures/mlp.tflite"
+    pixels = RNG(0).integers(0, 256, (3, 64), np.uint8)
+    Path("raw").mkdir()
+    for number, sample in enumerate(pixels):
+        sample.tofile(f"raw/{number}.bin")
+    assert "--bin-type" in command("deploy", model, "--board", "stm32", "--data", "raw").err
+    loaded = nnmcu.load(model, data="raw", bin_types=["uint8"])
+    np.testing.assert_array_equal(loaded.to_raw(loaded.data)[0][:, 0], pixels.astype(int) - 128)

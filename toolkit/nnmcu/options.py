@@ -225,6 +225,10 @@ class CompileOptions:
     max_milliseconds: float | None = _value(
         "--max-ms", "20", float, "the longest inference; auto is as accurate as these limits allow"
     )
+    reserve_r9: bool = _switch("--reserve-r9", "leave r9 alone, for builds with -ffixed-r9")
+    aligned_access: bool = _switch(
+        "--aligned-access", "make no unaligned accesses, for builds with -mno-unaligned-access"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,9 +13,10 @@ from nnmcu.data import DataFile, Reading, Samples, read_data
 from nnmcu.data.arrays import Arrays
 from nnmcu.data.columns import check_same_order
 from nnmcu.data.indices import check_indices
-from nnmcu.data.labels import NOT_JUDGED, NoSuchLabel, check_classes
+from nnmcu.data.labels import NOT_JUDGED, NoSuchLabel, UnclearLabels, check_classes
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Array, Graph
+from nnmcu.options import NO_LABEL
 
 Data = str | PathLike[str] | Array | Sequence[Array] | Mapping[str, Array]
 
@@ -75,13 +76,18 @@ class Datasets:
 def open_data(data: Data, reading: Reading) -> DataFile:
     if isinstance(data, str | PathLike):
         return read_data(Path(data), reading)
+    named: Mapping[str, object]
     if isinstance(data, Mapping):
-        return Arrays(
-            "the data", {name: np.asarray(each) for name, each in data.items()}, reading=reading
-        )
-    several = isinstance(data, Sequence) and all(isinstance(each, np.ndarray) for each in data)
-    named = {f"x_{n}": np.asarray(values) for n, values in enumerate(data if several else [data])}
-    return Arrays("the data", named, reading=reading)
+        named = data
+    elif isinstance(data, Sequence) and all(isinstance(each, np.ndarray) for each in data):
+        named = {f"x_{n}": values for n, values in enumerate(data)}
+    else:
+        named = {"x_0": data}
+    try:
+        arrays = {name: np.asarray(values) for name, values in named.items()}
+    except ValueError as error:
+        raise BadInput(f"the data is no array: {error}", "give all samples one shape") from None
+    return Arrays("the data", arrays, reading=reading)
 
 
 def read_samples(
@@ -145,6 +151,8 @@ def _calibration_samples(file: DataFile, source: Graph, stream: Stream | None) -
         samples = read(file)
     except NoSuchLabel:
         samples = read(replace(file, reading=replace(file.reading, label=None)))
+    except UnclearLabels:
+        samples = read(replace(file, reading=replace(file.reading, label=NO_LABEL)))
     check_indices(source, samples)
     notes = tuple(note for note in samples.notes if not note.startswith(NOT_JUDGED))
     return replace(samples, notes=notes)

@@ -30,6 +30,7 @@ class Device:
     target: Target = field(repr=False)
     port: str | None = None  # None in the emulator
 
+    @host_errors()
     def run(self, data: Data, *, raw: bool = False) -> list[Array]:
         """Run samples that lie along the first axis. A stateful model carries on where it was."""
         model = self.compiled.model

@@ -89,6 +89,11 @@ class Model:
     def raw_inputs(self, data: Data) -> list[Array]:
         """The data as the device takes it. An array of a quantised input's own type stays as is."""
         samples, _ = self._read(data)
+        if self.stream and not samples.is_whole and not isinstance(data, str | PathLike):
+            raise BadInput(
+                f"the data is no whole number of hops of {self.stream.hop} steps",
+                "keep the rest for the next call, since the stream goes on from this one",
+            )
         inputs = self.to_raw(samples)
         for number, port in enumerate(self.graph.inputs):
             if not self._looks_raw(samples, number):

@@ -10,7 +10,10 @@ from nnmcu.importers.companions import companion_files
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    """Refuse, before the work, an output that is an input, a part of one, or another output."""
+    """Refuse an output that is an input, a part of one or another output, or that is protected.
+
+    This comes before the work, so that no long run ends with nowhere to put its results.
+    """
     named = [path for path in outputs if path is not None]
     places: set[str] = set()
     for path in named:
@@ -18,6 +21,9 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
             raise BadInput(f"{path} is a folder", "name a file to write")
         if os.path.realpath(path) in places:
             raise BadInput(f"{path} is named twice, and would be overwritten", "name another file")
+        nearest = next((each for each in (path, *path.parents) if os.path.exists(each)), path)
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+            raise BadInput(f"cannot write {path}", f"{nearest} is protected, or is no folder")
         places.add(os.path.realpath(path))
 
     existing = {_identity(path): path for path in named if os.path.isfile(path)}

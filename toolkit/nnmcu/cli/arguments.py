@@ -4,7 +4,7 @@ import re
 from argparse import Action, ArgumentParser, ArgumentTypeError
 from dataclasses import fields
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 from nnmcu.choices import (
     DEFAULT_MAX_ACCURACY_DROP,
@@ -25,11 +25,20 @@ _STATUSES = (
 
 
 class _Parser(ArgumentParser):
+    """Refuses bad arguments as any other bad input is refused."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # As from Python 3.14, a word such as -1:1 is a value, and not an unknown option.
+        self._negative_number_matcher = re.compile(r"-\.?[0-9]")
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(message, f"`{self.prog} --help` shows the usage")
 
 
 class _Version(Action):
+    """Prints the installed version, and exits."""
+
     def __call__(self, parser: ArgumentParser, *_: object) -> None:
         from importlib.metadata import version  # too slow to import for every command
 

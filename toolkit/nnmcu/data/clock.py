@@ -35,7 +35,7 @@ def times_of(clock: Clock, cells: Sequence[str]) -> list[float]:
 
 
 def runs_backwards(pauses: Array) -> bool:
-    return np.count_nonzero(pauses < 0) > np.count_nonzero(pauses > 0)
+    return bool(np.sum(pauses < 0) > np.sum(pauses > 0))
 
 
 def rows_after_gaps(pauses: Array) -> list[int]:

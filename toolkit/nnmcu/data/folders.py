@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnmcu.data.labels import Words
+from nnmcu.data.labels import UnclearLabels, Words
 from nnmcu.errors import BadInput
 from nnmcu.options import NO_LABEL, Reading
 from nnmcu.text import some
@@ -44,7 +44,7 @@ class Files:
                 cause = "is in a folder within a folder, and either may name its class"
             else:
                 continue
-            raise BadInput(
+            raise UnclearLabels(
                 f"{self.paths[number]} {cause}",
                 "give a folder with one subfolder for each class, or --label none to take none",
             )

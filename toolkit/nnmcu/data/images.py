@@ -99,7 +99,7 @@ def _own_encoding(port: Port) -> Encoding:
         seen = f", whose values run from {low:.3g} to {high:.3g}"
     raise BadInput(
         f"nothing says what black and white are to the input {port.name!r}{seen}",
-        "give the range that it was trained on: --pixel-range 0:1, --pixel-range=-1:1 or"
+        "give the range that it was trained on: --pixel-range 0:1, --pixel-range -1:1 or"
         " --pixel-range 0:255; --pixel-mean and --pixel-std then normalise it",
     )
 

@@ -23,6 +23,10 @@ class Words:
     words: Sequence[str]
 
 
+class UnclearLabels(BadInput):
+    """Subfolders that may not be classes. That is no fault in a folder that only calibrates."""
+
+
 class NoSuchLabel(BadInput):
     """`--label` names what a file lacks. That is no fault in a file that only calibrates."""
 
@@ -79,7 +83,8 @@ def with_labels(
         if min(numbers) == 1 and max(numbers) == max(counts, default=0):
             raise BadInput(
                 f"{source} counts classes from 1 to {max(numbers)}, and the model counts from 0",
-                f"give --classes {','.join(sorted(words, key=float))}, in the model's order",
+                f"give --classes {','.join(sorted(words, key=float))}, in the model's order, or"
+                " --label none",
             )
         return labelled(numbers)
     if all(_number(word) is not None for word in words):

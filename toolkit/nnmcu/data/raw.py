@@ -1,4 +1,7 @@
-"""Raw .bin files, one for each sample. Bytes do not say their type, so the user must."""
+"""Raw .bin files, one for each sample. Bytes do not say their type, so the user must.
+
+Only float32 shows itself: no other type has both its size and its patterns of bits.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +16,9 @@ from nnmcu.data.labels import with_labels
 from nnmcu.data.recordings import DataFile, Layout, Recording, Recordings
 from nnmcu.data.samples import Encoding, Names, Samples, check_size, reading_errors
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import UINT8, Array, DType, Graph, Port, Shape
+from nnmcu.ir.graph import FLOAT32, UINT8, Array, DType, Graph, Port, Shape
+
+_STATE_THE_TYPE = "give --bin-type float32, int8, uint8, int16 or int32, once or for each input"
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class RawFiles(DataFile):
         check_size(self.files.root, len(paths) * record.itemsize)
         records = np.frombuffer(b"".join(path.read_bytes() for path in paths), record)
         arrays = [records[name] for name in record.names or ()]
+        if not self.reading.bin_types and not all(map(_are_floats, arrays)):
+            raise BadInput(f"{self.files.root} does not seem to hold float32", _STATE_THE_TYPE)
         for number, port in enumerate(graph.inputs):
             if _holds_pixels(port, arrays[number]):
                 arrays[number] = pixel_encoding(port, self.reading).to_real(arrays[number])
@@ -78,17 +85,23 @@ class RawFiles(DataFile):
 
     def _types(self, graph: Graph) -> list[DType]:
         stated = self.reading.bin_types or ()
-        if len(stated) not in (1, len(graph.inputs)):
-            size, values = (
-                self.files.paths[0].stat().st_size,
-                sum(p.tensor.size for p in graph.inputs),
-            )
-            raise BadInput(
-                f"{self.files.paths[0]} has {size} bytes for a sample's {values} values, and raw"
-                " bytes do not say their type",
-                "give --bin-type float32, int8, uint8, int16 or int32, once or for each input",
-            )
-        return [np.dtype(name) for name in stated] * (len(graph.inputs) // len(stated))
+        if len(stated) in (1, len(graph.inputs)):
+            return [np.dtype(name) for name in stated] * (len(graph.inputs) // len(stated))
+        size, values = self.files.paths[0].stat().st_size, sum(p.tensor.size for p in graph.inputs)
+        are_real = all(port.tensor.quant or port.tensor.dtype == FLOAT32 for port in graph.inputs)
+        if not stated and are_real and size == values * FLOAT32.itemsize:
+            return [FLOAT32] * len(graph.inputs)  # which `_read` checks
+        raise BadInput(
+            f"{self.files.paths[0]} has {size} bytes for a sample's {values} values, and raw"
+            " bytes do not say their type",
+            _STATE_THE_TYPE,
+        )
+
+
+def _are_floats(array: Array) -> bool:
+    """Read as float32, 32-bit integers of any usual size are NaN or vanishingly small."""
+    sizes = np.abs(array[array != 0])
+    return bool(np.all(sizes < 1e30) and (not sizes.size or np.median(sizes) > 1e-20))
 
 
 def _holds_pixels(port: Port, array: Array) -> bool:

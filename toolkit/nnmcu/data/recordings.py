@@ -101,6 +101,7 @@ class DataFile:
         layouts = [replace(layout, steps=hop) for layout in layouts]
         label_steps = 1 if found.labels_each_hop else window
         samples = cut(replace(found, recordings=clips), layouts, shapes, hop, label_steps)
+        samples = replace(samples, is_whole=all(len(each) % hop == 0 for each in found.recordings))
         counts = [len(each) // hop for each in clips]
         steps_so_far = np.concatenate([np.arange(1, count + 1) * hop for count in counts])
         samples = with_labels(samples, found.labels, graph, self.reading.classes)
@@ -160,7 +161,14 @@ def cut(
         notes += (f"{left:,} steps at the ends of recordings fill no sample, and are left out.",)
     names = Names(describe, range(sum(counts)))
     return Samples(
-        inputs, labels, notes, (), names, found.sample_rate, found.encodings, found.headings
+        inputs,
+        labels,
+        notes,
+        names=names,
+        sample_rate=found.sample_rate,
+        encodings=found.encodings,
+        headings=found.headings,
+        is_whole=not left,
     )
 
 

@@ -63,6 +63,7 @@ class Samples:
     sample_rate: float | None = None  # of a recording, in steps a second
     encodings: tuple[Encoding | None, ...] = ()  # for each input that the file holds as integers
     headings: tuple[str, ...] = ()  # of a table's feature columns, in the order they were taken
+    is_whole: bool = True  # False if recordings were trimmed or padded to give the samples
 
     def __len__(self) -> int:
         return len(self.inputs[0])

@@ -211,5 +211,7 @@ def _constants(node: Node) -> Iterator[Array]:
 def _digest(arrays: Iterable[Array]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(array.tobytes())
+        # Windows that overlap share their memory, and would not if they were copied all at once.
+        for part in array if array.ndim > 1 and not array.flags.c_contiguous else [array]:
+            digest.update(part.tobytes())
     return digest.hexdigest()[:16]

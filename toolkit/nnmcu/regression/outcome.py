@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nnmcu import api
+from nnmcu.api.overwriting import check_outputs
 from nnmcu.errors import DoesNotFit, host_errors
 from nnmcu.options import CompileOptions, DataOptions, ModelOptions, keywords
 from nnmcu.regression.baseline import (
@@ -56,6 +57,8 @@ def check(case: Case, *, update: bool = False) -> Outcome:
 @host_errors()
 def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
     entry, folder = case.entry, case.folder
+    if update:
+        check_outputs([case.baseline], case.input_paths)
     options = keywords(entry, DataOptions, ModelOptions, folder=folder)
     model = api.load(folder / entry.file, **options)
     with api.connect(api.compile(model, case.board, **keywords(entry, CompileOptions))) as device:

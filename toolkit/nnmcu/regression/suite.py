@@ -52,8 +52,9 @@ class Entry(DataOptions, ModelOptions, CompileOptions, BoardOptions):
         super().__post_init__()
         if not 0 <= self.tolerance_percent < math.inf:
             raise BadInput(f"tolerance_percent is {self.tolerance_percent}", "give 0 or more")
-        if self.data is None and self.budget.sqnr_db != DEFAULT_MIN_SQNR_DB:
-            raise BadInput(f"{self.file} has a budget for sqnr_db, but no data", "add `data`")
+        for key in ("sqnr_db", "accuracy_drop"):
+            if self.data is None and getattr(self.budget, key) != getattr(Budget(), key):
+                raise BadInput(f"{self.file} has a budget for {key}, but no data", "add `data`")
         if self.data is None and self.reference is not None:
             raise BadInput(f"{self.file} has a reference, but no data", "add `data`")
         if "" in (self.file, *paths(self, DataOptions, ModelOptions).values()):
