@@ -23,11 +23,12 @@ from nnmcu.ir.graph import (
     DType,
     Graph,
     Node,
+    Op,
     Port,
     Quant,
     Tensor,
 )
-from nnmcu.ops import Builder, Convert
+from nnmcu.ops import Binary, Builder, Convert, constant
 
 
 def chosen_encodings(
@@ -153,19 +154,62 @@ def _converted(port: Port, encoding: Encoding) -> tuple[Port, list[Node]]:
         new = Port(port.name, replace(new.tensor, quant=Quant(1.0)), 1 / step, -base / step)
         gain, offset = step * gain, base * gain + offset
 
-    builder, x = Builder(f"{port.name} from {encoding.dtype}"), new.tensor
-    if np.any(gain != 1) or np.any(offset != 0):
-        x = x if x.dtype == FLOAT32 else builder.add(Convert(), x, to=(FLOAT32, None))
-        x = builder.binary("add", builder.binary("mul", x, _compact(gain)), _compact(offset))
-    elif _numbers(x) == _numbers(old):
-        return port, []
-    if x.dtype == old.dtype == FLOAT32:
-        builder.nodes[-1] = replace(builder.nodes[-1], outputs=(old,))
-    else:
-        op = Convert().quantize([x], old)
-        assert op is not None
-        builder.nodes.append(Node(builder.layer, op, (x,), (old,)))
-    return new, builder.nodes
+    name, x = f"{port.name} from {encoding.dtype}", new.tensor
+    if np.all(gain == 1) and np.all(offset == 0):
+        return (
+            (port, [])
+            if _numbers(x) == _numbers(old)
+            else (new, [_node(name, Convert(), [x], old)])
+        )
+    gain, offset = (np.array(each, float, ndmin=len(old.shape)) for each in (gain, offset))
+    return new, _in_integers(name, x, gain, offset, old) or _in_float(name, x, gain, offset, old)
+
+
+def _in_integers(name: str, x: Tensor, gain: Array, offset: Array, y: Tensor) -> list[Node]:
+    """y = (x - centre) * gain with 16-bit constants, or nothing if those would be too coarse."""
+    if not (x.quant and y.quant and np.all(gain != 0)):
+        return []
+    centre = -offset / gain
+    x_ends, y_ends = (each.to_real(np.array(each.limits)).astype(float) for each in (x, y))
+    reach = np.maximum(np.abs(x_ends[0] - centre), np.abs(x_ends[1] - centre))
+    reach = np.minimum(reach, np.abs(y_ends).max() / np.abs(gain))  # beyond that, y saturates
+    largest = max(reach.max(), np.abs(centre).max())
+    step = x.scale * 2.0 ** np.ceil(np.log2(largest / x.scale / 32767))
+    centres, gains = _int16(centre, step), _int16(gain, np.abs(gain).max() / 32767)
+    error = np.abs(_real(centres) - centre) * np.abs(gain) + np.abs(_real(gains) - gain) * reach
+    # It must vanish beside the rounding of y, or beside that which x has had already.
+    if step > x.scale or np.any(error > np.maximum(y.scale, x.scale * np.abs(gain)) / 4):
+        return []
+    centred = Tensor(name, x.shape, INT16, centres.quant)
+    return [
+        _node(name, Binary("sub"), [x, centres], centred),
+        _node(name, Binary("mul"), [centred, gains], y),
+    ]
+
+
+def _in_float(name: str, x: Tensor, gain: Array, offset: Array, y: Tensor) -> list[Node]:
+    builder = Builder(name)
+    if x.dtype != FLOAT32:
+        x = builder.add(Convert(), x, to=(FLOAT32, None))
+    x = builder.binary("add", builder.binary("mul", x, _compact(gain)), _compact(offset))
+    if y.dtype == FLOAT32:
+        return [*builder.nodes[:-1], replace(builder.nodes[-1], outputs=(y,))]
+    return [*builder.nodes, _node(name, Convert(), [x], y)]
+
+
+def _node(name: str, op: Op, inputs: Sequence[Tensor], output: Tensor) -> Node:
+    quantized = op.quantize(inputs, output)
+    assert quantized is not None
+    return Node(name, quantized, tuple(inputs), (output,))
+
+
+def _int16(values: Array, scale: float) -> Tensor:
+    return constant(np.rint(_compact(values) / scale).astype(INT16), Quant(float(scale)))
+
+
+def _real(tensor: Tensor) -> Array:
+    assert tensor.data is not None
+    return tensor.to_real(tensor.data)
 
 
 def _numbers(tensor: Tensor) -> tuple[DType, float, int]:
@@ -186,9 +230,9 @@ def _as_quant(encoding: Encoding) -> Quant | None:
     return Quant(float(np.float32(encoding.step)), round(zero_point))
 
 
-def _compact(values: Array | float) -> Array:
+def _compact(values: Array) -> Array:
     """Without the axes along which it does not vary, so that it takes little flash."""
-    array = np.asarray(values, np.float32)
+    array = values
     for axis in range(array.ndim):
         first = array.take([0], axis)
         array = first if (array == first).all() else array
