@@ -86,9 +86,7 @@ def test_bands_change_no_output(seed):
     rng, graph = np.random.default_rng(seed), image_network(seed)
     banded, _ = in_bands(graph, (4, 8, 16, 32)[seed % 4]) or (graph, {})
     inputs = [samples(rng, graph.inputs[0].tensor, 3)]
-    np.testing.assert_array_equal(
-        ops.evaluate(banded, inputs)[0], ops.evaluate(graph, inputs)[0]
-    )
+    np.testing.assert_array_equal(ops.evaluate(banded, inputs)[0], ops.evaluate(graph, inputs)[0])
     assert_runs_exactly(rng, plan_at_random(rng, banded, MACHINE), BOARD)
 
 
@@ -105,7 +103,7 @@ def test_rows_that_no_window_reads_are_not_computed():
 
 @pytest.mark.parametrize("seed", range(6 * len(SEEDS)))
 def test_loops_and_state(seed):
-    rng, graph = np.random.default_rng(seed), recurrent_network(seed)
+    rng, graph = np.random.default_rng(seed), recurrent_network(seed, (8, 8, 8, 11)[seed % 4])
     chunked = in_chunks(graph, 4)
     inputs = [samples(rng, graph.inputs[0].tensor, 3)]
     for got, wanted in zip(ops.evaluate(chunked, inputs), ops.evaluate(graph, inputs), strict=True):
@@ -158,6 +156,17 @@ def test_the_checker_finds_buffers_that_collide():
     program = plan(image_network(1), MACHINE)
     with pytest.raises(AssertionError, match=r"overwritten|overlaps"):
         check_plan(replace(program, starts=dict.fromkeys(program.starts, 0)))
+
+
+def test_the_checker_finds_a_state_that_is_updated_too_early():
+    layers, before = Layers(np.random.default_rng(0), "float32"), Tensor("past", (1, 4))
+    x = layers.input(1, 4)
+    y = layers.weighted(ops.Dense, (3, 4), before)
+    state = State(before, x, np.zeros((1, 4), FLOAT32))
+    program = plan(layers.builder.finish([x], [y], [state]), MACHINE)
+    assert [call.kind for call in program.calls] == ["dense", "copy"]
+    with pytest.raises(AssertionError, match="past was overwritten"):
+        check_plan(replace(program, steps=program.steps[::-1]))
 
 
 @pytest.mark.parametrize("machine", [MACHINE, Machine()])

@@ -13,6 +13,7 @@ from nnmcu.plan.lower import lower
 from nnmcu.plan.planner import pack
 from nnmcu.targets.emulator import Emulator
 from nnmcu.toolchain import build
+from support.alignment import with_alignment_checks
 from support.layers import samples
 
 GUARD_BYTES = 64
@@ -29,14 +30,14 @@ def plan_at_random(rng, graph, machine, grow_states=False):
 
 
 def in_emulator(library, board, inputs):
-    return Emulator(build(library, load_board(board)), threads=1).run(inputs)
+    return Emulator(build(with_alignment_checks(library), load_board(board)), threads=1).run(inputs)
 
 
 def between_guards(program, board, inputs):
     """The arena starts with bytes that no buffer uses. Its end is that of the RAM, and faults."""
     starts = {buffer: start + GUARD_BYTES for buffer, start in program.starts.items()}
     library = emit(replace(program, starts=starts, arena_bytes=program.arena_bytes + GUARD_BYTES))
-    emulator = Emulator(build(library, load_board(board)), threads=1)
+    emulator = Emulator(build(with_alignment_checks(library), load_board(board)), threads=1)
     first = [values[0] for values in inputs]
     before, after = (emulator.arena_at(first, layer) for layer in (0, len(library.layers)))
     assert before[:GUARD_BYTES] == after[:GUARD_BYTES], "a kernel wrote before the arena"

@@ -62,7 +62,7 @@ class Stream:
             )
         axis %= len(shape)
         window = shape[axis]
-        if not 1 <= hop <= window:
+        if not isinstance(hop, int | np.integer) or not 1 <= hop <= window:
             raise BadInput(
                 f"the hop cannot be {hop}: axis {axis} of the input {shape} has {window} steps",
                 f"give a hop from 1 to {window}, or name the time axis with --stream-axis",

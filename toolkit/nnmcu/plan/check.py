@@ -2,6 +2,9 @@
 
 Every write stamps its bytes twice: in the shared arena, and in a private copy of its buffer. A
 read that finds the two different has lost its value to another buffer.
+
+The state is updated in place, so there each view remembers the stamps that it had when it was
+defined. A read that finds others comes after an update that should have waited.
 """
 
 import itertools
@@ -9,7 +12,7 @@ import itertools
 import numpy as np
 
 from nnmcu.ir.graph import Array
-from nnmcu.plan.program import Buffer, KernelCall, Loop, LoopEnd, Program, Step, View
+from nnmcu.plan.program import Alias, Buffer, KernelCall, Loop, LoopEnd, Program, Step, View
 
 
 def check_plan(program: Program) -> Program:
@@ -32,6 +35,10 @@ class _Rehearsal:
         self.private: dict[Buffer, Array] = {}
         self.stamps = itertools.count(1)
         self.positions: dict[Loop, int] = {}
+        self.state = np.zeros(program.state_bytes, np.int32)
+        self.defined: dict[View, Array] = {}
+        for view, _ in program.states:
+            self.write(view)
 
     def run(self, steps: list[Step]) -> None:
         index = 0
@@ -49,7 +56,17 @@ class _Rehearsal:
                 index = end
             elif isinstance(step, KernelCall):
                 self.call(step)
+            elif isinstance(step, Alias):
+                self.alias(step)
             index += 1
+
+    def alias(self, step: Alias) -> None:
+        for view in step.reads:
+            if view in self.defined:
+                self.read(view, "a view")
+        for view in step.writes:
+            if view.buffer.memory == "state" and not view.loop_strides:
+                self.defined[view] = self.in_state(view).copy()
 
     def call(self, call: KernelCall) -> None:
         if call.scratch:
@@ -70,7 +87,8 @@ class _Rehearsal:
         for view in call.writes:
             self.write(view)
         for view in call.writes + call.working_memory:
-            self.read(view, call.name)
+            if view.buffer.memory == "arena":
+                self.read(view, call.name)
 
     def extent(self, view: View) -> slice:
         if view.buffer.memory != "arena":
@@ -88,11 +106,21 @@ class _Rehearsal:
             self.private[view.buffer] = np.full(view.buffer.nbytes, -1, np.int32)
         return self.private[view.buffer][extent.start - start : extent.stop - start]
 
+    def in_state(self, view: View) -> Array:
+        start = self.program.address(view)
+        assert 0 <= start <= len(self.state) - view.nbytes, f"{view.tensor.name} is outside"
+        return self.state[start : start + view.nbytes]
+
     def write(self, view: View) -> None:
+        if view.buffer.memory == "state":
+            self.in_state(view)[:] = next(self.stamps)
+            self.defined.setdefault(view, self.in_state(view).copy())
         if view.buffer.memory == "arena":
             self.arena[self.extent(view)] = self.own(view)[:] = next(self.stamps)
 
     def read(self, view: View, reader: str) -> None:
-        assert view.buffer.memory != "arena" or np.array_equal(
-            self.arena[self.extent(view)], self.own(view)
-        ), f"{reader}: {view.tensor.name} was overwritten, or never written"
+        fault = f"{reader}: {view.tensor.name} was overwritten, or never written"
+        if view.buffer.memory == "arena":
+            assert np.array_equal(self.arena[self.extent(view)], self.own(view)), fault
+        elif view in self.defined:
+            assert np.array_equal(self.in_state(view), self.defined[view]), fault

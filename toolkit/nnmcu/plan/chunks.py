@@ -2,13 +2,16 @@
 
 They do not depend on the state, so several steps make one matrix product that reads each weight
 once. Taking out all steps at once would cost RAM in proportion to the sequence's length, so the
-loop becomes two: over chunks, and over the steps within a chunk.
+loop becomes two: over chunks, and over the steps within a chunk. If no good chunk divides the
+sequence, the steps that are left over run in a loop of their own.
 """
 
 from dataclasses import replace
 
 from nnmcu import ops
 from nnmcu.ir.graph import Graph, Node, Port, Tensor
+
+_GOOD_STEPS = range(3, 9)  # in a chunk
 
 
 def in_chunks(graph: Graph, most_steps: int) -> Graph | None:
@@ -22,10 +25,16 @@ def _chunked(node: Node, most_steps: int) -> list[Node]:
     if not isinstance(op, ops.Scan):
         return [node]
     total, stepped = node.inputs[-1].shape[0], op.body.sources[op.carries :]
-    steps = next(n for n in range(most_steps, 0, -1) if total % n == 0)
     products = [n for n in op.body.nodes if isinstance(n.op, ops.Dense) and n.inputs[0] in stepped]
-    if not products or steps <= most_steps // 2:
+    if not products:
         return [node]
+    steps = next(n for n in range(most_steps, 0, -1) if total % n == 0)
+    if steps <= most_steps // 2:
+        has_good_divisor = any(total % n == 0 for n in _GOOD_STEPS)
+        if has_good_divisor or total < most_steps:
+            return [node]
+        parts = _cut_in_two(node, op, total - total % most_steps)
+        return [each for part in parts for each in _chunked(part, most_steps)]
 
     body = ops.Builder(node.name)
     carries = [replace(tensor) for tensor in op.body.sources[: op.carries]]
@@ -50,3 +59,18 @@ def _chunked(node: Node, most_steps: int) -> list[Node]:
     made = around.scan(outer, *node.inputs[: op.carries], *split)
     pairs = zip(made, node.outputs, strict=True)
     return around.nodes + [Node(node.name, ops.Reshape(y.shape), (x,), (y,)) for x, y in pairs]
+
+
+def _cut_in_two(node: Node, op: ops.Scan, steps: int) -> list[Node]:
+    """A loop over the first steps of the sequences, and one over the rest."""
+    builder, total = ops.Builder(node.name), node.inputs[-1].shape[0]
+    runs = [range(steps), range(steps, total)]
+    carries, stacks = node.inputs[: op.carries], {}
+    for run in reversed(runs) if op.reverse else runs:
+        sequences = [builder.slice(x, 0, run) for x in node.inputs[op.carries :]]
+        made = builder.scan(op, *carries, *sequences)
+        carries, stacks[run] = made[: op.carries], made[op.carries :]
+    results = [(ops.Reshape(x.shape), (x,)) for x in carries]
+    joins = [(ops.Concat(0), pair) for pair in zip(*(stacks[run] for run in runs), strict=True)]
+    pairs = zip([*results, *joins], node.outputs, strict=True)
+    return builder.nodes + [Node(node.name, each, inputs, (y,)) for (each, inputs), y in pairs]

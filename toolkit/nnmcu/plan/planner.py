@@ -15,7 +15,7 @@ from nnmcu.plan.chunks import in_chunks
 from nnmcu.plan.lower import KernelCache, Origins, lower
 from nnmcu.plan.memory import place_buffers
 from nnmcu.plan.program import KernelCall, Program
-from nnmcu.plan.refusals import check_weights_fit, too_little_ram
+from nnmcu.plan.refusals import check_may_fit, too_little_ram
 
 # A program's score is cycles * RAM ** weight. For speed, 10% more RAM must save 1% of the cycles.
 _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
@@ -35,7 +35,7 @@ def plan(
 
     If a pass has cut layers into parts, `origins` gives the whole layer's node for each part.
     """
-    check_weights_fit(graph, machine)
+    check_may_fit(graph, machine)
     search = _Search(graph, machine, optimize, origins or {})
     search.consider(search.whole)
     search.consider_grown_states(search.whole)
@@ -53,7 +53,7 @@ def plan(
     program = search.best()
     how = "layers run a few rows at a time" if program.is_banded else "smaller kernels were chosen"
     note = (
-        f"The fastest plan needs {fastest.ram_bytes:,} B of RAM, which the board lacks, so "
+        f"The fastest plan needs {fastest.ram_bytes:,} B of RAM, more than it may take, so "
         f"{how}. That takes about {max(program.cycles / fastest.cycles - 1, 0):.0%} more cycles."
     )
     return replace(program, notes=(note,))

@@ -13,18 +13,38 @@ from nnmcu.text import largest
 
 Sizes = Iterable[tuple[int, str]]  # bytes, and the name of a layer
 _MOST_BANDS = 32
+_MORE_RAM = "choose a board with more RAM, or quantise or shrink the model"
 
 
-def check_weights_fit(graph: Graph, machine: Machine) -> None:
-    """Refuses a model whose weights alone outgrow the flash, before any time goes into planning."""
+def check_may_fit(graph: Graph, machine: Machine) -> None:
+    """Refuses a model that no plan could fit, before any time goes into planning."""
+    _check_weights(graph, machine)
+    if (needed := _unavoidable_ram_bytes(graph)) > machine.ram_bytes:
+        sizes = [(port.tensor.nbytes, port.name) for port in graph.inputs + graph.outputs]
+        sizes += [(state.before.nbytes, state.before.name) for state in graph.states]
+        raise DoesNotFit(
+            f"the model needs at least {_excess(needed, 'RAM', machine.ram_bytes)}; that is for its"
+            f" inputs, outputs and state alone, such as {largest(sizes)}",
+            hint=_MORE_RAM,
+        )
+
+
+def _unavoidable_ram_bytes(graph: Graph) -> int:
+    """The outputs may take the inputs' place, and may overlap one another."""
+    inputs = sum(port.tensor.nbytes for port in graph.inputs)
+    outputs = max(port.tensor.nbytes for port in graph.outputs)
+    return max(inputs, outputs) + sum(state.before.nbytes for state in graph.states)
+
+
+def _check_weights(graph: Graph, machine: Machine) -> None:
     layers = [(n.op.weights, n.name) for n in all_nodes(graph) if isinstance(n.op, Weighted)]
     if sum(weights.nbytes for weights, _ in layers) <= machine.flash_bytes:
         return
     distinct = {hashlib.sha256(w.tobytes()).digest(): (w.nbytes, name) for w, name in layers}
     needed = sum(nbytes for nbytes, _ in distinct.values())
     if needed > machine.flash_bytes:
-        ports = max(sum(p.tensor.nbytes for p in side) for side in (graph.inputs, graph.outputs))
-        ram_bytes = max(least_peak_bytes(with_plain_sums(graph)[0], _MOST_BANDS), ports)
+        peak = least_peak_bytes(with_plain_sums(graph)[0], _MOST_BANDS)
+        ram_bytes = max(peak, _unavoidable_ram_bytes(graph))
         raise too_little_flash("weights", needed, machine, distinct.values(), ram_bytes)
 
 
@@ -48,7 +68,7 @@ def too_little_ram(needed: int, machine: Machine, live_bytes: Sizes) -> DoesNotF
     return DoesNotFit(
         f"the model needs {_excess(needed, 'RAM', machine.ram_bytes)}; the most tensors are in use"
         f" at {largest((nbytes, name) for name, nbytes in peaks.items())}",
-        hint="choose a board with more RAM, or quantise or shrink the model",
+        hint=_MORE_RAM,
     )
 
 

@@ -25,7 +25,7 @@ from nnmcu.passes.streaming.pieces import Pieces
 from nnmcu.passes.streaming.timelines import Timelines, find_timelines, repeats
 
 LONGEST_PERIOD = 16  # a tensor with this period is kept for as many calls
-_VIEWS = ops.Reshape | ops.Slice
+_MOVES = ops.Reshape | ops.Slice | ops.Transpose | ops.Pad | ops.Concat  # they compute nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class _Writer:
             self._close_state(tensor)
         streamed = builder.finish(inputs, outputs, own_states + self.states, graph.notes)
         carried = dict.fromkeys(node.name for node in self.timelines.carried)
-        working = [node for node in graph.nodes if not isinstance(node.op, _VIEWS)]
+        working = [node for node in graph.nodes if not isinstance(node.op, _MOVES)]
         whole = [node for node in working if self._runs_whole(node)]
         recomputed = tuple(dict.fromkeys(node.name for node in whole))
         reuses_nothing = len(whole) == len(working)
