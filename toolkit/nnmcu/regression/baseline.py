@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -143,10 +144,16 @@ def _arena_in_use(report: Report) -> list[int]:
 def _changed_weights(old: Baseline, new: Baseline, source: Graph) -> str:
     """In words, or empty. Weights are known by their digests, so a new name changes nothing."""
     gone, came = _unmatched(old.weights, new.weights), _unmatched(new.weights, old.weights)
-    if len(gone) == 1:  # layers that shared a name, or had none, may now each have their own
-        constants = _constants_by_name(source)
-        if gone[0].digest == _digest(array for each in came for array in constants[each.layer]):
-            return ""
+    constants = _constants_by_name(source)
+    for shared in list(gone):
+        # One entry stands for all layers of its name. They may since have been numbered, as in
+        # SVDF and SVDF#2, or been given names if they had none.
+        parts = [each for each in came if re.sub(r"#\d+$", "", each.layer) == shared.layer]
+        if not shared.layer.strip():
+            parts = came
+        if shared.digest == _digest(array for each in parts for array in constants[each.layer]):
+            gone.remove(shared)
+            came = [each for each in came if each not in parts]
     before, after = ([each.layer for each in side] for side in (gone, came))
     groups = {
         "weights changed in": [name for name in after if name in before],
