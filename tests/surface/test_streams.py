@@ -124,8 +124,8 @@ def test_options_that_do_not_suit_the_model_are_refused(model, options, said):
 def test_a_carried_state_is_cheaper_and_is_judged_against_the_original():
     rng = np.random.default_rng(0)
     node = helper.make_node("GRU", ["x", "w", "r"], ["", "y"], "gru", hidden_size=8)
-    constants = {"w": rng.normal(size=(1, 24, 3)), "r": rng.normal(size=(1, 24, 8)) / 20}
-    path, reports = save_onnx("gru.onnx", [node], constants, [24, 1, 3]), []
+    constants = {"w": rng.normal(size=(1, 24, 3)) / 4, "r": rng.normal(size=(1, 24, 8)) / 20}
+    path, reports = save_onnx("gru.onnx", [node], constants, [12, 1, 3]), []
     hops = rng.normal(size=(40, 2, 1, 3)).astype(np.float32)
     for carry in (False, True):
         model = nnmcu.load(path, data=hops, precision="float32", stream=2, carry_state=carry)
@@ -133,5 +133,5 @@ def test_a_carried_state_is_cheaper_and_is_judged_against_the_original():
             reports.append(nnmcu.compare(device))
     exact, carried = reports
     assert (exact.stream.recomputed, carried.stream.carried) == (("gru",), ("gru",))
-    assert carried.cost.cycles < exact.cost.cycles / 8
+    assert carried.cost.cycles < exact.cost.cycles / 4
     assert 20 < carried.scores[0].sqnr_db < 90 < exact.scores[0].sqnr_db

@@ -45,9 +45,9 @@ def lower(
     ]
     for view in inputs + outputs:  # their slots must stay in the arena
         code.mergeable.pop(view.buffer, None)
-    makers = graph.producers()
+    readers = graph.readers()
     updates = [
-        Update(before, after, lowering.state_layer(makers.get(after.tensor)))
+        Update(before, after, lowering.state_layer(readers[before.tensor]))
         for before, after in zip(states, results[len(outputs) :], strict=True)
     ]
     apply_updates(code, updates, early=True)
@@ -88,9 +88,11 @@ class _Lowering:
     def layer(self, node: Node) -> LayerId:
         return self.layers[self.origins[node]] if node in self.origins else LayerId(node.name)
 
-    def state_layer(self, maker: Node | None) -> LayerId:
-        """The layer that the copy of a next state counts towards."""
-        return self.layer(maker) if maker and maker in self.origins else LayerId("state")
+    def state_layer(self, readers: Sequence[Node]) -> LayerId:
+        """A state's update counts towards the layer in parts that keeps it, or has its own row."""
+        if readers and readers[-1] in self.origins:
+            return self.layer(readers[-1])
+        return LayerId("state")
 
     def graph(self, graph: Graph, sources: Sequence[View]) -> list[View]:
         views = dict(zip(graph.sources, sources, strict=True))
