@@ -32,6 +32,13 @@ def test_an_unknown_board_suggests_the_nearest():
         load_board("nucleo_l476")
 
 
+@pytest.mark.parametrize("name", ["nucleo_f767zi", "nucleo_f429zi", "esp32"])
+def test_an_unknown_board_is_not_steered_to_another_chip(name):
+    with pytest.raises(BadInput, match="name its core") as refusal:
+        load_board(name)
+    assert "did you mean" not in refusal.value.hint
+
+
 def test_pages_cover_the_flash():
     for board in (board for board in all_boards() if board.bootloader):
         assert sum(map(len, board.pages)) == board.flash_bytes
@@ -107,6 +114,7 @@ def test_options_set_the_memory_the_clock_and_the_fpu(core):
     board = resize_board(load_board(core), ram_kib=8, flash_kib=64, clock_mhz=48, fpu=False)
     assert (board.ram_bytes, board.flash_bytes, board.clock_hz) == (8 << 10, 64 << 10, 48e6)
     assert not board.machine.has_fpu
+    assert "8 KiB of RAM, 64 KiB of flash, 48 MHz, no FPU" in board.notes[0]
     halving = build(library({"half": f"{EACH} y[i] = x[i] * 0.3f;"}), board)
     assert b"__aeabi_fmul" in halving.elf
     with pytest.raises(DoesNotFit, match="more than the 8,192"):
@@ -125,6 +133,7 @@ def test_options_set_the_memory_the_clock_and_the_fpu(core):
         ("cortex-m4", {"ram_kib": 0}, "ram.kib is 0"),
         ("cortex-m4", {"ram_kib": 262144}, "ram.kib is 262144"),
         ("cortex-m4", {"clock_mhz": 64_000_000}, "clock_mhz is 64000000"),
+        ("nucleo_f401re", {"clock_mhz": 180}, "would overclock"),
         ("mps3_an547", {"ram_kib": 8192}, "RAM up to 4 MiB"),
     ],
 )

@@ -34,7 +34,7 @@ def test_the_table_of_boards_is_current():
 
 def test_the_example_profile_is_a_working_board(tmp_path):
     path = tmp_path / "black_pill.toml"
-    path.write_text(re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
+    path.write_text(re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[-1])
     with VirtualBoard(load_board(path)) as virtual:
         report = nnmcu("deploy", MODEL, "--board", path, "--port", virtual.port, "--json").json
     assert report["passed"] and report["cost"]["clock_hz"] == 100e6

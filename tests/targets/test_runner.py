@@ -14,6 +14,7 @@ from nnmcu.targets.connect import connect, flash
 from nnmcu.targets.emulator import Emulator
 from nnmcu.targets.flashing.usb_drive import image_file
 from nnmcu.toolchain import build
+from support.command import KEYWORDS, nnmcu
 from support.foreign_firmware import GCC, M4, build_foreign, foreign_board
 from support.libraries import affine, running_sum, running_sum_of, samples
 from support.serial_line import add_noise
@@ -55,6 +56,17 @@ def test_a_noisy_line_never_gives_a_wrong_tensor(tmp_path):
     ):
         np.testing.assert_array_equal(target.run([x])[0], running_sum_of(x))
     assert len(events[0]) > 3
+
+
+def test_a_generated_project_is_deployed_to_whatever_its_name(tmp_path):
+    model = (KEYWORDS / "model.tflite", "--board", "cortex-m4", "--ram-kib", "64")
+    naming = ("--name", "words", "--weights-section", ".rodata.far")
+    assert nnmcu("generate", *model, *naming, "--runner", "plain", "--out", tmp_path).status == 0
+    with foreign_board(build_foreign(tmp_path, f"{GCC} -Os -Wextra")) as port:
+        report = nnmcu("deploy", *model, "--port", port, "--json").json
+        bench = nnmcu("bench", *model, "--port", port, "--repeats", "1", "--json").json
+    assert report["passed"] and not report["cost"]["measured"]
+    assert bench["median_cycles"] == report["cost"]["cycles"]
 
 
 def test_another_model_is_never_scored(tmp_path):

@@ -310,3 +310,11 @@ def test_ctrl_c_keeps_the_results_so_far():
     with running(running_sum()) as (_, target), pytest.raises(RunInterrupted) as interruption:
         target.run([x], progress)
     np.testing.assert_array_equal(interruption.value.outputs[0], running_sum_of(x)[:3])
+
+
+def test_a_driver_that_holds_only_64_bytes_gets_small_frames(monkeypatch):
+    x, write = samples(2, 300), Port.write
+    with running(running_sum(300)) as (_, target):
+        monkeypatch.setattr(remote, "PATIENCE_SECONDS", 1)
+        monkeypatch.setattr(Port, "write", lambda port, frame: write(port, frame[:64]))
+        np.testing.assert_array_equal(target.run([x])[0], running_sum_of(x))

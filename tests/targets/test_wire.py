@@ -79,7 +79,7 @@ def test_the_firmware_outlives_garbage(link):
 class SlowBoard:
     """A port, and its clock. The board behind it answers every repeat, taking 3 seconds each."""
 
-    name, baud = "slow", 115200
+    name, baud, is_narrow = "slow", 115200, False
 
     def __init__(self):
         self.now, self.replies = 0.0, []

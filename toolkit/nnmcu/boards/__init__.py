@@ -1,13 +1,14 @@
 """Boards, each described by a TOML profile or by its core alone."""
 
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from nnmcu.boards.cores import CORES
 from nnmcu.boards.profile import Board, Flash, Memory
 from nnmcu.bundled import bundled
 from nnmcu.errors import BadInput
-from nnmcu.settings import read_settings, suggest
+from nnmcu.settings import read_settings
 
 __all__ = ["ANY_STM32", "Board", "all_boards", "load_board", "resize_board"]
 
@@ -28,12 +29,7 @@ def load_board(name_or_path: str | Path) -> Board:
     core = "cortex-" + name.removeprefix("cortex_").replace("+", "plus")
     if core in CORES:
         return _any_chip(core)
-    # A name that is near is that of another chip, so the way to any chip is given too.
-    raise BadInput(
-        f"unknown board {path.name!r}",
-        f"{suggest(name, [*profiles, *_ALIASES, *CORES])} For a board that `nnmcu boards` does not"
-        " list, name its core, as in --board cortex-m4 --ram-kib 128 --flash-kib 512",
-    )
+    raise BadInput(f"unknown board {path.name!r}", _way_out(name, [*profiles, *_ALIASES, *CORES]))
 
 
 def resize_board(
@@ -45,6 +41,11 @@ def resize_board(
     fpu: bool | None = None,
 ) -> Board:
     """The board with those of its figures replaced that are given."""
+    if board.has_drivers and clock_mhz is not None and clock_mhz > board.clock_mhz:
+        raise BadInput(
+            f"{clock_mhz} MHz would overclock {board.name}, whose profile has {board.clock_mhz}",
+            f"for a faster chip, write a profile or use --board {board.core}",
+        )
     try:
         return replace(
             board,
@@ -60,6 +61,17 @@ def resize_board(
 def all_boards() -> list[Board]:
     """The bundled profiles."""
     return [_read(path) for path in _bundled_profiles().values()]
+
+
+def _way_out(name: str, known: list[str]) -> str:
+    """A near name is offered only if it has the same digits, since others are other chips."""
+    digits = sorted(filter(str.isdigit, name))
+    same = [each for each in known if sorted(filter(str.isdigit, each)) == digits]
+    guesses = [f"did you mean {each}? " for each in get_close_matches(name, same, 1, cutoff=0.7)]
+    return (
+        f"{''.join(guesses)}`nnmcu boards` lists the profiles; for any other board, name its core,"
+        " as in --board cortex-m4 --ram-kib 128 --flash-kib 512"
+    )
 
 
 def _any_chip(core: str) -> Board:

@@ -218,6 +218,18 @@ class Board:
         )
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What has been assumed of a bare core."""
+        if self.name != self.core:
+            return ()
+        return (
+            f"{self.name} stands for a chip with {self.ram.kib:,} KiB of RAM, "
+            f"{self.flash.kib:,} KiB of flash, {self.clock_mhz} MHz,"
+            f" {'an' if self.cpu.fpu else 'no'} FPU and no wait states. --ram-kib, --flash-kib,"
+            " --clock-mhz and --no-fpu describe yours.",
+        )
+
+    @property
     def has_drivers(self) -> bool:
         """Whether nnmcu can set up the board's clock and UART, and so build its whole image."""
         return self.family in FAMILIES and bool(self.uart.peripheral)

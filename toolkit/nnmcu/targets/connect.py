@@ -102,7 +102,7 @@ def detect_board(port: str, flash_port: str | None = None) -> Board:
     mounted = [board for board in boards if usb_drive.find(board)]
     if len(mounted) != 1:
         raise TargetError(
-            f"cannot tell which STM32 is on {port}: neither a bootloader nor nnmcu answers",
+            f"cannot tell which STM32 is on {port}: no bootloader answers, nor an image of nnmcu's",
             "name the board with --board, or hold BOOT0 high and press reset",
         )
     return mounted[0]

@@ -3,9 +3,11 @@
 import contextlib
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
+from typing import TypeVar
 
 from nnmcu.errors import TargetError
 from nnmcu.ir.graph import Array
@@ -28,6 +30,8 @@ from nnmcu.targets.target import (
 )
 from nnmcu.targets.wire import PATIENCE_SECONDS, Command, Faulted, Link, NoAnswer
 from nnmcu.toolchain import Image
+
+T = TypeVar("T")
 
 _TIMED_LAYERS = 64  # how many layers one run can time
 _MOST_CYCLES_PER_WORK = 500
@@ -82,7 +86,8 @@ class SerialTarget:
         layers: list[int] = []
         while len(layers) < len(self._library.layers):
             with self._stream_kept():
-                layers += self._infer(sample, _Mode.TIMING_LAYERS, len(layers))[2:]
+                timing = partial(self._infer, sample, _Mode.TIMING_LAYERS, len(layers))
+                layers += self._or_in_small_frames(timing)[2:]
         del layers[len(self._library.layers) :]
         total = unwrap_cycles(cycles, near=sum(layers))
         return Profile(total, tuple(layers), stack_bytes, greeting.clock_hz, True, notes)
@@ -142,17 +147,31 @@ class SerialTarget:
         return struct.unpack(f"<{words}I", reply)
 
     def _write(self, buffer: int, data: bytes) -> None:
-        offset = 0
-        while chunk := self._link.first_chunk(memoryview(data)[offset:]):
-            self._request(Command.WRITE, (buffer, offset, len(chunk)), chunk)
-            offset += len(chunk)
+        def write() -> None:
+            offset = 0
+            while chunk := self._link.first_chunk(memoryview(data)[offset:]):
+                self._request(Command.WRITE, (buffer, offset, len(chunk)), chunk)
+                offset += len(chunk)
+
+        self._or_in_small_frames(write)
 
     def _read(self, buffer: int, nbytes: int) -> bytes:
-        most = self._link.most_reply_bytes
-        sizes = {at: min(most, nbytes - at) for at in range(0, nbytes, most)}
-        return b"".join(
-            self._request(Command.READ, (buffer, at, size), b"", size) for at, size in sizes.items()
-        )
+        def read() -> bytes:
+            most, chunks = self._link.most_reply_bytes, []
+            for offset in range(0, nbytes, most):
+                size = min(most, nbytes - offset)
+                chunks.append(self._request(Command.READ, (buffer, offset, size), b"", size))
+            return b"".join(chunks)
+
+        return self._or_in_small_frames(read)
+
+    def _or_in_small_frames(self, exchange: Callable[[], T]) -> T:
+        """Many drivers and bridges hold only 64 bytes, and then no longer frame ever arrives."""
+        if not self._link.narrow:
+            with contextlib.suppress(NoAnswer):
+                return exchange()
+            self._link.narrow = True
+        return exchange()
 
     def _request(
         self,
@@ -169,7 +188,7 @@ class SerialTarget:
             raise explain_fault(self.image, fault.report.ljust(FAULT_REPORT.size)) from None
         except NoAnswer as error:
             doing = "in mid-inference" if command == Command.RUN else "in mid-transfer"
-            raise TargetError(
+            raise NoAnswer(
                 f"the board stopped answering {doing}: {error.message}",
                 self._advice(command),
             ) from None

@@ -90,17 +90,18 @@ class Link:
 
     def __init__(self, port: Port) -> None:
         self.port = port
+        self.narrow = port.is_narrow  # whether frames must stay within 64 bytes
         self._decoder = Decoder()
         self._sequence = secrets.randbits(32)  # so that no earlier session's reply can match
         self._unanswered = 0  # frames sent, less replies heard
 
     @property
     def most_reply_bytes(self) -> int:
-        return _NARROW_REPLY_BYTES if self.port.is_narrow else _CHUNK_BYTES
+        return _NARROW_REPLY_BYTES if self.narrow else _CHUNK_BYTES
 
     def first_chunk(self, data: memoryview) -> bytes:
         """As much of the data as one request can carry."""
-        if not self.port.is_narrow:
+        if not self.narrow:
             return bytes(data[:_CHUNK_BYTES])
         chunk = bytes(data[:_NARROW_ESCAPED_REQUEST_BYTES])
         while len(_escape(chunk)) > _NARROW_ESCAPED_REQUEST_BYTES:
