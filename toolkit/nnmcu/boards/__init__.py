@@ -64,9 +64,9 @@ def all_boards() -> list[Board]:
 
 
 def _way_out(name: str, known: list[str]) -> str:
-    """A near name is offered only if it has the same digits, since others are other chips."""
+    """A near name with other digits is that of another chip, and is not offered."""
     digits = sorted(filter(str.isdigit, name))
-    same = [each for each in known if sorted(filter(str.isdigit, each)) == digits]
+    same = [each for each in known if sorted(filter(str.isdigit, each)) in ([], digits)]
     guesses = [f"did you mean {each}? " for each in get_close_matches(name, same, 1, cutoff=0.7)]
     return (
         f"{''.join(guesses)}`nnmcu boards` lists the profiles; for any other board, name its core,"
