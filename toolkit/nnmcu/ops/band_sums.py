@@ -30,9 +30,9 @@ class BandSums:
     """Each band has int16 weights for a run of bins, and one exponent for them all."""
 
     power: int
-    starts: Sequence[int]
-    weights: Sequence[Ints]
-    exponents: Sequence[int]
+    starts: tuple[int, ...]
+    weights: tuple[Ints, ...]
+    exponents: tuple[int, ...]
     offset: tuple[int, int]  # added to each sum: a mantissa of 31 bits, and its exponent
 
     @staticmethod
@@ -45,7 +45,7 @@ class BandSums:
         whole = [ints(round_away(row / 2.0**e)) for row, e in zip(weights, exponents, strict=True)]
         fraction, bits = math.frexp(offset)
         addend = (int(fraction * 2**31), bits - 31 if offset else ZERO_EXPONENT)
-        return BandSums(power, starts, whole, exponents, addend)
+        return BandSums(power, tuple(starts), tuple(whole), tuple(exponents), addend)
 
     def __call__(self, real: Ints, imaginary: Ints) -> tuple[Ints, Ints]:
         """The mantissas and exponents of the sums, with the offset."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,10 +18,32 @@ from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import INT16, Array, Node, Op, Shape, Tensor
 from nnmcu.ops.band_sums import LOG_BITS, BandSums, log2, rounded
 from nnmcu.ops.clamp import Clamped
-from nnmcu.ops.fourier import Fft, q15
+from nnmcu.ops.fourier import Fft, high_16, q15
+from nnmcu.ops.reach import Reach
 from nnmcu.ops.window import Pair
 
 LARGEST_LOG_OFFSET = 200.0  # of bias / gain, whose exponential is folded into the weights
+
+
+@dataclass(frozen=True)
+class Emphasis:
+    """Pre-emphasis: each sample less `coefficient` times the one before it."""
+
+    coefficient: float  # within ±1
+    first: tuple[float, float] = (1.0, 0.0)  # the first result's weights for samples 0 and 1
+
+    LARGEST_FIRST = 4  # of the sum of those weights' sizes
+    BITS = 13  # fractional, that the integer results have beyond the samples'
+
+    def weights(self, integer: bool) -> list[Any]:
+        """Those of a sample and of the one before it, and then `first`."""
+        weights = [1.0, -self.coefficient, *self.first]
+        return [round(each * 2**self.BITS) for each in weights] if integer else weights
+
+    def __call__(self, signal: Array) -> Array:
+        this, last, first, second = self.weights(signal.dtype.kind == "i")
+        start = first * signal[..., :1] + second * signal[..., 1:2]
+        return np.concatenate([start, this * signal[..., 1:] + last * signal[..., :-1]], -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +74,7 @@ class Spectrogram(Clamped):
     hop: int
     padding: Pair = (0, 0)  # before and after the signal; a negative amount skips samples
     reflect: bool = False  # the padding mirrors the signal about its end sample, or else is zero
+    emphasis: Emphasis | None = None  # of the signal, before it is padded
     power: Literal[1, 2] | None = None
     bands: Array | None = None  # [outputs, bins], and not negative; by default each bin is a band
     offset: float = 0.0  # not negative
@@ -72,6 +95,11 @@ class Spectrogram(Clamped):
     @property
     def channels(self) -> int:
         return self.bins if self.bands is None else len(self.bands)
+
+    @property
+    def reach(self) -> Reach:
+        earlier = 1 if self.emphasis else 0
+        return Reach(self.length + earlier, self.hop, self.padding[0] + earlier)
 
     @property
     def full_window(self) -> Array:
@@ -98,11 +126,14 @@ class Spectrogram(Clamped):
         low, high = start, stop
         if self.reflect:  # a mirrored sample may lie beyond the frames' own
             low, high = min(start, 2 * samples - 1 - stop), max(stop, 1 - start)
-        needed = range(min(max(low, 0), samples - 1), max(min(high, samples), 1))
+        fewest = 2 if self.emphasis else 1
+        low = low - 1 if self.emphasis else low
+        needed = range(min(max(low, 0), samples - fewest), max(min(high, samples), fewest))
         return replace(self, padding=(needed.start - start, stop - needed.stop)), needed
 
     def frames(self, signal: Array) -> Array:
         before, after = self.padding
+        signal = self.emphasis(signal) if self.emphasis else signal
         sides = [(0, 0)] * (signal.ndim - 1) + [(max(before, 0), max(after, 0))]
         padded = np.pad(signal, sides, "reflect") if self.reflect else np.pad(signal, sides)
         kept = padded[..., max(-before, 0) : padded.shape[-1] + min(after, 0)]
@@ -110,7 +141,7 @@ class Spectrogram(Clamped):
         return np.asarray(every[..., :: self.hop, :])
 
     def real(self, *values: Array) -> Array:
-        frames = self.frames(values[0]) * self.window.astype(np.float64)
+        frames = self.frames(values[0].astype(np.float64)) * self.window
         spectrum = np.fft.rfft(frames, self.fft_length)
         if not self.power:
             return self.clamped(np.stack([spectrum.real, spectrum.imag], -1))
@@ -127,9 +158,10 @@ class Spectrogram(Clamped):
         scaling = self.scaling
         if scaling is None:
             return self.real(node.inputs[0].to_real(values[0]))
-        frames = self.frames(values[0]).astype(np.int64)
+        frames = self.frames(values[0].astype(np.int64))
         frames = np.pad(frames, [(0, 0)] * (frames.ndim - 1) + [(0, self.fft_length - self.length)])
-        real, imaginary = scaling.fft.integer(frames * scaling.window >> scaling.shift)
+        windowed = high_16(frames, scaling.window) if self.emphasis else frames * scaling.window
+        real, imaginary = scaling.fft.integer(windowed >> scaling.shift)
         if scaling.bands is None:
             return self.stored(node.output, scaling.rescale(np.stack([real, imaginary], -1)))
         sums = scaling.bands(real, imaginary)
@@ -142,7 +174,11 @@ class Spectrogram(Clamped):
             return None
         fft = Fft.of(self.fft_length, widest_radix=4)
         shift = (self.fft_length - 1).bit_length() - fft.halvings
-        unit = source.scale * peak * 2.0 ** (shift + fft.halvings - 15)  # of the spectrum
+        dropped = 0  # bits that a windowed sample has lost before the shift
+        if self.emphasis:  # its results are up to twice as large as the samples
+            dropped = 16 - Emphasis.BITS
+            shift = max(shift + 1 - dropped, 0)
+        unit = source.scale * peak * 2.0 ** (shift + dropped + fft.halvings - 15)  # of the spectrum
         bands, rescale = None, Rescale.once(unit / output.scale)
         if self.power:
             # The sums count in a unit that leaves nothing to do but round, or scale the logarithm.

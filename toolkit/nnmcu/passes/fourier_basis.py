@@ -2,11 +2,12 @@
 cycles and flash. Layers that must export to ONNX or TFLite are often written so."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
-from nnmcu.ops import Clip, Conv, Reshape, Spectrogram, Take
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Tensor
+from nnmcu.ops import NO_CLAMP, Clip, Conv, Reshape, Spectrogram, Take, Transpose
 from nnmcu.passes.rewrite import Rewriter, rule
 
 _FEWEST = 16  # taps and filters, below which the convolution is no slower
@@ -14,52 +15,58 @@ _FEWEST = 16  # taps and filters, below which the convolution is no slower
 _TOLERANCE = 5e-4
 
 
-@rule(Conv)
-def recognise_fourier_basis(at: Rewriter, node: Node, op: Conv) -> Tensor | None:
-    x, taps = node.inputs[0], op.matrix.shape[1]
-    axis = 0 if op.window.size[0] == taps else 1
-    is_one_dimensional = x.size == x.shape[0] * x.shape[1 + axis] and op.window.size[axis] == taps
-    plain = op.window.dilation[axis] == 1 and op.window.padding[1 - axis] == (0, 0)
-    if not (is_one_dimensional and plain) or op.scaling or min(taps, op.channels) < _FEWEST:
+def recognise_fourier_basis(graph: Graph) -> Graph:
+    """The cosines and the sines may be two layers, which then share one spectrogram. Only the
+    cosine of bin 0 shows the whole window, so each layer's first filter is tried for all."""
+    layers = [node.op for node in graph.nodes if _time_axis(node) is not None]
+    windows = [op.matrix[0] for op in layers if isinstance(op, Conv)]
+    made: dict[object, Tensor] = {}
+
+    @rule(Conv)
+    def as_spectrogram(at: Rewriter, node: Node, op: Conv) -> Tensor | None:
+        axis, x = _time_axis(node), node.inputs[0]
+        for number, spectrogram in () if axis is None else _candidates(op, axis, windows):
+            if fit := _fit(op.matrix.astype(np.float64), spectrogram):
+                geometry = spectrogram.fft_length, spectrogram.hop, spectrogram.padding
+                key = _unshaped(at, x), x.shape[0], number, geometry
+                if key not in made:
+                    made[key] = at.add(spectrogram, at.reshape(x, (x.shape[0], -1)))
+                (parts, gains), spectra = fit, made[key]
+                y = at.add(Take(2, parts), at.reshape(spectra, (*spectra.shape[:2], -1)))
+                y = at.binary("add", at.binary("mul", y, gains), op.bias)
+                y = y if op.clamp == NO_CLAMP else at.add(Clip(clamp=op.clamp), y)
+                return at.reshape(y, node.output.shape)
         return None
-    for spectrogram, made in _candidates(at, op, axis, x):
-        if fit := _fit(op.matrix.astype(np.float64), spectrogram):
-            made = made or at.add(spectrogram, at.reshape(x, (x.shape[0], -1)))
-            parts, gains = fit
-            y = at.add(Take(2, parts), at.reshape(made, (*made.shape[:2], -1)))
-            y = at.binary("add", at.binary("mul", y, gains), op.bias)
-            return at.reshape(at.add(Clip(clamp=op.clamp), y), node.output.shape)
-    return None
+
+    return as_spectrogram(graph) if windows else graph
 
 
-def _candidates(
-    at: Rewriter, op: Conv, axis: int, x: Tensor
-) -> Iterator[tuple[Spectrogram, Tensor | None]]:
-    """Spectrograms that might explain the filters, each with its output if it exists already.
+def _time_axis(node: Node) -> int | None:
+    """0 for the height or 1 for the width, if the node is a large float filter bank along it."""
+    op, x = node.op, node.inputs[0]
+    if not isinstance(op, Conv) or op.scaling or min(op.matrix.shape) < _FEWEST:
+        return None
+    axis = int(op.window.size[0] == 1)
+    one_signal = x.size == x.shape[0] * x.shape[1 + axis] and op.window.size[1 - axis] == 1
+    plain = op.window.dilation[axis] == 1 and op.window.padding[1 - axis] == (0, 0)
+    return axis if one_signal and plain else None
 
-    The cosines and the sines may be two layers, and only the first cosine shows the whole window.
-    """
-    taps, hop, padding = op.matrix.shape[1], op.window.stride[axis], op.window.padding[axis]
-    for other in at.nodes:
-        known = other.op
-        if isinstance(known, Spectrogram) and not known.power and not known.reflect:
-            alike = (known.length, known.hop, known.padding) == (taps, hop, padding)
-            signals = other.inputs[0]
-            if (
-                alike
-                and signals.shape[:-1] == x.shape[:1]
-                and _unshaped(at, signals) is _unshaped(at, x)
-            ):
-                yield known, other.output
-    count, window = op.channels, op.matrix[0].astype(FLOAT32)
+
+def _candidates(op: Conv, axis: int, windows: list[Array]) -> Iterator[tuple[int, Spectrogram]]:
+    """Spectrograms that might explain the filters, each with the number of its window."""
+    (count, taps), hop, padding = op.matrix.shape, op.window.stride[axis], op.window.padding[axis]
     lengths = {taps, 2 * count - 2, 2 * count - 1, 2 * count, count - 2, count - 1, count}
-    for length in sorted(each for each in lengths if each >= taps and window.any()):
-        yield Spectrogram(window=window, fft_length=length, hop=hop, padding=padding), None
+    for number, window in enumerate(windows):
+        if len(window) == taps and np.abs(window).max() > _TOLERANCE * np.abs(op.matrix).max():
+            op_of = partial(Spectrogram, window=window.astype(FLOAT32), hop=hop, padding=padding)
+            yield from ((number, op_of(fft_length=n)) for n in sorted(lengths) if n >= taps)
 
 
 def _unshaped(at: Rewriter, x: Tensor) -> Tensor:
-    view = at.source(x, Reshape)
-    return _unshaped(at, view.x) if view else x
+    """The tensor of which x is just another shape."""
+    node = at.producers.get(x)
+    views = Reshape | Transpose if x.size == max(x.shape) else Reshape
+    return _unshaped(at, node.inputs[0]) if node and isinstance(node.op, views) else x
 
 
 def _fit(filters: Array, op: Spectrogram) -> tuple[tuple[int, ...], Array] | None:

@@ -14,7 +14,6 @@ from nnmcu.ops import constant
 
 _WINDOWS = {
     "HannWindow": signals.COSINE_WINDOWS["hann"],
-    "HammingWindow": (25 / 46, 21 / 46),
     "BlackmanWindow": signals.COSINE_WINDOWS["blackman"],
 }
 
@@ -87,9 +86,19 @@ def dft(
 
 @OPERATORS.define(" ".join(_WINDOWS), output_datatype=ANY)
 def window(call: Call, size: Tensor, *, periodic: int = 1) -> Tensor:
+    return _window(_WINDOWS[call.kind], size, periodic)
+
+
+@OPERATORS.define("HammingWindow", output_datatype=ANY)
+def hamming_window(
+    call: Call, size: Tensor, *, periodic: int = 1, alpha: float = 0.54, beta: float = 0.46
+) -> Tensor:
+    return _window((alpha, beta) if call.opset >= 29 else (25 / 46, 21 / 46), size, periodic)
+
+
+def _window(weights: tuple[float, ...], size: Tensor, periodic: int) -> Tensor:
     length = _whole(size, "size")
-    period = length if periodic else length - 1
-    return constant(signals.cosine_window(_WINDOWS[call.kind], length, period))
+    return constant(signals.cosine_window(weights, length, length if periodic else length - 1))
 
 
 @OPERATORS.define("MelWeightMatrix", output_datatype=ANY)
