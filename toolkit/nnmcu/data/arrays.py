@@ -174,7 +174,11 @@ def decoded(
 def _time_axis(port: Port, window: int | None) -> int:
     """The first axis of the window's length, or else the first that is longer than 1."""
     shape = port.tensor.shape
-    return shape.index(window if window in shape else (*long_axes(shape), 1)[0])
+    if not long_axes(shape):
+        raise BadInput(
+            f"the input {port.name!r} is one value, and no window", "leave out --hop and --window"
+        )
+    return shape.index(window if window in shape else long_axes(shape)[0])
 
 
 def _with_any_length(port: Port, array: Array, axis: int, hop: int) -> Array:

@@ -1,5 +1,6 @@
 """The time column of a log, and the gaps in it."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -48,7 +49,10 @@ def rows_after_gaps(pauses: Array) -> list[int]:
 
 
 def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
+    value = float(cell.replace(",", "."))
+    if not math.isfinite(value):
+        raise ValueError(cell)
+    return value
 
 
 def _iso_date(cell: str) -> float:
