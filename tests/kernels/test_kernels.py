@@ -25,6 +25,7 @@ FAMILIES = {
     + ["argmax", "matmul"],
 }
 BOARDS = {"m4": "nucleo_l4r5zi", "m3": "mps2_an385", "m0": "pico", "portable": "mps2_an386"}
+BOARDS |= {"m7": "nucleo_h743zi", "m33": "nucleo_u575zi", "m55": "mps3_an547"}
 
 
 def check_layers(kinds, dtype, board, machine, seed, run=None):

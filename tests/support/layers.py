@@ -254,6 +254,23 @@ class Layers:
         return self.add(op, x)
 
 
+def ordinary_layer(layers, kind, shape, x, variant=0, **fields):
+    """With everyday scales. Variant 1 has weights that rule out tricks: -128 among them, or halves."""
+    rng = layers.rng
+    if x.quant is None:
+        weights = rng.normal(size=shape).astype([np.float32, np.float16][variant])
+        op = kind(weights=weights, bias=np.float32(rng.normal(size=shape[0])), **fields)
+        return layers.builder.add(replace(op, clamp=layers.clamp()), x)
+    weights = rng.integers(-127, 128, shape).astype(np.int8)
+    weights.flat[0] = -127 - variant
+    factors = rng.uniform(0.5, 1, shape[0]) / 128 / weights[0].size ** 0.5
+    derive = Rescale.tflite if x.dtype == INT8 else Rescale.tflite_wide
+    scaling = ops.Scaling(x.scale, factors, derive(factors))
+    op = kind(weights=weights, bias=rng.integers(-999, 999, shape[0]), scaling=scaling, **fields)
+    to = x.dtype, Quant(x.scale, 0 if x.dtype == INT16 else layers.pick(-128, 7))
+    return layers.builder.add(replace(op, clamp=layers.clamp()), x, to=to)
+
+
 def samples(rng, tensor, count):
     """Random raw values. In the first sample of several, they are all at their limits."""
     shape = count, *tensor.shape

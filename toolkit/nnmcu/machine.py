@@ -18,11 +18,3 @@ class Machine:
     data_cache_bytes: int = 0
     reserves_r9: bool = False  # as -ffixed-r9 does
     unaligned_access: bool = True  # False, as with -mno-unaligned-access
-    instruction_set: str = ""
-
-    @property
-    def has_thumb2(self) -> bool:
-        return self.instruction_set in ("v7em", "v7m")
-
-
-InstructionSet = str

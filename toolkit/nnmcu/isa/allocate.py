@@ -12,6 +12,7 @@ _LOW, _HIGH = [0, 1, 2, 3, 4, 5, 6, 7], [14, 12, 11, 10, 9, 8]
 _STRICT_BANKS: dict[Bank, list[int]] = {  # allocated first, and in this order
     "loop": [14],
     "even": [12, 10, 8, 6, 4, 14, 2, 0],
+    "odd": [11, 9, 7, 5, 3, 1],
     "base": [1, 3, 5, 7, 0, 2, 4, 6],
 }
 _OTHER_FILES: dict[Bank, list[int]] = {"float": list(range(32)), "vector": list(range(8))}
@@ -46,6 +47,8 @@ def lifetimes(code: Sequence[Instruction]) -> dict[Register, Lifetime]:
             spans[register] = (spans.get(register, (-1, 0))[0], index)
         for register in instruction.defines:
             spans[register] = (spans.get(register, (-1, 0))[0], index + 1)
+        for register in instruction.kept_apart:
+            spans[register] = (spans[register][0], index + 1)
         if instruction.is_label:
             labels[instruction.operands[0]] = index
         if instruction.is_branch:  # what enters a loop must outlast it

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
 
@@ -45,7 +45,7 @@ class Pointer:
     """
 
     def __init__(self, asm: Assembler, register: Register, spilled: bool) -> None:
-        self.asm, self.bank = asm, register.bank
+        self.asm = asm
         self.register: Register | None = register
         self.slot = asm.slot() if spilled else None
         self.position = 0  # the offset that its value stands at
@@ -54,7 +54,7 @@ class Pointer:
     def held(self) -> Register:
         if self.register is None:
             assert self.slot
-            self.register = self.asm.reload(self.slot, self.bank)
+            self.register = self.asm.reload(self.slot)
         return self.register
 
     def spill(self) -> None:
@@ -93,17 +93,16 @@ class Assembler:
         self._counts: list[int | None] = []  # of the open loops
         self._labels = 0
 
-    def arguments(self, *spillable: bool, bank: Bank | None = None) -> list[Pointer]:
-        """The pointer arguments. With `bank`, they are first moved out of r0 to r3 into that."""
+    def arguments(self, *spillable: bool, banks: Sequence[Bank] = ()) -> list[Pointer]:
+        """The pointer arguments. With `banks`, they are first moved out of r0 to r3 into those."""
         given = [Register("low", number, fixed=True) for number in range(_REGISTER_ARGUMENTS)]
         if len(spillable) < _REGISTER_ARGUMENTS:
             self.emit("str", (), given[len(spillable)], address=_COUNT_SLOT)
-        for register, may_spill in zip(given, spillable, strict=False):
+        for register, may_spill, bank in zip(given, spillable, banks or [None] * 4, strict=False):
             spilled = may_spill and self.residency < Residency.ALL
             if bank and not spilled:
                 register = self.new("mov", register, bank=bank)
             self.pointers.append(Pointer(self, register, spilled))
-            self.pointers[-1].bank = bank or "low"
         self.barrier()
         return list(self.pointers)
 
@@ -167,8 +166,8 @@ class Assembler:
     ) -> None:
         self.emit(mnemonic, (), value, address=pointer.at(offset, mnemonic), predicated=predicated)
 
-    def reload(self, slot: Address, bank: Bank = "low") -> Register:
-        value = Register(bank)
+    def reload(self, slot: Address) -> Register:
+        value = Register("low")
         self.emit("ldr", (value,), address=slot)
         return value
 

@@ -9,9 +9,9 @@ from nnmcu.isa.opcodes import Kind, Opcode, opcode
 
 # Which physical registers a virtual one may get; `isa.allocate` has the lists. On Thumb-2, "low"
 # and "high" are only wishes, for short encodings; on Thumb-1 only "high" is. The rest are rules:
-# "even" for Helium's sums, "base" for the address of its widening loads, and "loop" for the count
-# of a low-overhead loop.
-Bank = Literal["low", "any", "high", "even", "base", "loop", "float", "vector"]
+# "even" and "odd" for Helium's sums, "base" for the address of its widening loads, and "loop" for
+# the count of a low-overhead loop.
+Bank = Literal["low", "any", "high", "even", "odd", "base", "loop", "float", "vector"]
 RegisterFile = Literal["core", "float", "vector"]
 
 # The largest offset of a 16-bit load or store; a signed load has no such form.
@@ -148,6 +148,17 @@ class Instruction:
     @property
     def is_branch(self) -> bool:
         return self.kind in (Kind.BRANCH, Kind.LOOP_END)
+
+    @property
+    def kept_apart(self) -> tuple[Register, ...]:
+        """The vector operands whose registers its result must not take."""
+        if self.address and self.address.index and self.is_vector and self.writes:
+            return (self.address.index,)
+        name, _, data_type = self.mnemonic.partition(".")
+        crosses_lanes = name in ("vmullb", "vmullt", "vcmul", "vcmla", "vcadd", "vhcadd")
+        if name == "vrev64" or (crosses_lanes and data_type.endswith("32")):
+            return tuple(each for each in self.sources if each.file == "vector")
+        return ()
 
     @property
     def is_shifted(self) -> bool:

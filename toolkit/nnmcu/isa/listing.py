@@ -12,6 +12,9 @@ from nnmcu.isa.timing import Scoreboard, Timing
 
 _HAS_TWO_WIDTHS = {*NARROW_REACH, "ldrsb", "ldrsh", "add", "sub", "adds", "subs", "mov", "movs"}
 _HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb", "cmp", "bic"}
+# GNU as 2.40 encodes these as their twins that round, so what they did would depend on the build.
+_MISASSEMBLED = {"vqshrnb", "vqshrnt", "vqshrunb", "vqshrunt"}
+_NARROW_FLOATS, _WIDEN_HALVES = 0xEE3F0E01, 0xFE3F0E01  # VCVTB Q0, Q0, each way
 _REGISTER_ARGUMENTS = 4
 _FIRST_SAVED_DOUBLE, _DWARF_D0 = 8, 256
 _THUMB1_BRANCH_REACH = 120  # instructions
@@ -25,7 +28,8 @@ def listing(
     cpu: Cpu,
 ) -> Routine:
     """`slots` words of stack are the routine's own. The first holds `count`."""
-    code = [each for each in code if each.mnemonic != "barrier"]
+    code = [each for each in code if not _is_idle(each)]
+    assert _MISASSEMBLED.isdisjoint(each.opcode.name for each in code)
     frame = _frame(registers, slots, cpu)
     if len(signature.pointers) == _REGISTER_ARGUMENTS:  # `count` came on the caller's stack
         frame.prologue += [f"ldr r4, [sp, #{frame.nbytes}]", "str r4, [sp]"]
@@ -47,6 +51,13 @@ def listing(
         loop_bytes=sum(each.size for each in code if each.in_passes),
         stack_bytes=frame.nbytes,
     )
+
+
+def _is_idle(instruction: Instruction) -> bool:
+    """A barrier, or a move to the register that already holds the value."""
+    if instruction.mnemonic == "mov" and instruction.sources:
+        return instruction.writes[0].number == instruction.sources[0].number
+    return instruction.mnemonic == "barrier"
 
 
 def _cycles(code: Sequence[Instruction], timing: Timing) -> list[float]:
@@ -136,10 +147,23 @@ def _thumb2_lines(code: Sequence[Instruction], timing: Timing) -> list[str]:
             odd_one.size, odd_one = 4, None
         if instruction.size == 2:
             odd_one = None if odd_one else instruction
-    return [
-        each.text(".w" if each.size == 4 and each.mnemonic in _HAS_TWO_WIDTHS else "")
-        for each in code
-    ]
+    return list(map(_thumb2_text, code))
+
+
+def _thumb2_text(instruction: Instruction) -> str:
+    name = instruction.opcode.name
+    if instruction.is_vector and name in (
+        "vcvtb",
+        "vcvtt",
+    ):  # GNU as 2.40 gets their registers wrong
+        target, source = instruction.writes[0].number or 0, instruction.sources[0].number or 0
+        word = _WIDEN_HALVES if instruction.mnemonic.endswith("f16") else _NARROW_FLOATS
+        word |= target << 13 | source << 1 | (1 << 12 if name == "vcvtt" else 0)
+        return f".inst.w {word:#x} /* {instruction.text()} */"
+    wide = instruction.size == 4 and instruction.mnemonic in _HAS_TWO_WIDTHS
+    if instruction.address and (instruction.address.offset < 0 or instruction.address.advances):
+        wide = False  # there is no other width, and Clang 14 refuses the suffix
+    return instruction.text(".w" if wide else "")
 
 
 def _thumb1_lines(code: Sequence[Instruction]) -> list[str]:

@@ -31,6 +31,7 @@ class InputLayout:
     unit: int = 1  # the values that the microkernel reads at once
     in_place: bool = False
     move: Move | None = None  # one step of staging; without it, staging is a loop in C
+    patch_move: Move | None = None  # if each output's inputs are then gathered into one run
     order: tuple[int, ...] = (0,)  # in which the microkernel meets each few adjacent values
     word_aligned: bool = False  # every unit must start on a word
     zero_tail: bool = False  # what it reads past the last input must not change during a call
@@ -136,6 +137,7 @@ class MatrixMicrokernel:
     unpack: ClassVar[Move | None] = (
         None  # if it can read weights only once this has put them in RAM
     )
+    loop_cycles: ClassVar[int] = 8  # roughly, what each pass of a loop over units wastes
     one_pixel_only: ClassVar[bool] = False  # it serves only a dense layer with one row of inputs
 
     @property

@@ -29,6 +29,7 @@ from nnmcu.isa.routine import Routine
 from nnmcu.kernels.epilogue import epilogue_in_c, is_shift, table_name
 from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
+from nnmcu.kernels.patches import PatchStaging
 from nnmcu.kernels.staging import Staging
 from nnmcu.kernels.tiling import DRIVER_BYTES, Part, Placement, Tiling, best_tilings
 
@@ -45,8 +46,11 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     tuned = isa.matrix_microkernels(layer, geometry.depth)
 
     def tilings(microkernels: Sequence[MatrixMicrokernel]) -> list[Tiling]:
-        stagings = [Staging(geometry, node.inputs[0], each.layout, isa) for each in microkernels]
-        offers = list(zip(microkernels, stagings, strict=True))
+        offers = []
+        for each in microkernels:
+            kind = PatchStaging if each.layout.patch_move else Staging
+            if (staging := kind(geometry, node.inputs[0], each.layout, isa)).is_useful:
+                offers.append((each, staging))
         return best_tilings(layer, offers, setting) if offers else []
 
     for in_place in [False, True] if geometry.is_flat and not setting.is_band else [False]:
@@ -90,8 +94,11 @@ class _Nest:
     def kernel(self) -> Kernel:
         tiling, staging, geometry = self.tiling, self.staging, self.staging.geometry
         overlap = geometry.overlap(staging.source, self.layer.node.output, self.rows)
+        title = f"{self.microkernel.title}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles"
+        if staging.layout.in_place or staging.layout.patch_move:
+            title += " in place" if staging.layout.in_place else " on patches"
         return Kernel(
-            f"{self.microkernel.title}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles",
+            title,
             geometry.batch * sum(n * self._band_cycles(rows) for rows, n in self._bands.items()),
             self._write,
             sum(self._scratch),

@@ -37,6 +37,10 @@ class Staging:
     isa: InstructionSet
 
     @property
+    def is_useful(self) -> bool:
+        return True
+
+    @property
     def dtype(self) -> DType:
         return self.layout.dtype
 

@@ -20,7 +20,6 @@ from nnmcu.kernels.staging import Staging
 # Where tiles read their weights: in flash, or in RAM, to which one group or all are copied.
 Placement = Literal["flash", "group", "layer"]
 DRIVER_BYTES = 170  # the code that runs between two calls of a tile, and shares its cache
-_LOOP_CYCLES = 8  # for each pass of a reduction loop
 _CYCLES_PER_CONSTANT_BYTE = 0.3
 _MOST_BAND_PIXELS = 256
 
@@ -37,9 +36,10 @@ def best_tilings(
     if setting.is_band:
         first = every[0].microkernel, every[0].channels
         every = [each for each in every if (each.microkernel, each.channels) == first]
-    best: dict[tuple[bool, bool], Tiling] = {}
+    best: dict[tuple[bool, ...], Tiling] = {}
     for tiling in sorted((each for each in every if each.suits), key=Tiling.rough_cycles):
-        kind = "flash" in tiling.placements(), tiling.pixels * tiling.channels > 8
+        in_flash, patches = "flash" in tiling.placements(), bool(tiling.staging.layout.patch_move)
+        kind = in_flash, patches, tiling.pixels * tiling.channels > 8
         if kind not in best and tiling.parts:
             best[kind] = tiling
     return list(best.values())
@@ -176,7 +176,7 @@ class Tiling:
         cost = self.microkernel.unit_cost(self.pixels, span.step)
         tiles = len(span) * math.prod(self.staging.geometry.output) / self.pixels
         price = (cost.code_bytes if cost else 1) * (0.5 + 0.5 / self.setting.repeats)
-        best = math.sqrt(_LOOP_CYCLES * self._units * tiles / price)
+        best = math.sqrt(self.microkernel.loop_cycles * self._units * tiles / price)
         return self._units if self._units <= 2 * best else math.ceil(best)
 
     def band_heights(self) -> list[int]:

@@ -43,8 +43,10 @@ class Paired(AssembledMicrokernel):
     def staged(cls, depth: int, cpu: Cpu) -> Self:
         """With an odd depth, pairs straddle pixels, and can be made only once a band is whole."""
         if depth % 2:
-            return cls(InputLayout(INT16, 2, False, WIDEN, (0,), True, pairs="after the move"), cpu)
-        return cls(InputLayout(INT16, 2, move=PAIR, word_aligned=True, pairs="by the move"), cpu)
+            layout = InputLayout(INT16, 2, move=WIDEN, word_aligned=True, pairs="after the move")
+        else:
+            layout = InputLayout(INT16, 2, move=PAIR, word_aligned=True, pairs="by the move")
+        return cls(layout, cpu)
 
     @property
     def weight_bytes(self) -> int:

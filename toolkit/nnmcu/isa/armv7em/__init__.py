@@ -6,10 +6,13 @@ from dataclasses import replace
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
 from nnmcu.isa.armv7em.crossed import Crossed
 from nnmcu.isa.armv7em.depthwise import DualPlaneWriter
+from nnmcu.isa.armv7em.fourier import DspButterflies
 from nnmcu.isa.armv7em.matrix import INTERLEAVE, INTERLEAVED, Dual, Long, Wide, suits_packing
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
 from nnmcu.isa.armv7m import Armv7M
+from nnmcu.isa.fourier import ButterflyArithmetic
 from nnmcu.isa.fpu.depthwise import FloatPlaneWriter
+from nnmcu.isa.fpu.fourier import FloatButterflies
 from nnmcu.isa.fpu.matrix import STAGED, Single, float_microkernels
 from nnmcu.isa.fpu.output import float_epilogue
 from nnmcu.isa.fpu.winograd import FloatWinograd
@@ -50,7 +53,7 @@ class Armv7EM(Armv7M):
         condition = "defined(__ARM_FEATURE_DSP) && defined(__thumb2__)"
         return Requirement(condition, "Cortex-M4, M7 or M33", (".arch armv7e-m", *fpu))
 
-    def _uses_fpu(self, layer: WeightedLayer) -> bool:
+    def uses_fpu(self, layer: WeightedLayer) -> bool:
         return self.machine.has_fpu and layer.sum_type == FLOAT32
 
     def _halves(self, source: DType, depth: int) -> InputLayout:
@@ -60,7 +63,7 @@ class Armv7EM(Armv7M):
         return InputLayout(INT16, 2, move=self.staging_move(source, depth))
 
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
-        if self._uses_fpu(layer):
+        if self.uses_fpu(layer):
             return float_microkernels(layer, self.cpu)
         if not layer.is_integer:
             return []
@@ -83,18 +86,23 @@ class Armv7EM(Armv7M):
     def depthwise_microkernels(
         self, layer: WeightedLayer, is_band: bool
     ) -> Sequence[DepthwiseMicrokernel]:
-        if self._uses_fpu(layer) and (epilogue := float_epilogue(layer)):
+        if self.uses_fpu(layer) and (epilogue := float_epilogue(layer)):
             return plane_microkernels(FloatPlaneWriter, self.cpu, layer, epilogue, is_band)
         return DualPlaneWriter.microkernels(self.cpu, layer, is_band)
 
     def winograd_microkernels(
         self, layer: WeightedLayer, depth: int
     ) -> WinogradMicrokernels | None:
-        if self._uses_fpu(layer) and layer.op.weights.dtype == FLOAT32:
+        if self.uses_fpu(layer) and layer.op.weights.dtype == FLOAT32:
             return FloatWinograd(Single(STAGED, self.cpu))
         if layer.input_type == INT8 and depth % 2 == 0:
             return IntegerWinograd(Wide(self._halves(INT8, depth), self.cpu))
         return None
+
+    def butterfly_arithmetic(self, is_float: bool) -> ButterflyArithmetic | None:
+        if is_float:
+            return FloatButterflies() if self.machine.has_fpu else None
+        return DspButterflies()
 
     def packed_reduction(self, kind: str, dtype: DType, most_taps: int) -> PackedReduction | None:
         if dtype == INT8 and kind == "max":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nnmcu.ctext import CText, offset, plus
 from nnmcu.ir.graph import Array
-from nnmcu.isa.fpu.output import FloatStage
+from nnmcu.isa.fpu.output import FloatStage, float_epilogue
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import MatrixMicrokernel, Winograd, WinogradRuns
 from nnmcu.isa.routine import Routine
@@ -23,7 +23,7 @@ class FloatWinograd:
     products: MatrixMicrokernel
 
     def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
-        return self.products.epilogue(layer)
+        return float_epilogue(layer)
 
     def pack(self, weights: Array) -> Array:
         return weights

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nnmcu.ir.graph import DType
 from nnmcu.isa.copies import Move
 from nnmcu.isa.cpu import Cpu
+from nnmcu.isa.fourier import ButterflyArithmetic
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import (
     DepthwiseMicrokernel,
@@ -70,6 +71,10 @@ class InstructionSet:
     def winograd_microkernels(
         self, layer: WeightedLayer, depth: int
     ) -> WinogradMicrokernels | None:
+        return None
+
+    def butterfly_arithmetic(self, is_float: bool) -> ButterflyArithmetic | None:
+        """For the passes of an FFT."""
         return None
 
     def separate_epilogue(self, layer: WeightedLayer) -> SeparateEpilogue | None:

@@ -1,0 +1,162 @@
+"""Every microkernel runs, and equals the reference: not only those that the planner would pick."""
+
+import re
+import shutil
+import subprocess
+import zlib
+
+import numpy as np
+import pytest
+
+from nnmcu import ops
+from nnmcu.boards import load_board
+from nnmcu.emit.source import emit
+from nnmcu.isa.helium.depthwise import VectorWriter
+from nnmcu.isa.microkernels import MatrixMicrokernel
+from nnmcu.isa.plane import PlaneWriter
+from nnmcu.plan.check import check_plan
+from nnmcu.plan.choose import Choice, Chooser
+from nnmcu.plan.lower import lower
+from nnmcu.plan.planner import pack
+from support.layers import Layers, ordinary_layer
+from support.running import assert_runs_exactly
+
+SCALAR = {
+    "int8": ["paired MUL", "MUL", "portable C in place", "depthwise, MUL"],
+    "int16": ["MUL", "portable C", "matrix product, portable C"],
+    "float32": ["portable C", "portable C in place", "depthwise, portable C"],
+}
+DSP = {
+    "int8": [
+        *(
+            f"{packed}{crossed}SMLAD{where}"
+            for packed in ("", "packed ")
+            for crossed in ("", "crossed ")
+            for where in ("", " in place")
+        ),
+        "Winograd F(4, 3), wide SMLAD",
+        "matrix product, wide SMLAD",
+        "depthwise, SMLAD",
+    ],
+    "int16": ["SMLAD", "SMLAD in place", "matrix product, SMLALD", "depthwise, SMLAD"],
+    "float32": [
+        *(
+            f"FPU{half}{where}"
+            for half in ("", " with half weights")
+            for where in ("", " in place")
+        ),
+        "Winograd F(4, 3), FPU",
+        "matrix product, FPU",
+        "depthwise, FPU",
+    ],
+}
+HELIUM = {
+    "int8": [
+        *(f"Helium int8{where}" for where in ("", " in place", " on patches")),
+        "matrix product, Helium int16",
+        "depthwise, Helium int8",
+        "depthwise, Helium int16",
+    ],
+    "int16": [
+        *(f"Helium int16{where}" for where in ("", " in place", " on patches")),
+        "Helium int16 with long sums",
+        "matrix product, Helium int16 with long sums",
+        "depthwise, Helium int16",
+    ],
+    "float32": [
+        *(f"Helium float{where}" for where in ("", " in place")),
+        "Winograd F(4, 3), Helium float",
+        "matrix product, Helium float",
+        "depthwise, Helium float",
+    ],
+}
+EXPECTED = {"pico": SCALAR, "mps2_an385": SCALAR, "nucleo_l4r5zi": DSP, "mps3_an547": HELIUM}
+
+
+def technique(kernel):
+    return re.sub(r", \d+x\d+ tiles", "", kernel.title)
+
+
+def layers_for_every_microkernel(rng, dtype):
+    layers, outputs = Layers(rng, dtype, mixed=False), []
+    same = ops.Window((3, 3)).same(5, 8)
+    for variant in (0, 1):
+        x = layers.input(1, 5, 8, [4, 3][variant])
+        outputs.append(
+            ordinary_layer(layers, ops.Conv, (6, 3, 3, x.shape[3]), x, variant, window=same)
+        )
+        x = layers.input(1, 5, 8, 11)
+        outputs.append(ordinary_layer(layers, ops.Depthwise, (11, 3, 3), x, variant, window=same))
+        outputs.append(ordinary_layer(layers, ops.Dense, (125, 124), layers.input(1, 124), variant))
+        outputs.append(ordinary_layer(layers, ops.Dense, (9, 14), layers.input(5, 14), variant))
+    if dtype == "int16":  # long enough that its sums need 64 bits
+        outputs.append(ordinary_layer(layers, ops.Dense, (5, 1300), layers.input(2, 1300), 0))
+    a, b = layers.input(1, 3, 11), layers.input(1, 11, 6)
+    outputs.append(layers.add(ops.MatMul(), a, b))
+    return layers.builder.finish(layers.inputs, outputs)
+
+
+def programs_with_every_technique(rng, graph, machine):
+    """The first program has each layer's first technique, the second its second, and so on."""
+    chooser = Chooser(lower(graph, machine))
+    offers = {}
+    for step, options in chooser.options.items():
+        for option in options:
+            offers.setdefault(step, {}).setdefault(technique(option.kernel), []).append(
+                option.kernel
+            )
+    for turn in range(max(map(len, offers.values()))):
+        chosen = {
+            step: rng.choice(list(kernels.values())[turn % len(kernels)])
+            for step, kernels in offers.items()
+        }
+        yield check_plan(pack(chooser, Choice(chosen, 0, 0)))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+@pytest.mark.parametrize("board", EXPECTED)
+def test_every_microkernel_runs(board, dtype):
+    rng = np.random.default_rng(zlib.crc32(f"{board} {dtype}".encode()))
+    graph, ran = layers_for_every_microkernel(rng, dtype), set()
+    for program in programs_with_every_technique(rng, graph, load_board(board).machine):
+        assert_runs_exactly(rng, program, board)
+        ran |= {technique(call.kernel) for call in program.calls}
+    assert set(EXPECTED[board][dtype]) - ran == set()
+
+
+def descendants(kind):
+    return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
+
+
+@pytest.mark.parametrize(
+    ("base", "prefix"),
+    [(MatrixMicrokernel, ""), (PlaneWriter, "depthwise, "), (VectorWriter, "depthwise, ")],
+)
+def test_no_microkernel_is_missing_from_that_list(base, prefix):
+    listed = {title for core in EXPECTED.values() for titles in core.values() for title in titles}
+    listed |= {title.removeprefix("matrix product, ") for title in listed}
+    ours = [each for each in descendants(base) if each.__module__.startswith("nnmcu.")]
+    assert {prefix + each.name for each in ours if hasattr(each, "name")} - listed == set()
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_gcc_and_clang_assemble_helium_alike(dtype, tmp_path):
+    """Both have had faults in encoding it, which no emulator would show in the other's build."""
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, dtype)
+    kinds = ["conv", "depthwise", "dense", "binary", "unary", "convert", "rows", "pool", "reduce"]
+    graph = layers.builder.finish(layers.inputs, [getattr(layers, kind)() for kind in kinds * 3])
+    program = next(programs_with_every_technique(rng, graph, load_board("mps3_an547").machine))
+    (tmp_path / "a.S").write_text(emit(program, code_section=".text").files["model_kernels.S"])
+
+    def code(*compiler):
+        for command in (
+            [*compiler, "-c", "a.S", "-o", "a.o"],
+            ["arm-none-eabi-objdump", "-d", "-marmv8.1-m.main", "a.o"],
+        ):
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        lines = (line.split("\t")[2:4] for line in done.stdout.splitlines())
+        return [line for line in lines if line and line[0].startswith("v")]
+
+    assert code("arm-none-eabi-gcc") == code("clang", "--target=arm-none-eabi") != []
