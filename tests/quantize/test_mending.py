@@ -227,6 +227,18 @@ def test_auto_does_not_widen_pixels_and_holds_counts_exactly():
     assert quantize(graph, [counts / 32768], "int16").graph.inputs[0].tensor.scale == 2**-15
 
 
+@pytest.mark.parametrize(
+    ("mean", "std"), [(0.5, 0.5), ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+)
+def test_auto_does_not_widen_normalised_pixels(mean, std):
+    net = Net()
+    graph = net.graph(net.conv(net.input(1, 6, 6, 3), 4))
+    pixels = (net.rng.integers(256, size=(32, 1, 6, 6, 3)) / 255 - mean) / std
+    quantized = quantize(graph, inputs := [pixels.astype(np.float32)], goal_db=70)
+    assert quantized.graph.inputs[0].tensor.dtype == INT8
+    assert sqnr_db(run_float(graph, inputs)[0], run_integer(quantized.graph, inputs)[0]) > 40
+
+
 def test_no_scale_varies_along_the_time_of_a_stream():
     net, spread = Net(), np.geomspace(0.01, 100, 6)
     graph = net.graph(net.dense(net.binary("div", net.input(1, 5, 6), spread), 4))
@@ -242,8 +254,10 @@ def test_a_detector_that_never_fired_in_calibration_still_can(precision):
     graph = net.graph(net.add(ops.Unary("sigmoid"), net.add(votes, net.input(1, 8))))
     healthy = np.eye(8, dtype=np.float32)[np.arange(64) % 8, None] * net.rng.random((64, 1, 1), "f")
     quantized = quantize(graph, [healthy], precision)
-    assert quantized.flaw is None and quantized.graph.outputs[0].tensor.quant
+    assert quantized.flaw is None and quantized.graph.inputs[0].tensor.quant
     assert run_integer(quantized.graph, [np.ones((1, 1, 8), np.float32)])[0] > 0.9
+    quiet = run_float(graph, [healthy])[0], run_integer(quantized.graph, [healthy])[0]
+    assert precision == "int8" or sqnr_db(*quiet) > 30
 
 
 def test_few_samples_get_the_headroom_of_16_bits():

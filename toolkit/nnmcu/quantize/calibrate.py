@@ -12,7 +12,8 @@ from nnmcu.ops import SOFTMAX_QUANT, Clamp, Compare, Pool, Softmax, Unary
 from nnmcu.quantize import bounds
 from nnmcu.quantize.groups import Group
 from nnmcu.quantize.measure import run_float
-from nnmcu.quantize.ranges import Range, counts, lattice
+from nnmcu.quantize.ranges import Range, counts, lattice, pixel_span
+from nnmcu.quantize.recipe import FLOAT_BITS
 from nnmcu.quantize.walk import weighted, weighted_layers
 from nnmcu.quantize.weights import Moments, Rounded, round_weights
 
@@ -30,7 +31,7 @@ class Calibration:
     wide: dict[Group, Quant]
     reach: dict[Group, float]  # the largest magnitude seen
     weights: dict[Node, Rounded]
-    exact_in_8_bits: frozenset[Group]  # inputs with evenly spaced values, such as pixels
+    exact_in_8_bits: frozenset[Group]  # inputs with no more than 8 bits to begin with, as pixels
 
 
 def calibrate(
@@ -62,7 +63,7 @@ def calibrate(
         group = groups[port.tensor]
         if group in narrow and len(group.inputs) == 1 and not (group.writers or power_of_two):
             given = port.to_tensor(values)
-            if grid := lattice(given):
+            if grid := lattice(given) or pixel_span(given):
                 narrow[group] = grid
                 exact_in_8_bits.add(group)
             if not any(isinstance(node.op, Pool) for node, _ in group.readers):  # means are finer
@@ -81,7 +82,7 @@ def _add_unseen_answers(groups: dict[Tensor, Group], ranges: dict[Group, Range])
     for group, seen in ranges.items():
         for node in group.writers:
             detects = group.outputs and isinstance(node.op, Unary) and node.op.function == "sigmoid"
-            if detects or isinstance(node.op, Compare):
+            if (detects and group.chosen_bits != FLOAT_BITS) or isinstance(node.op, Compare):
                 seen.include(1.0)
             if detects and (logits := ranges.get(groups[node.inputs[0]])):
                 logits.include(-_SURE_LOGIT)

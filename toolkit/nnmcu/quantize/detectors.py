@@ -11,7 +11,7 @@ import numpy as np
 from nnmcu.ir.graph import FLOAT32, Array, Graph
 from nnmcu.quantize.decibels import sqnr_db
 from nnmcu.quantize.measure import affordable, run_float
-from nnmcu.quantize.quantities import are_probabilities, probabilities
+from nnmcu.quantize.quantities import are_probabilities, is_faint, probabilities
 
 _RECONSTRUCTS_DB = 3.0
 _MOST_CLASSES = 16  # of more, some may be missing from any small set
@@ -27,6 +27,15 @@ def awaits_faults(graph: Graph, inputs: Sequence[Array]) -> bool:
         for n, (values, marks) in enumerate(outputs)
         if values.dtype == FLOAT32 and n not in graph.feedback.values()
     )
+
+
+def faint_outputs(graph: Graph, inputs: Sequence[Array]) -> list[int]:
+    """The numbers of the outputs whose probabilities stay near zero on all these samples."""
+    marks = probabilities(graph)
+    if not any(each.all() for each in marks):
+        return []
+    outputs = run_float(graph, affordable(graph, inputs, _ELEMENTS))
+    return [n for n, values in enumerate(outputs) if is_faint(values, marks[n])]
 
 
 def reconstructs(given: Array, returned: Array) -> bool:

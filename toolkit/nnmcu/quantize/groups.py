@@ -33,7 +33,7 @@ class Group:
     outputs: list[Tensor] = field(default_factory=list)
     exact: bool = False  # the least error could change a decision, so it stays float
     recurrent: bool = False  # its errors are fed back, so it has 16 bits or more
-    chosen_bits: int | None = None  # the width that the user asked for: 8, 16, or 32 for float
+    chosen_bits: int | None = None  # a width that is not searched for: 8, 16, or 32 for float
 
     @property
     def uses(self) -> list[tuple[Node | None, Tensor]]:

@@ -56,15 +56,18 @@ def are_probabilities(reference: Array, marks: Array) -> bool:
     return bool(marks.all() or adds_up)
 
 
-def faint_db(reference: Array, values: Array, marks: Array) -> float | None:
-    """For a detector that stays near zero, and so has no signal: its largest error against 0.05.
-
-    None for any other output. A softmax over many classes is not faint, but unsure.
-    """
+def is_faint(reference: Array, marks: Array) -> bool:
+    """Whether the output is a detector's that stays near zero. A softmax is at most unsure."""
     rows = reference.reshape(len(reference), -1)
-    if not (marks.all() and 0 <= rows.min() <= rows.max() < _FAINT) or np.allclose(rows.sum(1), 1):
+    near_zero = marks.all() and 0 <= rows.min() <= rows.max() < _FAINT
+    return bool(near_zero and not np.allclose(rows.sum(1), 1))
+
+
+def faint_db(reference: Array, values: Array, marks: Array) -> float | None:
+    """A faint output has no signal, so its largest error counts against 0.05. None for others."""
+    if not is_faint(reference, marks):
         return None
-    error = np.abs(values.reshape(rows.shape).astype(np.float64) - rows).max()
+    error = np.abs(values.reshape(reference.shape).astype(np.float64) - reference).max()
     return sqnr_db(np.array(_FAINT), np.array(_FAINT + error))
 
 

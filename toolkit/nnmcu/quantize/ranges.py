@@ -128,6 +128,28 @@ def lattice(values: Array) -> Quant | None:
     return Quant(scale, round(-levels[0] / scale) + spare - 128)
 
 
+def pixel_span(values: Array) -> Quant | None:
+    """The 8-bit scale that spans them, if the samples are pictures with 8 bits in each channel.
+
+    Pixels that are centred or normalised have no level at zero, so no scale holds them exactly.
+    But rounding them costs no more than their own rounding did.
+    """
+
+    def has_8_bits(channel: Array) -> bool:
+        levels = np.unique(channel).astype(np.float64)
+        return 8 < len(levels) <= 256 and np.ptp(levels) / np.diff(levels).min() < 255.5
+
+    if values.ndim != 5:  # samples, the batch, and a picture with its channels first or last
+        return None
+    axes = [axis for axis in (4, 2) if values.shape[axis] <= 4]
+    for channels in (np.moveaxis(values, axis, 0) for axis in axes):
+        low, high = min(float(values.min()), 0.0), max(float(values.max()), 0.0)
+        if all(has_8_bits(each) and np.ptp(each) > (high - low) / 2 for each in channels):
+            scale = float(np.float32((high - low) / 255))
+            return Quant(scale, round(-low / scale) - 128)
+    return None
+
+
 def counts(values: Array, usual: Quant) -> Quant | None:
     """The 16-bit scale of a converter's own counts or of PCM, if the values are such.
 

@@ -11,7 +11,7 @@ from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Tensor
 from nnmcu.ops import Binary, Unary, all_nodes
 from nnmcu.quantize.calibrate import USUAL_HEADROOM, Calibration, calibrate
 from nnmcu.quantize.convert import Widths
-from nnmcu.quantize.detectors import awaits_faults
+from nnmcu.quantize.detectors import awaits_faults, faint_outputs
 from nnmcu.quantize.equalize import equalize
 from nnmcu.quantize.features import absorb_normalization
 from nnmcu.quantize.groups import Group, find_groups
@@ -19,7 +19,7 @@ from nnmcu.quantize.measure import fidelity_db
 from nnmcu.quantize.prepare import prepare
 from nnmcu.quantize.products import split_weights
 from nnmcu.quantize.quantized import Fits, Flaw, Quantized, converted, names
-from nnmcu.quantize.recipe import Recipe, groups_with_widths
+from nnmcu.quantize.recipe import FLOAT_BITS, Recipe, groups_with_widths
 from nnmcu.quantize.streams import as_stream, lengthened
 from nnmcu.quantize.trials import Trials
 from nnmcu.quantize.walk import ancestors
@@ -54,6 +54,7 @@ class Search:
         self.awaits_faults = is_careful and awaits_faults(graph, self.stream)
         is_cheap = extra_cycles(set(find_groups(self.graph).values())) <= _CHEAP_CYCLES
         self.leaves_room = self.awaits_faults and is_cheap
+        self.faint = faint_outputs(graph, self.stream) if is_careful else []
         self.plain = self._whole(self.graph)
 
     def fixed(self) -> Quantized:
@@ -147,7 +148,10 @@ class Search:
         return calibrate(graph, groups, inputs, self.recipe.power_of_two, headroom)
 
     def _whole(self, graph: Graph) -> Calibration:
-        return self._calibrate(graph, groups_with_widths(graph, self.layer_bits), self.seen)
+        groups = groups_with_widths(graph, self.layer_bits)
+        for group in (groups[graph.outputs[n].tensor] for n in self.faint):
+            group.chosen_bits = group.chosen_bits or FLOAT_BITS  # for 0.0001 as well as for 1
+        return self._calibrate(graph, groups, self.seen)
 
     def _is_far_short(self, trials: Trials) -> bool:
         """Whether even 16 bits throughout are, in which case 8 are not enough either."""

@@ -11,7 +11,7 @@ from nnmcu.ops import Softmax, Unary
 from nnmcu.quantize.calibrate import Calibration
 from nnmcu.quantize.convert import Conversion, Widths
 from nnmcu.quantize.groups import Group
-from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, strict_db, worst_db
+from nnmcu.quantize.measure import affordable, covered, run_float, run_integer, strict_db
 
 Calibrator = Callable[[Graph, dict[Tensor, Group], Sequence[Array]], Calibration]
 
@@ -55,7 +55,8 @@ class Trials:
         return Widths(frozenset(self.candidates))
 
     def output_db(self, widths: Widths) -> float:
-        return worst_db(self.reference[: self.outputs], self._run(widths)[: self.outputs])
+        outputs = self.reference[: self.outputs], self._run(widths)[: self.outputs]
+        return strict_db(self.whole.graph, *outputs, offset_db=math.inf)
 
     def score_db(self, widths: Widths, against: Widths | None = None) -> float:
         """The SQNR to expect, against float or against another choice.

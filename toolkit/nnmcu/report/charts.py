@@ -98,7 +98,7 @@ def tradeoff(curves: Tradeoff) -> Element:
 def precision_plots(alternatives: Sequence[Alternative]) -> dict[str, Element]:
     """By title: how accurate each precision is, against its time, its flash and its RAM."""
     by_labels = len({each.accuracy for each in alternatives}) > 1
-    name, spec = ("Accuracy", ".1%") if by_labels else ("SQNR", ".0f")
+    name, spec = ("Accuracy", "{:.1%}") if by_labels else ("SQNR", "{:.0f} dB")
     points = [
         (each, each.cost, merit)
         for each in alternatives
@@ -113,15 +113,15 @@ def precision_plots(alternatives: Sequence[Alternative]) -> dict[str, Element]:
     }
     merits = np.nan_to_num([merit for _, _, merit in points])
     low, span = merits.min(), np.ptp(merits) or 1.0
-    heights = 0.1 + 0.7 * (merits - low) / span
-    up = [(0.1 + 0.7 * share, format(low + share * span, spec)) for share in (0, 0.5, 1)]
+    heights = 0.1 + 0.8 * (merits - low) / span
+    up = [(0.1 + 0.8 * share, spec.format(low + share * span)) for share in (0, 0.5, 1)]
     plots = {}
     for (what, unit), values in costs.items():
-        most = 1.15 * max(values) or 1.0
+        most = 1.5 * max(values) or 1.0
         marks = _labelled_points([each for each, _, _ in points], np.array(values) / most, heights)
         across = [(share, f"{share * most:.3g}") for share in (0, 0.5, 1)]
         plots[f"{name} against {what}"] = _plot(
-            marks, (unit, across), ("" if by_labels else "dB", up)
+            marks, (unit, across), ("", up)
         )
     return plots
 
@@ -134,12 +134,10 @@ def _labelled_points(
     labels: dict[tuple[float, float], list[str]] = {}
     for each, x, y in zip(alternatives, across * _WIDTH, (1 - up) * _HEIGHT, strict=True):
         marks.append(tag("circle", cx=x, cy=y, r=6, class_="" if each.passed else "failed"))
-        near = (at for at in labels if abs(at[0] - x) < 70 and abs(at[1] - y) < 16)
+        near = (at for at in labels if abs(at[0] - x) < 70 and abs(at[1] - y) < 13)
         labels.setdefault(next(near, (x, y)), []).append(each.precision)
     for (x, y), names in labels.items():
-        text = ", ".join(names)
-        half = 4 * len(text)
-        marks.append(tag("text", text, x=min(max(x, half), _WIDTH - half), y=y - 12))
+        marks.append(tag("text", ", ".join(names), x=x + 12, y=y + 5, class_="beside"))
     return marks
 
 

@@ -39,7 +39,7 @@ def _outputs_table(scores: Sequence[Score], samples: int, most_rows: int) -> Tab
 
 
 def _classes_table(score: Score, most_rows: int) -> Table:
-    rows, title = score.classes, f"Recall of each class: {score.name}"
+    rows, title = score.classes, f"Recall of each class, from {score.name}"
     if score.threshold is not None:
         title += f", at a threshold of {score.threshold:.4g}"
     if len(rows) > most_rows:
@@ -61,11 +61,11 @@ def _tradeoff_table(tradeoff: Tradeoff) -> Table:
     columns = {
         "threshold": some(tradeoff.thresholds, ".3g"),
         "false accepts": some(tradeoff.false_accepts, ".1%"),
-        "float accepts": some(tradeoff.float_false_accepts, ".1%"),
+        "float false accepts": some(tradeoff.float_false_accepts, ".1%"),
         "false rejects": some(tradeoff.false_rejects, ".1%"),
-        "float rejects": some(tradeoff.float_false_rejects, ".1%"),
+        "float false rejects": some(tradeoff.float_false_rejects, ".1%"),
     }
-    return Table(f"False accepts and rejects by threshold: {tradeoff.name}", columns)
+    return Table(f"Errors by threshold: {tradeoff.name}", columns)
 
 
 def _disagreements_table(score: Score, most_rows: int) -> Table:
@@ -77,5 +77,5 @@ def _disagreements_table(score: Score, most_rows: int) -> Table:
         "device": [each.device_class for each in rows],
     }
     shown = f"the first {most_rows} of {count:,}" if count > most_rows else f"{count:,}"
-    title = f"Samples on which the device and float disagree: {score.name} ({shown})"
+    title = f"Samples on which the device and float disagree, in {score.name} ({shown})"
     return Table(title, columns, ("label", "float", "device"))
