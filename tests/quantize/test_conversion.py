@@ -98,7 +98,6 @@ def test_features_of_very_different_ranges_get_a_scale_each(layout):
     inputs = [(net.samples(256)[0] * spread.reshape(shape) + mean.reshape(shape)).astype("f")]
     quantized = quantize(graph, [inputs[0][:128]], "int8")
     assert quantized.graph.inputs[0].gain.size == 6
-    assert "a scale for each feature" in quantized.graph.notes[0]
     assert closeness(graph, quantized, inputs) > 30
 
 

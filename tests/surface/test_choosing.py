@@ -89,6 +89,7 @@ def test_the_conversion_that_firmware_must_call_is_counted():
         assert (
             found.model_flash_bytes == device.image.model_flash_bytes + found.conversion_flash_bytes
         )
+    assert "a scale for each feature" in device.compiled.notes[0]
     assert found.conversion_cycles > 8 * 200 and found.conversion_flash_bytes > 1000  # soft floats
 
 

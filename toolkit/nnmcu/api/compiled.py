@@ -35,7 +35,12 @@ class Compiled:
     @property
     def notes(self) -> tuple[str, ...]:
         """The choices that were made for the user."""
-        return tuple(dict.fromkeys(self.model.notes + self.library.notes))
+        scaled = (
+            f"Input {port.name} has a scale for each feature: use the header's function."
+            for port in self.library.inputs
+            if port.scales_features
+        )
+        return tuple(dict.fromkeys([*scaled, *self.model.notes, *self.library.notes]))
 
     def firmware(self, mlperf: str | None = None) -> Image:
         """The image that the emulator and the board both run, or one for an MLPerf benchmark.

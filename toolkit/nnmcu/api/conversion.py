@@ -28,7 +28,7 @@ class ConversionCost:
 def converted_inputs(model: Model) -> list[int]:
     """The numbers of the inputs that only the header's function can fill."""
     inputs = zip(model.graph.inputs, model.request.encodings, strict=True)
-    return [n for n, (port, chosen) in enumerate(inputs) if port.gain is not None and not chosen]
+    return [n for n, (port, chosen) in enumerate(inputs) if port.scales_features and not chosen]
 
 
 def conversion_costs(model: Model, library: Library, board: Board) -> list[ConversionCost]:

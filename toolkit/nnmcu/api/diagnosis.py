@@ -70,7 +70,9 @@ def blame(model: Model, samples: Samples, values: Sequence[Array], floats: Seque
         where = f"Lost at {culprit.layer}" if culprit.layer else "Lost over many layers"
         return f". {where}: {culprit.cause}; {culprit.remedy}"
     if model.stream and model.stream.carry_state:
-        return ". No layer's rounding explains it: with --carry-state it is another model"
+        return (
+            ". The carried state explains it: leave out --carry-state, or train on long sequences"
+        )
     if model.reference is not model.source:
         return ". No layer's rounding explains it: is --reference the model that this came from?"
     if model.quantized.precision == "float16":

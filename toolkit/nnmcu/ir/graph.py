@@ -150,6 +150,12 @@ class Port:
     gain: Array | None = None
     offset: Array | None = None
     fed_by: int | None = None
+    as_given: bool = False  # firmware passes its own values, and the graph does any conversion
+
+    @property
+    def scales_features(self) -> bool:
+        """Whether firmware must apply a scale for each feature before it fills this input."""
+        return self.gain is not None and not self.as_given
 
     def to_tensor(self, real: Array) -> Array:
         """The real values that the tensor stands for, given the user's."""

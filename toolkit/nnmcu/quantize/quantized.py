@@ -67,11 +67,7 @@ def is_quantized(graph: Graph) -> bool:
 def converted(calibration: Calibration, widths: Widths) -> Quantized:
     conversion = Conversion(calibration, widths)
     graph = conversion.graph()
-    notes = [
-        f"Input {port.name} has a scale for each feature: use the header's function to quantise it."
-        for port in graph.inputs
-        if port.gain is not None
-    ]
+    notes = []
     if layers := ", ".join(dict.fromkeys(conversion.float_layers)):
         notes.append(f"These layers have a step with no integer form, run in float: {layers}.")
     used = [group for group in calibration.wide if group.writers or group.inputs]

@@ -26,8 +26,8 @@ class PortInfo:
 
     @classmethod
     def of(cls, port: Port) -> "PortInfo":
-        tensor, per_feature = port.tensor, port.gain is not None
-        quant = None if per_feature else tensor.quant
+        tensor, per_feature = port.tensor, port.scales_features
+        quant = tensor.quant if port.gain is None else None
         scale, zero_point = (float(quant.scale), int(quant.zero_point)) if quant else (None, None)
         return cls(port.name, tensor.shape, tensor.dtype.name, scale, zero_point, per_feature)
 
