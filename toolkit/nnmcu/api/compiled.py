@@ -40,7 +40,8 @@ class Compiled:
             for port in self.library.inputs
             if port.scales_features
         )
-        return tuple(dict.fromkeys([*scaled, *self.model.notes, *self.library.notes]))
+        assumed = self.board.notes if self.board else ()
+        return tuple(dict.fromkeys([*scaled, *self.model.notes, *self.library.notes, *assumed]))
 
     def firmware(self, mlperf: str | None = None) -> Image:
         """The image that the emulator and the board both run, or one for an MLPerf benchmark.

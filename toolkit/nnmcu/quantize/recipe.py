@@ -10,6 +10,7 @@ from nnmcu.errors import BadInput
 from nnmcu.ir.graph import Graph, Tensor
 from nnmcu.ops import all_nodes
 from nnmcu.quantize.groups import Group, find_groups
+from nnmcu.quantize.spectra import least_bits
 from nnmcu.settings import suggest
 
 FLOAT_BITS = 32
@@ -68,4 +69,6 @@ def groups_with_widths(graph: Graph, layer_bits: Mapping[str, int]) -> dict[Tens
             group.chosen_bits = max(written)
         elif read:
             group.chosen_bits = min(max(read), 16) if group.writers else max(read)
+    for tensor, bits in least_bits(graph):
+        groups[tensor].chosen_bits = groups[tensor].chosen_bits or bits
     return groups
