@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nnmcu.api import (
         Compiled,
         Device,
+        Features,
         Model,
         NnmcuError,
         Report,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         compare,
         compile,
         connect,
+        features,
         generate,
         load,
         load_board,
@@ -38,6 +40,7 @@ else:
 __all__ = [
     "Compiled",
     "Device",
+    "Features",
     "Model",
     "NnmcuError",
     "Report",
@@ -47,6 +50,7 @@ __all__ = [
     "compile",
     "connect",
     "dump",
+    "features",
     "generate",
     "load",
     "load_board",

@@ -148,6 +148,9 @@ class DataOptions(Reading):
 class ModelOptions:
     """How the model is read and quantised. These are keywords of `nnmcu.load`."""
 
+    frontend: str | None = _value(
+        "--frontend", "FILE", Path, "a TOML or model file that computes the input from a signal"
+    )
     precision: Precision = _choice("--precision", Precision, "(default: %(default)s)", "auto")
     layer_precisions: dict[str, str] | None = _option(
         "--layer-precision",

@@ -4,9 +4,10 @@ import dataclasses
 import difflib
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from nnmcu.errors import BadInput
 
@@ -30,25 +31,37 @@ def read_settings(path: Path, schema: type[T], **given: object) -> T:
 
     A dataclass may refuse its values by raising `BadInput` in `__post_init__`.
     """
+    table = read_table(path)
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not a TOML file in UTF-8: {error}") from None
-    try:
-        return _build(schema, table, "", given)
+        return from_table(schema, table, given=given)
     except BadInput as error:
         raise BadInput(f"{path}: {error.message}", error.hint) from None
 
 
-def _build(schema: type[T], table: dict[str, Any], prefix: str, given: dict[str, object]) -> T:
+def read_table(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not a TOML file in UTF-8: {error}") from None
+
+
+def from_table(
+    schema: type[T],
+    table: dict[str, Any],
+    prefix: str = "",
+    given: dict[str, object] | None = None,
+    none: str | None = None,
+) -> T:
+    """TOML has no null. Where a field may be None, the text `none` stands for that."""
+    given = given or {}
     kinds = {key: kind for key, kind in get_type_hints(schema).items() if key not in given}
     values = {}
     for key, value in table.items():  # in the file's order, so its version is judged first
         if key not in kinds:
             raise BadInput(f"unknown key {prefix + key!r}", suggest(key, kinds))
-        values[key] = _convert(value, kinds[key], prefix + key)
+        values[key] = _convert(value, kinds[key], prefix + key, none)
     for field in dataclasses.fields(schema):  # type: ignore[arg-type]
         has_default = not (field.default is field.default_factory is dataclasses.MISSING)
         if field.name in kinds and field.name not in table and not has_default:
@@ -56,13 +69,18 @@ def _build(schema: type[T], table: dict[str, Any], prefix: str, given: dict[str,
     return schema(**values, **given)
 
 
-def _convert(value: Any, kind: Any, key: str) -> Any:
+def _convert(value: Any, kind: Any, key: str, none: str | None = None) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:  # `X | None`: TOML has no null, so a value that is there is an X
+    if origin in (UnionType, Union):  # the first kind says what is wrong if none suits
+        if NoneType in arguments and value == none:
+            return None
         lists = [each for each in arguments if get_origin(each) is tuple]  # as in `X | tuple[X]`
         if lists and isinstance(value, list):
             return _convert(value, lists[0], key)
-        return _convert(value, arguments[0], key)
+        for other in arguments[1:]:
+            with suppress(BadInput):
+                return _convert(value, other, key, none)
+        return _convert(value, arguments[0], key, none)
     if origin is Literal:
         if value not in arguments or type(value) is not type(arguments[0]):
             raise BadInput(f"{key} cannot be {value!r}", suggest(str(value), map(str, arguments)))
@@ -72,7 +90,7 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
     if origin is dict and isinstance(value, dict):
         return {name: _convert(item, arguments[1], f"{key}.{name}") for name, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        return _build(kind, value, f"{key}.", {})
+        return from_table(kind, value, f"{key}.", none=none)
     if isinstance(value, str) and "\0" in value:
         raise BadInput(f"{key} holds a null character", "in a path, write / and not a backslash")
     if origin is tuple and isinstance(value, dict):

@@ -4,6 +4,7 @@ from nnmcu.api.analysis import analyze, bench
 from nnmcu.api.compiled import Compiled, compile, generate
 from nnmcu.api.device import Device, connect
 from nnmcu.api.dump import dump
+from nnmcu.api.extraction import Features, features
 from nnmcu.api.loading import load
 from nnmcu.api.model import Model
 from nnmcu.api.validation import Report, compare
@@ -13,6 +14,7 @@ from nnmcu.errors import NnmcuError
 __all__ = [
     "Compiled",
     "Device",
+    "Features",
     "Model",
     "NnmcuError",
     "Report",
@@ -22,6 +24,7 @@ __all__ = [
     "compile",
     "connect",
     "dump",
+    "features",
     "generate",
     "load",
     "load_board",

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from nnmcu.api.datasets import Data, newest, open_data, read_samples
+from nnmcu.api.frontend import attached, frames_axis, on_its_own, with_features
 from nnmcu.api.input_types import chosen_encodings
 from nnmcu.api.model import FilePath, Model, Request
 from nnmcu.api.reference import aligned
@@ -16,6 +17,7 @@ from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Reading
 from nnmcu.data.samples import long_axes
 from nnmcu.errors import BadInput, host_errors
+from nnmcu.frontends import read_frontend
 from nnmcu.importers import FixedInputs, InputShapes, load_model
 from nnmcu.ir.graph import Graph
 from nnmcu.options import BinType, InputType, ModelOptions, Resize, spelled
@@ -29,6 +31,7 @@ def load(
     *,
     data: Data | None = None,
     calib: Data | None = None,
+    frontend: FilePath | None = None,
     precision: Precision = "auto",
     layer_precisions: Mapping[str, str] | None = None,
     goal_db: float = DEFAULT_GOAL_DB,
@@ -61,6 +64,7 @@ def load(
 
     `data` is what `compare` runs. `calib` calibrates; without it, part of `data` does and the
     rest is scored. `reference` is the float model that a quantised file was converted from.
+    `frontend` is a model or TOML file that computes the first input; the samples are then signals.
     A float model whose weights none of `boards` could hold is refused before it is quantised.
     The options from `features` on say what the samples mean, here and in any later call.
     """
@@ -70,12 +74,21 @@ def load(
         check_choice("an input type", each, InputType)
     reading = Reading.of(given)
     files = [open_data(each, reading) for each in (data, calib) if each is not None]
-    _check_options_apply(reading, files, bool(input_types))
-    shapes = input_shapes
-    if not shapes and stream is None:  # a hop must not fill an open axis
-        shapes = next(filter(None, (file.sample_shapes for file in files)), None)
-    source = load_model(path, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs)
+    _check_options_apply(reading, files, bool(input_types or frontend))
+    sample_shapes = None
+    if stream is None:  # a hop must not fill an open axis
+        sample_shapes = next(filter(None, (file.sample_shapes for file in files)), None)
+    shapes = input_shapes or (None if frontend else sample_shapes)
+    source = own = load_model(
+        path, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs
+    )
     _check_shapes(source, input_shapes or ())
+    front = None
+    if frontend is not None:
+        signal_shape, taker = sample_shapes[0] if sample_shapes else None, own.inputs[0].tensor
+        front = read_frontend(Path(frontend), taker, signal_shape, reading, stream is not None)
+        source, reading = attached(front.source, own), front.reading
+        files = [replace(file, reading=reading) for file in files]
     streaming = Stream.of(source, stream, stream_axis, carry_state)
 
     test_file, calibration_file = (
@@ -91,13 +104,19 @@ def load(
     if streaming:
         streaming = replace(streaming, rate_hz=found.sample_rate)
     precisions = [precision, *(layer_precisions or {}).values()]
-    if not is_quantized(source) and not all(each.startswith("float") for each in precisions):
+    own = on_its_own(own, source) if front else source
+    if not is_quantized(own) and not all(each.startswith("float") for each in precisions):
         found = found.with_calibration(source, streaming, precision)
 
-    optimized = optimize(source)
-    if not is_quantized(source):
+    optimized = optimize(own)
+    if not is_quantized(own):
         refuse_hopeless(optimized, boards, Path(path).name)
     inputs = found.calibration.inputs if found.calibration else None
+    time_axis = streaming.axis if streaming else None
+    if front:
+        front = front.quantized(found.calibration, precision, found.test)
+        inputs = with_features(front, inputs) if inputs else None
+        time_axis = frames_axis(front) if streaming else None
     quantized = quantize(
         optimized,
         inputs,
@@ -105,7 +124,7 @@ def load(
         goal_db,
         power_of_two,
         layer_precisions=layer_precisions,
-        time_axis=streaming.axis if streaming else None,
+        time_axis=time_axis,
     )
     notes = list(found.notes)
     original = source
@@ -113,7 +132,8 @@ def load(
         original = load_model(
             reference, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs
         )
-        original = aligned(original, source)
+        original = aligned(original, own)
+        original = attached(front.source, original) if front else original
         notes.append(f"The float reference is {Path(reference).name}.")
     model = Model(
         name=Path(path).name,
@@ -125,6 +145,7 @@ def load(
         scored=found.scored,
         calibration=found.calibration,
         notes=(),
+        frontend=front,
         stream=streaming,
         class_names=found.reading.classes or (),
         sha256=hashlib.sha256(Path(path).read_bytes()).hexdigest(),

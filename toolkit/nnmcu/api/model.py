@@ -7,12 +7,14 @@ from os import PathLike
 import numpy as np
 
 from nnmcu.api.datasets import ALL, Data, check_alike, newest, open_data, samples_to_run
+from nnmcu.api.frontend import attached
 from nnmcu.api.input_types import with_encodings
 from nnmcu.api.streaming import Stream
 from nnmcu.choices import Precision
 from nnmcu.data import Reading, Samples
 from nnmcu.data.samples import Encoding
 from nnmcu.errors import BadInput
+from nnmcu.frontends import Frontend
 from nnmcu.ir.graph import Array, Graph, Port
 from nnmcu.ops import Weighted, all_nodes
 from nnmcu.passes import optimize
@@ -21,6 +23,8 @@ from nnmcu.quantize import Quantized
 __all__ = ["ALL", "Data", "FilePath", "Model", "Request"]
 
 FilePath = str | PathLike[str]
+
+_CONVERTED_AT_ONCE = 1 << 18  # values
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Model:
     scored: Array | slice = field(repr=False)  # the samples of `data` that did not calibrate
     calibration: Samples | None = field(repr=False)
     notes: tuple[str, ...]
+    frontend: Frontend | None = field(repr=False)  # with one, every graph here starts with it
     stream: Stream | None = field(repr=False)  # with one, only `graph` takes hops
     class_names: tuple[str, ...]  # by class number; empty if they are not known
     sha256: str  # of the model file
@@ -60,6 +65,8 @@ class Model:
 
     def with_quantized(self, quantized: Quantized) -> "Model":
         """The model with another result of the quantiser, and with all that follows from it."""
+        if self.frontend:
+            quantized = replace(quantized, graph=attached(self.frontend.graph, quantized.graph))
         graph = optimize(with_encodings(quantized.graph, self.request.encodings))
         stream = self.stream.applied_to(graph) if self.stream else None
         notes = [*self.source.notes, *graph.notes, *self.request.notes]
@@ -112,7 +119,7 @@ class Model:
 
     def to_raw(self, samples: Samples) -> list[Array]:
         pairs = zip(self.graph.inputs, newest(samples, self.stream).inputs, strict=True)
-        return [port.to_raw(x) for port, x in pairs]
+        return [_raw_input(port, x) for port, x in pairs]
 
     def to_real(self, raw: Sequence[Array]) -> list[Array]:
         return [port.tensor.to_real(y) for port, y in zip(self.graph.outputs, raw, strict=True)]
@@ -154,6 +161,15 @@ class Model:
     def _loaded_as_real(self, number: int) -> bool:
         loaded = filter(None, (self.data, self.calibration))
         return any(self._looks_raw(samples, number) for samples in loaded)
+
+
+def _raw_input(port: Port, real: Array) -> Array:
+    """A few samples at a time, since rounding takes several times their memory."""
+    raw = np.empty(real.shape, port.tensor.dtype)
+    count = max(_CONVERTED_AT_ONCE // port.tensor.size, 1)
+    for start in range(0, len(real), count):
+        raw[start : start + count] = port.to_raw(real[start : start + count])
+    return raw
 
 
 def _real_input(port: Port, raw: Array) -> Array:

@@ -11,6 +11,7 @@ from nnmcu.choices import (
     DEFAULT_MIN_SQNR_DB,
     Ecosystem,
     FlashMethod,
+    Precision,
     Runner,
 )
 from nnmcu.errors import BadInput
@@ -56,6 +57,7 @@ def make_parser() -> ArgumentParser:
         ("generate", "write a model as C for your own project", _generate),
         ("analyze", "show a model's layers, and its size and speed on each board", _analyze),
         ("bench", "measure latency on a board", _bench),
+        ("features", "save the features that a front end gives on the device", _features),
         ("test", "run regression tests in the emulator", _test),
         ("firmware", "write the firmware image to a file, or flash it", _firmware),
         ("boards", "list the boards, and how far each is verified", None),
@@ -118,6 +120,14 @@ def _bench(parser: ArgumentParser) -> None:
     add("--warmup", type=int, default=1, metavar="N", help="untimed runs (default: %(default)s)")
     _model_options(parser, optional=True)
     _serial_options(parser, "the board's serial port", required=True)
+
+
+def _features(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("frontend", type=Path, help="a TOML or model file, as for --frontend")
+    add("--out", type=Path, required=True, metavar="FILE.npz", help="the file to write")
+    add("--precision", choices=get_args(Precision), default="auto", help="that of the deployment")
+    _add_options(parser, "samples", DataOptions)
 
 
 def _test(parser: ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from nnmcu.api.validation import save_outputs
 from nnmcu.api.verdict import judge_on_host
 from nnmcu.boards import ANY_STM32, all_boards, load_board
 from nnmcu.boards.cores import CORES
+from nnmcu.cli.features import features as features
 from nnmcu.cli.loading import (
     chosen_board,
     compile_options,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnmcu.data.audio import pcm_encoding
 from nnmcu.data.images import pixel_encoding
 from nnmcu.data.labels import NoSuchLabel, Words, array_labels, with_labels
 from nnmcu.data.recordings import DataFile, Layout, Recording, Recordings, windows
@@ -21,7 +22,7 @@ from nnmcu.data.samples import (
     shaped,
 )
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import UINT8, Array, Graph, Port, Shape
+from nnmcu.ir.graph import INT16, UINT8, Array, Graph, Port, Shape
 from nnmcu.options import NO_LABEL, Reading
 from nnmcu.settings import suggest
 
@@ -35,7 +36,7 @@ class Arrays(DataFile):
     source: object  # names the arrays in errors
     named: dict[str, Array]
 
-    options = ("label", "window", "hop", "pixel_range", "pixel_mean", "pixel_std")
+    options = ("label", "window", "hop", "full_scale", "pixel_range", "pixel_mean", "pixel_std")
 
     @property
     def sample_shapes(self) -> list[Shape | None] | None:
@@ -163,6 +164,9 @@ def decoded(
         encoding = None
         if array.dtype == UINT8 and reading.scales_pixels:
             encoding = pixel_encoding(port, reading)
+            array = encoding.to_real(array)
+        elif array.dtype == INT16 and reading.full_scale and port is graph.inputs[0]:
+            encoding = pcm_encoding(port, reading)
             array = encoding.to_real(array)
         elif array.dtype.kind in "iu":
             encoding = Encoding(array.dtype.newbyteorder("="), stated=False)

@@ -91,7 +91,7 @@ def with_labels(
         return unlabelled("holds numbers that are no class numbers")
     _check_names(labels)
     names = sorted(words)
-    if len(names) not in counts:
+    if counts and len(names) not in counts:
         return unlabelled(
             f"has {len(names)} class names ({some(names)}), which is not as many as the model has"
             " classes; give --classes with all of those, in the model's order"
