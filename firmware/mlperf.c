@@ -145,7 +145,8 @@ static void serve_buffer(const char *text) {
 }
 
 static void serve(const char *text) {
-    if (take_word(&text, "name")) print("m-name-dut-[nnmcu]\r\n");
+    if (nnmcu_lacks_ram) print("e-[The chip has less RAM than its profile says]\r\n");
+    else if (take_word(&text, "name")) print("m-name-dut-[nnmcu]\r\n");
     else if (take_word(&text, "timestamp")) print_time(elapsed_cycles);
     else if (take_word(&text, "db")) serve_buffer(text);
     else if (take_word(&text, "results")) print_results();
@@ -161,7 +162,8 @@ static void serve(const char *text) {
 
 _Noreturn void nnmcu_serve(void) {
     static char command[128];
-    if (nnmcu_fault.happened) print_line("e-[Fault in layer ", (uint32_t)nnmcu_layer, "]");
+    if (nnmcu_fault.happened && !nnmcu_lacks_ram)
+        print_line("e-[Fault in layer ", (uint32_t)nnmcu_layer, "]");
     else print("m-init-done\r\n");
     for (;;) {
         print("m-ready\r\n");

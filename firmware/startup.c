@@ -42,14 +42,15 @@ static void enable_core_caches(void) {
 #endif
 }
 
-/* Where there is no RAM, some chips fault and others ignore the write. */
+/* Where there is no RAM, some chips fault and others ignore the write. It writes first, since a
+ * read of RAM that was never written may fail a parity check. */
 static void check_ram(void) {
+    enum { PATTERN = 0x5A3C96E1 };
     volatile uint32_t *last = nnmcu_ram_end - 1;
     nnmcu_lacks_ram = true;
-    uint32_t other = ~*last;
-    *last = other;
+    *last = PATTERN;
     synchronise();
-    if (*last != other) nnmcu_serve();
+    if (*last != PATTERN) nnmcu_serve();
     nnmcu_lacks_ram = false;
 }
 

@@ -134,9 +134,10 @@ static void hello(void) {
 }
 
 static void about(void) {
-    uint32_t flags = 0;
-    if (port->image) flags = *port->image->lacks_ram ? IS_NNMCUS_IMAGE | LACKS_RAM : IS_NNMCUS_IMAGE;
-    uint32_t words[] = {nnmcu_model_digest[0], nnmcu_model_digest[1], flags, CPUID, time_loop(load)};
+    uint32_t flags = port->image ? IS_NNMCUS_IMAGE : 0;
+    if (port->image && *port->image->lacks_ram) flags |= LACKS_RAM;
+    const uint32_t *digest = nnmcu_model_digest;
+    uint32_t words[] = {digest[0], digest[1], flags, CPUID, time_loop(load)};
     reply(OK, words, sizeof words);
 }
 

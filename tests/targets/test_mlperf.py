@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import serial
 
-from nnmcu.boards import load_board
+from nnmcu.boards import load_board, resize_board
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import INT8, INT32, Port, Quant, Tensor
 from nnmcu.targets.connect import flash
@@ -86,6 +86,16 @@ def test_anomaly_detection_quantises_floats_and_scores_the_error():
     assert score == pytest.approx(
         np.mean((2 * tensor.to_real(tensor.to_raw(data)) - data) ** 2), rel=1e-4
     )
+
+
+def test_a_chip_with_less_ram_than_its_profile_says_so():
+    image = build(doubler(490, Quant(1.0)), resize_board(BOARD, ram_kib=1024), "kws01")
+    with (
+        VirtualBoard(BOARD, firmware=image.binary) as virtual,
+        serial.Serial(virtual.port, 115200, timeout=20) as port,
+    ):
+        port.write(b"name%")
+        assert port.read_until(b"profile says]").endswith(b"less RAM than its profile says]")
 
 
 def test_a_model_of_another_size_is_refused():
