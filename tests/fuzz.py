@@ -26,23 +26,30 @@ with atheris.instrument_imports(include=["nnmcu"]):
     from nnmcu.errors import NnmcuError
     from nnmcu.importers import load_model
     from nnmcu.importers.keras import hdf5
+    from nnmcu.machine import Machine
+    from nnmcu.ops import evaluate
     from nnmcu.passes import optimize
+    from nnmcu.plan.lower import lower
     from nnmcu.targets import wire
     from nnmcu.targets.greeting import greet
     from nnmcu.targets.port import Port
     from nnmcu.targets.virtual import VirtualBoard
     from nnmcu.toolchain import build
 
+from frameworks import test_onnx_choices as choices
+from frameworks.onnx_writer import Model
 from frameworks.test_onnx_loops import recurrence
 from support.libraries import affine
 from support.tflite_networks import Network
 from support.tflite_writer import write
+from tflite_import import test_packed_weights as packed_weights
+from tflite_import.test_detection import detector
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, -2, 7, 255, 1 << 20, 1 << 31, -(1 << 31), 1 << 62]
 
 
-def exported(suffix):
-    with tarfile.open(Path(__file__).parent / "frameworks/exported/models.tar.xz") as archive:
+def exported(suffix, name="models"):
+    with tarfile.open(Path(__file__).parent / f"frameworks/exported/{name}.tar.xz") as archive:
         return [archive.extractfile(each).read() for each in archive if each.name.endswith(suffix)]
 
 
@@ -56,24 +63,54 @@ def tflite(folder, stack):
     return seeds, lambda data: load(folder / "model.tflite", data), None
 
 
-def onnx_files(folder, stack):
-    def mutate(data, rng):
-        """One number or name, so that the file stays a protobuf."""
-        part = model = onnx.ModelProto.FromString(data)
-        while True:
-            field, value = rng.choice([("graph", model.graph)] if part is model else _set(part))
-            holder, key = (value, rng.randrange(len(value))) if _is_list(value) else (None, None)
-            value = value if holder is None else holder[key]
-            if not hasattr(value, "ListFields"):
-                break
-            part = value
-        names = [n for node in model.graph.node for n in (node.op_type, *node.output, "")]
-        new = rng.choice(names if isinstance(value, str) else ODD_NUMBERS)
-        setattr(part, field, new) if holder is None else holder.__setitem__(key, new)
-        return model.SerializeToString()
+def run_too(path, data):
+    """A graph that was accepted must also run, and have kernels."""
+    path.write_bytes(data)
+    graph = optimize(load_model(path))
+    evaluate(graph, [np.ones((1, *port.tensor.shape), port.tensor.dtype) for port in graph.inputs])
+    lower(graph, Machine())
 
+
+def packed(folder, stack):
+    """TFLite files with sparse or compressed weights, or the operator that ends a detector."""
+    seeds = [
+        packed_weights.sparse_file("rows"),
+        packed_weights.sparse_file("blocks"),
+        packed_weights.listed_file(),
+    ]
+    seeds += [packed_weights.compressed_file(), packed_weights.pruned_file()]
+    seeds += [detector("int8"), detector(use_regular_nms=True)]
+    return seeds, lambda data: run_too(folder / "model.tflite", data), None
+
+
+def classical(folder, stack):
+    """Trees and SVMs, and ONNX's operators for choices and loops at run time."""
+    seeds = exported(".onnx", "classical")
+    for build_outputs in choices.BUILDERS:
+        model = Model(x=[2, 5, 6])
+        seeds.append(model.proto(*build_outputs(model)).SerializeToString())
+    return seeds, lambda data: run_too(folder / "model.onnx", data), _mutate_onnx
+
+
+def onnx_files(folder, stack):
     seeds = [*exported(".onnx"), recurrence().SerializeToString()]
-    return seeds, lambda data: load(folder / "model.onnx", data), mutate
+    return seeds, lambda data: load(folder / "model.onnx", data), _mutate_onnx
+
+
+def _mutate_onnx(data, rng):
+    """One number or name, so that the file stays a protobuf."""
+    part = model = onnx.ModelProto.FromString(data)
+    while True:
+        field, value = rng.choice([("graph", model.graph)] if part is model else _set(part))
+        holder, key = (value, rng.randrange(len(value))) if _is_list(value) else (None, None)
+        value = value if holder is None else holder[key]
+        if not hasattr(value, "ListFields"):
+            break
+        part = value
+    names = [n for node in model.graph.node for n in (node.op_type, *node.output, "")]
+    new = rng.choice(names if isinstance(value, str) else ODD_NUMBERS)
+    setattr(part, field, new) if holder is None else holder.__setitem__(key, new)
+    return model.SerializeToString()
 
 
 def _set(message):
@@ -136,15 +173,19 @@ def data_files(folder, stack):
 
 
 def host(folder, stack):
-    """Noise, and then a whole frame that answers the greeting."""
+    """Noise, and then a whole frame that answers each question of the greeting."""
 
     def run(data):
         noise, _, reply = data.partition(b"|")
         link = wire.Link(port := SimpleNamespace(name="port", baud=115200, write=lambda data: None))
         link._sequence = 0
         status = int.from_bytes(reply[1:2]) | 0x80
-        header = struct.pack("<BBxxI", int.from_bytes(reply[:1]), status, 1)
-        port.read_some = lambda: noise + wire.encode(header + reply[2:])
+
+        def answer():
+            header = struct.pack("<BBxxI", int.from_bytes(reply[:1]), status, link._sequence)
+            return noise + wire.encode(header + reply[2:])
+
+        port.read_some = answer
         greet(link)
 
     return [wire.encode(b"noise") + b"|\x01\x80" + bytes(range(20))], run, None
@@ -171,6 +212,8 @@ def firmware(folder, stack):
 TARGETS = {
     "tflite": tflite,
     "onnx": onnx_files,
+    "packed": packed,
+    "classical": classical,
     "keras": keras,
     "hdf5": hdf5_files,
     "data": data_files,

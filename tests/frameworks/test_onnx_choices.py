@@ -6,6 +6,7 @@ import pytest
 
 from frameworks.onnx_writer import Model, in_runtime
 from frameworks.running import on_device, on_host, sqnr_db
+from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import load_model
 from nnmcu.ops import Scan
 from nnmcu.passes import optimize
@@ -74,6 +75,9 @@ def scan(model):
     )
 
 
+BUILDERS = [where, clip, branch, top_k, counting, scan]
+
+
 def built(folder, build):
     model = Model(x=[2, 5, 6])
     proto = model.proto(*build(model))
@@ -81,7 +85,7 @@ def built(folder, build):
     return load_model(folder / "model.onnx"), in_runtime(proto, x=X)
 
 
-@pytest.mark.parametrize("build", [where, clip, branch, top_k, counting, scan])
+@pytest.mark.parametrize("build", BUILDERS)
 def test_the_outputs_are_onnx_runtimes(tmp_path, build):
     graph, wanted = built(tmp_path, build)
     for results in on_host(graph, [X]), on_device(graph, [X], "pico"):
@@ -103,3 +107,23 @@ def test_they_run_on_integers(tmp_path, build, precision, least_db):
 
 def test_a_scan_stays_a_loop(tmp_path):
     assert sum(isinstance(node.op, Scan) for node in built(tmp_path, scan)[0].nodes) == 1
+
+
+def test_a_row_that_is_masked_whole_gets_the_zeros_that_pytorch_gives_it(tmp_path):
+    def attention(model):
+        masked = model.add("Where", model.add("Greater", "x", 0.5), "x", -np.inf)
+        weights = model.add("Softmax", masked)
+        return [model.add("Where", model.add("IsNaN", weights), 0.0, weights)]
+
+    graph, (wanted,) = built(tmp_path, attention)
+    assert (wanted.sum(-1) == 0).any()
+    for run in on_host, on_device:
+        np.testing.assert_allclose(run(graph, [X])[0], wanted, atol=1e-5)
+
+
+def test_integers_that_need_their_64_bits_are_refused(tmp_path):
+    graph, _ = built(tmp_path, lambda m: [m.add("Mul", m.add("ArgMax", "x", axis=2), 1 << 30)])
+    with pytest.raises(UnsupportedModel, match="more than the 32 bits"):
+        on_host(graph, [X])
+    with pytest.raises(UnsupportedModel, match="more than 32 bits"):
+        built(tmp_path, lambda m: [m.add("Add", m.add("ArgMax", "x"), 1 << 40)])

@@ -86,9 +86,12 @@ def decoded_file(packed, header, values):
     return dense_file(unpack=("TFLM_DECODE", [const(packed, "uint8", SCALES), key]))
 
 
+def pruned_file():
+    return decoded_file(np.packbits(MATRIX != 0), [2, 1, 0, 0, 1], MATRIX[MATRIX != 0])
+
+
 def test_pruned_weights(tmp_path):
-    content = decoded_file(np.packbits(MATRIX != 0), [2, 1, 0, 0, 1], MATRIX[MATRIX != 0])
-    assert_as_plain(tmp_path, content)
+    assert_as_plain(tmp_path, pruned_file())
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,7 @@ def test_compressed_weights_that_we_cannot_read(tmp_path, header, message):
         load(tmp_path, decoded_file([255] * 12, header, [1, 2]))
 
 
-def test_compressed_weights_that_the_metadata_lists(tmp_path):
+def listed_file():
     values, indices = np.unique(MATRIX, return_inverse=True)
     packed = np.packbits(np.unpackbits(np.uint8(indices).reshape(-1, 1), axis=1)[:, -3:])
     builder = flatbuffers.Builder()
@@ -122,4 +125,8 @@ def test_compressed_weights_that_the_metadata_lists(tmp_path):
     builder.Finish(builder.EndObject())
     tables = np.tile(np.int8(values), 4).tobytes()
     metadata = {"tables": tables, "COMPRESSION_METADATA": bytes(builder.Output())}
-    assert_as_plain(tmp_path, dense_file(replace(WEIGHTS, data=packed), metadata=metadata))
+    return dense_file(replace(WEIGHTS, data=packed), metadata=metadata)
+
+
+def test_compressed_weights_that_the_metadata_lists(tmp_path):
+    assert_as_plain(tmp_path, listed_file())

@@ -133,3 +133,22 @@ def test_layers_of_one_name_are_told_apart(tmp_path):
     graph.outputs = [y]
     names = [node.name for node in load(tmp_path, write(graph)).nodes]
     assert names == ["step", "NEG", "step#2", "step#2#2"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "function"), [("FLOOR_DIV", np.floor_divide), ("FLOOR_MOD", np.mod)]
+)
+def test_floor_division_of_large_integers(tmp_path, kind, function):
+    inputs = [Value((1, 30), "int32") for _ in range(3)]
+    a, b = raw_samples(inputs[0]), RNG.choice(np.int32([-7, -1, 2, 1000, 2**30]), (20, 1, 30))
+    graph = load(tmp_path, single(kind, inputs[:2], inputs[2]))
+    for run in on_host, on_device:
+        np.testing.assert_array_equal(run(graph, [a, b])[0], function(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint8"])
+def test_a_cast_to_fewer_bits_wraps(tmp_path, dtype):
+    x = Value((1, 9), "int32")
+    graph, raw = load(tmp_path, single("CAST", [x], Value((1, 9), dtype))), raw_samples(x)
+    for run in on_host, on_device:
+        np.testing.assert_array_equal(run(graph, [raw])[0], raw.astype(dtype))

@@ -27,7 +27,7 @@ def known(value: Tensor | ArrayLike, what: str) -> Array:
     if value.data is None:
         raise UnsupportedModel(
             f"its {what} must be constant, not computed from the model's input",
-            hint="keep shapes, weights and conditions independent of the input's values",
+            hint="keep shapes and weights independent of the input's values, or use --fix-input",
         )
     return value.data
 

@@ -104,14 +104,16 @@ def same_type(builder: Builder, *operands: Operand) -> list[Tensor]:
     return [converted(x) for x in operands]
 
 
-def integer_binary(builder: Builder, kind: str, a: Operand, b: Operand) -> Tensor:
+def integer_binary(
+    builder: Builder, kind: str, a: Operand, b: Operand, may_wrap: bool = False
+) -> Tensor:
     """Arithmetic on whole numbers at run time, which has 32 bits."""
     operands = same_type(builder, a, b)
     if operands[0].dtype != INT32:
         raise UnsupportedModel(
             "an integer needs more than 32 bits", "cast the values to float first"
         )
-    return builder.add(IntegerBinary(kind), *builder.align(*operands))
+    return builder.add(IntegerBinary(kind, may_wrap), *builder.align(*operands))
 
 
 def compare(builder: Builder, relation: str, a: Operand, b: Operand) -> Tensor:

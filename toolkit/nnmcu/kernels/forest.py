@@ -1,8 +1,8 @@
 """Walking decision trees, with integer comparisons alone.
 
 Each feature that the trees read is first turned into its rank, in a column of the scratch. A
-decision node is then one aligned 8-byte load: its limit, and a word that holds its column and both
-children. A child is a step forward to another node or, if negative, the `~number` of a leaf.
+decision node is then 8 bytes, one read of most flash: its limit, and a word that holds its column
+and both children. A child is a step forward to another node or, if negative, a leaf's `~number`.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from nnmcu.ops import Forest, Tree
 from nnmcu.ops.forest import INFINITE_RANK
 
 _CYCLES_PER_NODE = 15
+_NODES_PER_PASS = 4  # of the loop, since a branch that is taken costs more than one that is not
 _MOST_SUMS_IN_REGISTERS = 16
 
 
@@ -169,20 +170,24 @@ def _write_sums(f: Function, packed: _Packed, op: Forest, outputs: str, setting:
 
 def _write_walk(f: Function, packed: _Packed, tree: str) -> None:
     """Leaves `~step` as the number of the leaf that was reached."""
-    nodes, bits = f.constant("nodes", packed.nodes), packed.child_bits
+    nodes = f.constant("nodes", packed.nodes)
     root = _entry(f, "roots", packed.roots, tree)
-    f(f"const uint32_t *node = __builtin_assume_aligned({nodes}, 8);", f"int32_t step = {root};")
-    with f.block("while (step >= 0)"):
+    f(f"const uint32_t *node = {nodes} + 2 * {root};", "int32_t step;")
+    with f.block("for (;;)"):
+        for _ in range(_NODES_PER_PASS):
+            with f.block():
+                _write_step(f, packed, nodes)
+
+
+def _write_step(f: Function, packed: _Packed, nodes: str) -> None:
+    bits = packed.child_bits
+    f("NN_OPAQUE(node);", "const int32_t limit = (int32_t)node[0];", "uint32_t word = node[1];")
+    if packed.children is None:
         f(
-            "node += 2 * step;",
-            "const int32_t limit = (int32_t)node[0];",
-            "uint32_t word = node[1];",
+            f"if (ranks[word & {(1 << 32 - 2 * bits) - 1:#x}] > limit) word <<= {bits};",
+            f"step = (int32_t)word >> {32 - bits};",
         )
-        if packed.children is None:
-            f(
-                f"if (ranks[word & {(1 << 32 - 2 * bits) - 1:#x}] > limit) word <<= {bits};",
-                f"step = (int32_t)word >> {32 - bits};",
-            )
-        else:
-            children = f.constant("children", packed.children)
-            f(f"step = {children}[(node - {nodes}) + (ranks[word] > limit)];")
+    else:
+        children = f.constant("children", packed.children)
+        f(f"step = {children}[(node - {nodes}) + (ranks[word] > limit)];")
+    f("if (__builtin_expect(step < 0, 0)) break;", "node += 2 * step;")

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnmcu.errors import UnsupportedModel
 from nnmcu.ir.fixed import Rescale, ints, round_away
-from nnmcu.ir.graph import Array, Node, Op, Tensor
+from nnmcu.ir.graph import Array, Graph, Node, Op, Tensor
 from nnmcu.ops.clamp import Clamped, centred
 from nnmcu.ops.elementwise import Elementwise
 
@@ -116,6 +117,22 @@ class IntegerBinary(Elementwise):
     """
 
     kind: str  # a key of INTEGER_BINARY
+    may_wrap: bool = True  # not if the file has 64 bits: then a sample that needs them is refused
+
+    def run(
+        self,
+        node: Node,
+        values: Sequence[Array],
+        real: bool,
+        run_graph: Callable[[Graph, Sequence[Array]], list[Array]],
+    ) -> list[Array]:
+        result = self.real(*values)
+        if not self.may_wrap and (result != INTEGER_BINARY[self.kind](*map(ints, values))).any():
+            raise UnsupportedModel(
+                f"{node.name}: a result needs more than the 32 bits of the device's integers",
+                "cast the values to float first, or keep them smaller",
+            )
+        return [result]
 
     def real(self, *values: Array) -> Array:
         return INTEGER_BINARY[self.kind](*map(ints, values)).astype(np.int32)

@@ -12,8 +12,8 @@ from nnmcu.importers.keras.activations import ACTIVATIONS
 from nnmcu.importers.keras.layer import LAYERS, Layer
 from nnmcu.importers.keras.specs import leaves
 from nnmcu.importers.operators import ANY
-from nnmcu.ir.graph import Tensor
-from nnmcu.ops import compose
+from nnmcu.ir.graph import INT32, Tensor
+from nnmcu.ops import Convert, compose
 
 
 def _by_name(table: dict[str, str]) -> dict[str, str]:
@@ -231,6 +231,9 @@ def get_item(layer: Layer, x: Tensor, key: Any = None, *, slice_spec: Any = None
 
 @LAYERS.define("ops.Take tf.compat.v1.gather", batch_dims=0)
 def take(layer: Layer, x: Tensor, indices: Any, *, axis: int) -> Tensor:
+    if isinstance(indices, Tensor) and indices.data is None:
+        whole = layer.builder.add(Convert(), indices, to=(INT32, None))
+        return arrays.take(layer.builder, layer.real(x), axis, whole)
     return arrays.take(layer.builder, x, axis, arrays.known(indices, "indices"))
 
 

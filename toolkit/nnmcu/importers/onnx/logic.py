@@ -11,7 +11,7 @@ from nnmcu.importers.limits import check_shape
 from nnmcu.importers.onnx.call import OPERATORS, Call
 from nnmcu.importers.onnx.files import held
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import Builder, Softmax
+from nnmcu.ops import Builder, Elementwise, Select, Selecting, Softmax
 
 # How to compute each on constants, and at run time.
 _RELATIONS: dict[str, tuple[Callable[..., Any], str]] = {
@@ -44,10 +44,30 @@ def negate(call: Call, x: Tensor) -> Tensor:
 
 @OPERATORS.define("IsNaN")
 def is_nan(call: Call, x: Tensor) -> Tensor:
-    """PyTorch guards attention's softmax against rows that are masked whole."""
-    if any(x is node.output and isinstance(node.op, Softmax) for node in call.builder.nodes):
+    if x.data is not None:
+        return held(np.isnan(x.data))
+    if _is_sound_softmax(call.builder, x):
         return held(np.zeros(x.shape, bool))
-    return functions.compare(call.builder, "!=", x, x) if x.data is None else held(np.isnan(x.data))
+    return functions.compare(call.builder, "!=", x, x)
+
+
+def _is_sound_softmax(builder: Builder, y: Tensor) -> bool:
+    """PyTorch guards attention's softmax against rows that are masked whole. The guard is idle
+    unless minus infinity fills a row of a constant, or is put in at run time."""
+    softmax = next((node for node in builder.nodes if y is node.output), None)
+    if not (softmax and isinstance(softmax.op, Softmax)):
+        return False
+    sources = set(softmax.inputs)
+    for node in reversed(builder.nodes):
+        if node.output in sources and isinstance(node.op, Elementwise | Selecting):
+            sources.update(node.inputs)
+            masks = [np.isneginf(each.data) for each in node.inputs if each.data is not None]
+            if any(
+                mask.any() if isinstance(node.op, Select) else np.atleast_1d(mask).all(-1).any()
+                for mask in masks
+            ):
+                return False
+    return True
 
 
 @OPERATORS.define("Where")

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.importers.functions import compare
+from nnmcu.importers.functions import compare, integer_binary
 from nnmcu.importers.operators import ANY
 from nnmcu.importers.tflite import tables
 from nnmcu.importers.tflite.arithmetic import SAME
 from nnmcu.importers.tflite.call import CLAMPS, OPERATORS, Call, convert
 from nnmcu.ir.fixed import Ints, Rescale, ints
-from nnmcu.ir.graph import INT8, INT16, Quant, Tensor
+from nnmcu.ir.graph import INT8, INT16, INT32, Quant, Tensor
 from nnmcu.ops import Binary, Clip, Normalize, Softmax, Table, TfliteSigmoid, Unary, constant
 from nnmcu.ops.activations import TfliteRsqrt
 from nnmcu.ops.compose import Storage
@@ -49,9 +49,18 @@ def quantize(call: Call) -> Tensor:
 
 @OPERATORS.define("CAST", InDataType=ANY, OutDataType=ANY)
 def cast(call: Call) -> Tensor:
-    if call.operator.outputs[0].type != "bool":
-        return call.x
-    return compare(call.builder, "!=", call.x, 0)
+    builder, x, output = call.builder, call.x, call.output
+    if call.operator.outputs[0].type == "bool":
+        return compare(builder, "!=", x, 0)
+    narrows = output.dtype.itemsize < 4 and not np.can_cast(x.dtype, output.dtype)
+    if x.quant or output.quant or not narrows:
+        return x
+    # A cast keeps the low bits, where a conversion saturates. So shift the others out first.
+    middle, factor = (sum(output.limits) + 1) // 2, 1 << 32 - 8 * output.dtype.itemsize
+    x = convert(builder, x, (INT32, None))
+    for kind, number in (("sub", middle), ("mul", factor), ("div", factor), ("add", middle)):
+        x = integer_binary(builder, kind, x, number, may_wrap=True) if number else x
+    return x
 
 
 @OPERATORS.define(" ".join(_CLIPS))

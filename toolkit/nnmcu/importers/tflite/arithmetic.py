@@ -6,10 +6,10 @@ import numpy as np
 
 from nnmcu.importers import functions
 from nnmcu.importers.operators import ANY
-from nnmcu.importers.tflite.call import FLOAT, OPERATORS, Call, convert
+from nnmcu.importers.tflite.call import FLOAT, OPERATORS, Call, convert, unsupported
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import INT8, INT16, INT32, Quant, Tensor
-from nnmcu.ops import Binary, Compare, Select, Unary
+from nnmcu.ops import Binary, Builder, Compare, Select, Unary
 from nnmcu.ops.compose import Storage
 from nnmcu.ops.logic import INTEGER_BINARY
 
@@ -47,6 +47,22 @@ def _rescales(kind: str, a: Tensor, b: Tensor, output: Tensor) -> Rescales | Non
     return (SAME, SAME, SAME) if kind in ("max", "min") else None
 
 
+def _on_plain_integers(call: Call) -> bool:
+    """A constant of 64 bits was cut to 32 as it was read, which only a bound or an index bears."""
+    if not all(x.dtype == INT32 and not x.quant for x in (*call.given, call.output)):
+        return False
+    for x in call.given:
+        origin = call.importer.origins.get(x)
+        if (
+            origin
+            and x.data is not None
+            and origin.data is not None
+            and (origin.data != x.data).any()
+        ):
+            raise unsupported("a constant of more than 32 bits", "cast the values to float first")
+    return True
+
+
 @OPERATORS.define("ADD SUB MUL DIV POW PRELU SQUARED_DIFFERENCE", PotScaleInt16=ANY)
 @OPERATORS.define(" ".join(_KINDS))
 def binary(call: Call) -> Tensor:
@@ -55,9 +71,9 @@ def binary(call: Call) -> Tensor:
         a, b = call.copied(a, call.to), call.copied(b, call.to)
     if kind == "pow":
         return functions.power(call.builder, call.real(a), call.real(b))
-    plain = all(x.dtype == INT32 and not x.quant for x in (a, b, call.output))
-    if plain and kind in INTEGER_BINARY:
-        y = functions.integer_binary(call.builder, kind, a, b)
+    if _on_plain_integers(call) and kind in INTEGER_BINARY:
+        may_wrap = call.operator.outputs[0].type != "int64"
+        y = functions.integer_binary(call.builder, kind, a, b, may_wrap)
         for bound, limit in zip(("max", "min"), call.clamp(), strict=True):
             y = functions.integer_binary(call.builder, bound, y, limit) if np.isfinite(limit) else y
         return y
@@ -87,11 +103,29 @@ def add_many(call: Call) -> Tensor:
 
 @OPERATORS.define("FLOOR_DIV FLOOR_MOD")
 def floor_division(call: Call) -> Tensor:
+    if _on_plain_integers(call):
+        quotient, remainder = _divide_down(call.builder, *call.given)
+        return quotient if call.kind == "FLOOR_DIV" else remainder
     builder, (a, b) = call.builder, map(call.real, call.given)
     quotient = builder.add(Unary("floor"), builder.binary("div", a, b))
     if call.kind == "FLOOR_DIV":
         return quotient
     return builder.binary("sub", a, builder.binary("mul", quotient, b))
+
+
+def _divide_down(builder: Builder, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Truncation is one too high where it leaves a remainder whose sign is not the divisor's."""
+
+    def apply(kind: str, left: Tensor, right: Tensor | int) -> Tensor:
+        return functions.integer_binary(builder, kind, left, right, may_wrap=True)
+
+    def sign(x: Tensor) -> Tensor:
+        return apply("max", apply("min", x, 1), -1)
+
+    truncated = apply("div", a, b)
+    left_over = apply("sub", a, apply("mul", truncated, b))
+    quotient = apply("add", truncated, apply("min", apply("mul", sign(left_over), sign(b)), 0))
+    return quotient, apply("sub", a, apply("mul", quotient, b))
 
 
 @OPERATORS.define(" ".join(_RELATIONS))
