@@ -14,6 +14,7 @@ from nnmcu.ir.graph import FLOAT32, INT8, INT16, Port
 from nnmcu.quantize import quantize, sqnr_db, with_feedback
 from nnmcu.quantize.measure import run_float, run_integer
 from nnmcu.quantize.streams import as_stream
+from nnmcu.targets import RunInterrupted
 from support.float_networks import Net
 
 FAULTS = Path(__file__).parent / "faults"
@@ -272,3 +273,14 @@ def test_a_drift_that_short_data_hides_still_fails(slow_filter, monkeypatch):
     model = load("ssm.onnx", calib=calibration, data=[x[:8] for x in stream], precision="int16")
     close, drift = judge_on_host(model).checks
     assert close.passed and not drift.passed and "1,000 steps" in drift.detail
+
+
+def test_ctrl_c_in_a_closed_loop_keeps_the_outputs_so_far(slow_filter):
+    def interrupt(stage, done, total):
+        if stage == "running" and done == 4:
+            raise KeyboardInterrupt
+
+    compiled = nnmcu.compile(load("ssm.onnx"), "stm32")
+    with nnmcu.connect(compiled) as device, pytest.raises(RunInterrupted) as caught:
+        nnmcu.compare(device, slow_filter[1], progress=interrupt)
+    assert len(caught.value.outputs[0]) == 3

@@ -158,3 +158,20 @@ def test_a_small_quantity_beside_logits_is_excused_by_labels_that_they_predict()
     labels = np.arange(100) % 3
     floats = 5 * np.eye(4)[labels] + RNG.normal(size=(100, 4)) / 100
     assert findings(output(np.round(floats * 16) / 16, floats), labels=labels).closeness.passed
+
+
+def test_an_outlier_detector_answers_minus_one_for_a_fault():
+    labels = np.array([0] * 90 + [1] * 10)
+    answers, scores = 1 - 2 * labels, 0.1 - 0.2 * labels
+    found = findings(output(answers, answers), output(scores, scores), labels=labels)
+    assert found.data is None and found.scores[0].accuracy == 1
+
+
+def test_a_coordinate_that_lies_near_zero_is_no_quantity_of_its_own():
+    floats = np.array([*np.linspace(-1, -0.3, 15), 0.01]) + RNG.normal(size=(100, 16)) / 100
+    assert findings(output(np.round(floats * 64) / 64, floats)).closeness.passed
+
+
+def test_a_temperature_beside_a_pressure_is_judged_although_they_vary_alike():
+    floats = np.array([101_325, 20]) + 5 * RNG.normal(size=(100, 2))
+    assert "column 1" in findings(output(np.round(floats / 16) * 16, floats)).closeness.detail

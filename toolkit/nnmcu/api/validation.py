@@ -23,6 +23,7 @@ from nnmcu.report.closeness import Limits
 from nnmcu.report.page import render_page
 from nnmcu.report.results import Check, Run, Verdict, as_json
 from nnmcu.targets import RunFailed, RunInterrupted
+from nnmcu.targets.target import stack_outputs
 
 _RANDOM_SAMPLES = 8
 _NO_DATA = (
@@ -124,16 +125,19 @@ def _run_on_own_state(
     done: list[list[Array]] = []
 
     def step(sample: list[Array]) -> list[Array]:
-        try:
-            done.append(device.target.run(sample, advance))
-        except (RunFailed, RunInterrupted) as error:
-            error.outputs = [
-                np.concatenate(each) for each in zip(*done, error.outputs, strict=True)
-            ]
-            raise
+        done.append(device.target.run(sample, advance))
         return done[-1]
 
-    return run_closed_loop(device.compiled.model.graph, inputs, step)
+    def so_far() -> list[Array]:
+        none = stack_outputs(device.compiled.library, [])
+        return [np.concatenate(each) for each in zip(none, *done, strict=True)]
+
+    try:
+        return run_closed_loop(device.compiled.model.graph, inputs, step)
+    except RunFailed as error:
+        raise RunFailed(error, so_far()) from None
+    except KeyboardInterrupt:
+        raise RunInterrupted(so_far()) from None
 
 
 def _check_agreement(

@@ -16,6 +16,7 @@ from nnmcu.quantize.decibels import sqnr_db, variation_db
 _MOST_COLUMNS = 63  # a longer axis is a signal, a picture or an embedding: all one quantity
 _MOST_SPARSE_COLUMNS = 8  # among more, a column that is mostly zero is an idle unit
 _DWARFED = 1 / 8  # in amplitude, beside the whole output
+_BY_CHANCE = 1 / 16  # over their number: of like columns, the smallest is seldom less
 _FAINT = 0.05
 _LEAST_PROBABILITY = 0.25  # the amplitude against which a probability's errors count
 
@@ -86,8 +87,10 @@ def quantities(reference: Array, values: Array, marks: Array) -> Iterator[Quanti
 
     wanted, found = columns(reference).astype(np.float64), columns(values)
     amplitudes, spreads = np.sqrt(np.mean(wanted**2, 1)), wanted.std(1)
-    small = amplitudes < _DWARFED * np.sqrt(np.mean(amplitudes**2))
+    whole = np.sqrt(np.mean(amplitudes**2))
     steady = spreads < _DWARFED * np.sqrt(np.mean(spreads**2))
+    # One that varies as much as the rest is likely their kin, such as a logit that lies near zero.
+    small = amplitudes < whole * np.where(steady, _DWARFED, _BY_CHANCE / len(wanted))
     steady &= spreads > 1e-6 * amplitudes  # what varies less is a constant with rounding errors
     for n in np.flatnonzero(small | steady).tolist():
         idle = len(wanted) > _MOST_SPARSE_COLUMNS and np.mean(wanted[n] == 0) > 0.5

@@ -62,7 +62,7 @@ def read_decisions(
     is_vector = marks.size in marks.shape
     device, floats = (each.reshape(len(each), -1) for each in (device, floats))
     if floats.dtype.kind != "f":
-        return Decisions(device[:, 0], floats[:, 0]) if marks.size == 1 else None
+        return _by_number(device[:, 0], floats[:, 0], labels) if marks.size == 1 else None
     if marks.size == 1:
         return _by_threshold(device[:, 0], floats[:, 0], bool(marks.all()), labels)
     likely = are_probabilities(floats, marks)
@@ -94,6 +94,14 @@ def is_chance(decided: Array, labels: Array, count: int | None) -> bool:
     could_be_luck = recall <= chance + _CHANCE_DEVIATIONS * luck + 1e-9
     could_be_fair = recall + _FAIR_DEVIATIONS * doubt >= (1 + chance) / 2
     return bool(could_be_luck and not could_be_fair)
+
+
+def _by_number(device: Array, floats: Array, labels: Array | None) -> Decisions:
+    """Outlier detectors answer -1 or 1. Labels cannot be negative, so either may be class 1."""
+    if labels is None or labels.max() > 1 or floats.min() >= 0 or np.any(np.abs(floats) != 1):
+        return Decisions(device, floats)
+    answer = max((-1, 1), key=lambda each: np.mean((floats == each) == labels))
+    return Decisions((device == answer).astype(np.int64), (floats == answer).astype(np.int64))
 
 
 def _by_threshold(
