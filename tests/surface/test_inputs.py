@@ -159,6 +159,7 @@ def test_the_device_takes_pixels_as_they_are(precision, scaling):
         report = nnmcu.compare(device, min_sqnr_db=90 if precision == "float32" else 28)
         np.testing.assert_array_equal(device.run(pixels, raw=True)[0], report.raw[0][:, 0])
     assert report.passed
+    assert not report.inputs[0].per_feature and not report.cost.conversion_cycles
     if precision == "int8":  # so that a core with no FPU converts them quickly
         assert all(node.output.quant for node in model.graph.nodes)
 

@@ -102,7 +102,8 @@ def read_samples(
     test = calibration = None
     scored: Array | slice = ALL
     if calibration_file:
-        calibration = _calibration_samples(calibration_file, source, stream)
+        file = replace(calibration_file, reading=reading)
+        calibration = _calibration_samples(file, source, stream)
         # The test samples may lack some of the classes.
         reading = replace(reading, classes=calibration.class_names or None)
     if test_file:

@@ -151,7 +151,9 @@ def _converted(port: Port, encoding: Encoding) -> tuple[Port, list[Node]]:
         step, base = (
             np.array(each, ndmin=len(old.shape)) for each in (encoding.step, encoding.base)
         )
-        new = Port(port.name, replace(new.tensor, quant=Quant(1.0)), 1 / step, -base / step)
+        new = Port(
+            port.name, replace(new.tensor, quant=Quant(1.0)), 1 / step, -base / step, as_given=True
+        )
         gain, offset = step * gain, base * gain + offset
 
     name, x = f"{port.name} from {encoding.dtype}", new.tensor

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from nnmcu.api.datasets import Data, newest, open_data, read_samples
+from nnmcu.api.datasets import Data, Datasets, newest, open_data, read_samples
 from nnmcu.api.frontend import attached, frames_axis, on_its_own, with_features
 from nnmcu.api.input_types import chosen_encodings
 from nnmcu.api.model import FilePath, Model, Request
@@ -17,12 +17,12 @@ from nnmcu.choices import DEFAULT_GOAL_DB, LstmState, Precision, check_choice
 from nnmcu.data import DataFile, Reading
 from nnmcu.data.samples import long_axes
 from nnmcu.errors import BadInput, host_errors
-from nnmcu.frontends import read_frontend
+from nnmcu.frontends import Frontend, read_frontend
 from nnmcu.importers import FixedInputs, InputShapes, load_model
 from nnmcu.ir.graph import Graph
 from nnmcu.options import BinType, InputType, ModelOptions, Resize, spelled
 from nnmcu.passes import optimize
-from nnmcu.quantize import is_quantized, quantize, with_feedback
+from nnmcu.quantize import Quantized, is_quantized, quantize, with_feedback
 
 
 @host_errors()
@@ -72,30 +72,17 @@ def load(
     check_choice("precision", precision, Precision)
     for each in input_types or ():
         check_choice("an input type", each, InputType)
+    options = ModelOptions(**{each.name: given[each.name] for each in fields(ModelOptions)})
     reading = Reading.of(given)
-    files = [open_data(each, reading) for each in (data, calib) if each is not None]
-    _check_options_apply(reading, files, bool(input_types or frontend))
-    sample_shapes = None
-    if stream is None:  # a hop must not fill an open axis
-        sample_shapes = next(filter(None, (file.sample_shapes for file in files)), None)
-    shapes = input_shapes or (None if frontend else sample_shapes)
-    source = own = load_model(
-        path, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs
-    )
-    _check_shapes(source, input_shapes or ())
-    front = None
-    if frontend is not None:
-        signal_shape, taker = sample_shapes[0] if sample_shapes else None, own.inputs[0].tensor
-        front = read_frontend(Path(frontend), taker, signal_shape, reading, stream is not None)
-        source, reading = attached(front.source, own), front.reading
-        files = [replace(file, reading=reading) for file in files]
+    files = [None if each is None else open_data(each, reading) for each in (data, calib)]
+    opened = [file for file in files if file]
+    _check_options_apply(reading, opened, bool(input_types or frontend))
+
+    imported = _import(Path(path), options, opened, reading)
+    source, reading = imported.source, imported.frontend.reading if imported.frontend else reading
     streaming = Stream.of(source, stream, stream_axis, carry_state)
 
-    test_file, calibration_file = (
-        None if data is None else files[0],
-        None if calib is None else files[-1],
-    )
-    found = read_samples(test_file, calibration_file, source, streaming, reading)
+    found = read_samples(files[0], files[1], source, streaming, reading)
     if found.given and reading.scales_pixels and not (found.hold_pixels or input_types):
         raise BadInput("the samples hold no pixels to scale", "only uint8 values are pixels")
     source = with_feedback(source, [each.inputs for each in reversed(found.given)], feedback)
@@ -103,38 +90,21 @@ def load(
     encodings = chosen_encodings(source, input_types, new_values, reading)
     if streaming:
         streaming = replace(streaming, rate_hz=found.sample_rate)
-    precisions = [precision, *(layer_precisions or {}).values()]
-    own = on_its_own(own, source) if front else source
-    if not is_quantized(own) and not all(each.startswith("float") for each in precisions):
-        found = found.with_calibration(source, streaming, precision)
 
-    optimized = optimize(own)
-    if not is_quantized(own):
+    network = on_its_own(imported.network, source) if imported.frontend else source
+    precisions = [precision, *(layer_precisions or {}).values()]
+    if not is_quantized(network) and not all(each.startswith("float") for each in precisions):
+        found = found.with_calibration(source, streaming, precision)
+    optimized = optimize(network)
+    if not is_quantized(network):
         refuse_hopeless(optimized, boards, Path(path).name)
-    inputs = found.calibration.inputs if found.calibration else None
-    time_axis = streaming.axis if streaming else None
-    if front:
-        front = front.quantized(found.calibration, precision, found.test)
-        inputs = with_features(front, inputs) if inputs else None
-        time_axis = frames_axis(front) if streaming else None
-    quantized = quantize(
-        optimized,
-        inputs,
-        precision,
-        goal_db,
-        power_of_two,
-        layer_precisions=layer_precisions,
-        time_axis=time_axis,
-    )
-    notes = list(found.notes)
-    original = source
+    front, quantized = _quantize(optimized, imported.frontend, found, streaming, options)
+
+    notes, original = found.notes, source
     if reference is not None:
-        original = load_model(
-            reference, input_shapes=shapes, lstm_state=lstm_state, fixed_inputs=fixed_inputs
-        )
-        original = aligned(original, own)
+        original = aligned(_read_model(reference, imported.shapes, options), network)
         original = attached(front.source, original) if front else original
-        notes.append(f"The float reference is {Path(reference).name}.")
+        notes += (f"The float reference is {Path(reference).name}.",)
     model = Model(
         name=Path(path).name,
         source=source,
@@ -150,9 +120,71 @@ def load(
         class_names=found.reading.classes or (),
         sha256=hashlib.sha256(Path(path).read_bytes()).hexdigest(),
         options=spelled(given | {"reference": None}, ModelOptions),
-        request=Request(precision, goal_db, tuple(notes), found.reading, encodings),
+        request=Request(precision, goal_db, notes, found.reading, encodings),
     )
     return model.with_quantized(quantized)
+
+
+@dataclass(frozen=True)
+class _Imported:
+    """A model file's graph, with its front end if it has one."""
+
+    network: Graph
+    shapes: InputShapes  # that filled its open dimensions
+    frontend: Frontend | None = None
+
+    @property
+    def source(self) -> Graph:
+        """From the samples to the outputs."""
+        return attached(self.frontend.source, self.network) if self.frontend else self.network
+
+
+def _import(
+    path: Path, options: ModelOptions, files: Sequence[DataFile], reading: Reading
+) -> _Imported:
+    """The samples' shapes fill the open dimensions of whatever takes the samples."""
+    is_streamed, sample_shapes = options.stream is not None, None
+    if not is_streamed:  # a hop must not fill an open axis
+        sample_shapes = next(filter(None, (file.sample_shapes for file in files)), None)
+    shapes = options.input_shapes or (None if options.frontend else sample_shapes)
+    network = _read_model(path, shapes, options)
+    _check_shapes(network, options.input_shapes or ())
+    if options.frontend is None:
+        return _Imported(network, shapes)
+    signal_shape, taker = sample_shapes[0] if sample_shapes else None, network.inputs[0].tensor
+    frontend = read_frontend(Path(options.frontend), taker, signal_shape, reading, is_streamed)
+    return _Imported(network, shapes, frontend)
+
+
+def _read_model(path: FilePath, shapes: InputShapes, options: ModelOptions) -> Graph:
+    return load_model(
+        path, input_shapes=shapes, lstm_state=options.lstm_state, fixed_inputs=options.fixed_inputs
+    )
+
+
+def _quantize(
+    network: Graph,
+    frontend: Frontend | None,
+    found: Datasets,
+    stream: Stream | None,
+    options: ModelOptions,
+) -> tuple[Frontend | None, Quantized]:
+    """The front end comes first, so that the network is calibrated on the device's features."""
+    inputs = found.calibration.inputs if found.calibration else None
+    time_axis = stream.axis if stream else None
+    if frontend:
+        frontend = frontend.quantized(found.calibration, options.precision, found.test)
+        inputs = with_features(frontend, inputs) if inputs else None
+        time_axis = frames_axis(frontend) if stream else None
+    return frontend, quantize(
+        network,
+        inputs,
+        options.precision,
+        options.goal_db,
+        options.power_of_two,
+        layer_precisions=options.layer_precisions,
+        time_axis=time_axis,
+    )
 
 
 def _check_options_apply(reading: Reading, files: Sequence[DataFile], has_types: bool) -> None:
