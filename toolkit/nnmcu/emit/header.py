@@ -144,6 +144,8 @@ def _describe(macro: str, port: Port) -> str:
     if port.gain is None:
         lines.append(f"#define {macro}_SCALE {c_float(tensor.scale)}")
         lines.append(f"#define {macro}_ZERO_POINT ({tensor.zero_point})")
+    elif port.as_given:
+        lines.append("/* Give it your values as they are: the model scales them itself. */")
     else:
         lines.append("/* Each feature has a scale of its own: use the quantize function. */")
     if port.fed_by is not None:

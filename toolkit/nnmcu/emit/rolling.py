@@ -4,6 +4,7 @@ Layers that run in bands call the same functions with the same constants, band a
 the offsets of their buffers change, so the calls can be one loop.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nnmcu.emit.calls import Invocation
@@ -18,9 +19,9 @@ def rolled(calls: Sequence[Invocation]) -> Iterator[Passes]:
     """All the calls in order. At each point, it takes the loop that saves the most of them."""
     kinds: dict[object, int] = {}
     pattern = [kinds.setdefault(_without_offsets(call), len(kinds)) for call in calls]
-    start = 0
+    start, occurrences = 0, Counter(pattern)
     while start < len(calls):
-        length, count = _best_loop(pattern[start:])
+        length, count = _best_loop(pattern[start:]) if occurrences[pattern[start]] > 1 else (1, 1)
         yield [calls[start + n * length : start + (n + 1) * length] for n in range(count)]
         start += length * count
 

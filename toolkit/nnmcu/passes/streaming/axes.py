@@ -228,7 +228,7 @@ def axis_map(node: Node, index: int, axis: int) -> AxisMap | None:
 
 def _reach(op: Op, axis: int, rank: int) -> Reach | None:
     if isinstance(op, Spectrogram) and axis == rank - 1:
-        return Reach(op.length, op.hop, op.padding[0])
+        return op.reach
     if isinstance(op, Windowed) and axis in (1, 2):
         reach = window_reach(op.window, axis)
         return None if reach == Reach() and not any(op.window.padding[axis - 1]) else reach
