@@ -52,7 +52,8 @@ class _StreamPointer(Pointer):
     def held(self) -> Register:
         if self.register is None:
             assert self.slot
-            self.register = self.asm.reload(self.slot, self._bank)
+            self.register = Register(self._bank)
+            self.asm.emit("ldr", (self.register,), address=self.slot)
         return self.register
 
 
