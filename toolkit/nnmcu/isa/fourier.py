@@ -7,7 +7,7 @@ a `ButterflyArithmetic`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -77,6 +77,9 @@ class ButterflyArithmetic:
         """Those that stay in registers throughout the routine, by their numbers."""
         return {}
 
+    def hold_factors(self, body: Body) -> None:
+        """May load the table's entries now, before a loop that does not change them."""
+
     def write(self, body: Body) -> None:
         raise NotImplementedError
 
@@ -97,6 +100,8 @@ def fourier_routine(each: FourierPass, arithmetic: ButterflyArithmetic | None, c
                     pointers[name]: getattr(loop, name) * _BYTES[each.types[name]]
                     for name in _POINTERS
                 }
+                if number and loop.count > 1 and not loop.table:
+                    arithmetic.hold_factors(body)
                 loops.enter_context(asm.loop(loop.count if number else None, steps))
             arithmetic.write(body)
 
@@ -120,16 +125,17 @@ class Body:
         self.values: dict[Step, Register] = {}
         self._bases: dict[str, list[tuple[int, Register]]] = {name: [] for name in pointers}
 
-    def computed_steps(self, store: str) -> Iterator[Step]:
-        """The steps that are no loads, for the caller to compute. Results are stored at once."""
-        butterfly = self.each.butterfly
-        for step in butterfly.steps:
-            if step.operands:
-                yield step
-            for (side, number), result in butterfly.stores.items():
-                if result is step:
-                    address = self._address(side, self.each.position(side, number), store)
-                    self.asm.emit(store, (), self.values[step], address=address)
+    @property
+    def computed_steps(self) -> list[Step]:
+        """Those with operands. Loads and constants are left until they are needed."""
+        return [step for step in self.each.butterfly.steps if step.operands]
+
+    def store(self, step: Step, mnemonic: str) -> None:
+        """Stores the step's value, if it is one of the butterfly's results."""
+        for (side, number), result in self.each.butterfly.stores.items():
+            if result is step:
+                address = self._address(side, self.each.position(side, number), mnemonic)
+                self.asm.emit(mnemonic, (), self.values[step], address=address)
 
     def load(self, step: Step, mnemonic: str) -> Register:
         """A slot's value, or an entry of the table."""

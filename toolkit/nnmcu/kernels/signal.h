@@ -72,7 +72,7 @@ NN_INLINE float nn_signal_root(float x) {
 #endif
 }
 
-/* The natural logarithm of a float that is not negative, to float32 precision. */
+/* The natural logarithm of a float that is not negative, within 5e-7 before rounding. */
 NN_INLINE float nn_signal_log(float x) {
     union { float value; int32_t bits; } number = {x};
     int32_t exponent = 0;
@@ -83,9 +83,11 @@ NN_INLINE float nn_signal_log(float x) {
     }
     const int32_t octaves = (number.bits - 0x3F3504F3) >> 23; /* what is left is near to 1 */
     number.bits -= nn_shift_left(octaves, 23);
-    const float s = (number.value - 1.0f) / (number.value + 1.0f), s2 = s * s;
-    const float series = 2.0f + s2 * (0.6666678f + s2 * (0.39977542f + s2 * 0.29871727f));
-    return (float)(exponent + octaves) * 0.69314718f + s * series;
+    const float f = number.value - 1.0f, f2 = f * f; /* a minimax fit, in short chains */
+    const float low = -0.50001486f + f * 0.33315545f, middle = -0.24897765f + f * 0.20492571f;
+    const float high = -0.18761727f + f * 0.11986407f;
+    const float line = (float)(exponent + octaves) * 0.69314718f + f;
+    return (line + f2 * low) + (f2 * f2) * (middle + f2 * high);
 }
 
 #endif

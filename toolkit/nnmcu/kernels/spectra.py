@@ -1,14 +1,16 @@
 """The spectrogram, one frame at a time. Its scratch holds one spectrum, and at most one frame."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from nnmcu.ctext import c_float, c_type, plus, times
-from nnmcu.ir.graph import FLOAT32, INT16, INT32, Array, Node
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, Node
+from nnmcu.isa.fourier import ValueType
 from nnmcu.kernels.fourier import Transform
 from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned
+from nnmcu.kernels.mel import each_band, look_up
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.ops import Spectrogram
 from nnmcu.ops.band_sums import LOG_BITS, LOG_POINTS, ROOT_POINTS, ZERO_EXPONENT, BandSums
@@ -19,7 +21,7 @@ _CYCLES_PER_POINT_AND_LEVEL = 5
 
 def spectrogram_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Spectrogram)
-    writer, length = _Writer(node, node.op), node.op.fft_length
+    writer, length = _Writer(node, node.op, setting), node.op.fft_length
     points = writer.signals * writer.frames * length
     cycles = _CYCLES_PER_POINT_AND_LEVEL * points * math.log2(2 * length)
     yield Kernel(f"fft {length}", cycles, writer.write, scratch_bytes=writer.scratch_bytes)
@@ -28,20 +30,21 @@ def spectrogram_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
 class _Writer:
     """Writes the loop over the frames, and what comes before and after each frame's FFT."""
 
-    def __init__(self, node: Node, op: Spectrogram) -> None:
+    def __init__(self, node: Node, op: Spectrogram, setting: Setting) -> None:
         self.op, self.source, self.output = op, node.inputs[0], node.output
         self.samples = self.source.shape[-1]
         self.signals = self.source.size // self.samples
         self.frames = self.output.shape[len(self.source.shape) - 1]
         if op.scaling:
-            self.transform = Transform(op.scaling.fft, op.scaling.window, op.scaling.shift)
+            self.frame_dtype, scaling = INT32 if op.emphasis else INT16, op.scaling
+            kind: ValueType = "int32_t" if op.emphasis else "int16_t"
+            self.transform = Transform(setting, scaling.fft, scaling.window, kind, scaling.shift)
         else:
-            fft = Fft.of(op.fft_length, widest_radix=8)
-            power = op.power if fft.radices else None
-            self.transform = Transform(fft, op.full_window * self.source.scale, None, power)
-        self.frame_dtype = INT16 if op.scaling else FLOAT32
+            self.frame_dtype, fft = FLOAT32, Fft.of(op.fft_length, widest_radix=8)
+            window, power = op.full_window * self.source.scale, op.power if fft.radices else None
+            self.transform = Transform(setting, fft, window, "float", power=power)
         last_start = (self.frames - 1) * op.hop - op.padding[0]
-        self.converts = self.source.dtype != self.frame_dtype
+        self.converts = self.source.dtype != self.frame_dtype or bool(op.emphasis)
         self.reaches_outside = op.padding[0] > 0 or last_start + op.fft_length > self.samples
 
     @property
@@ -81,18 +84,35 @@ class _Writer:
         with f.block("" if self.converts else "else"):
             f(f"const int first = nn_clamp(-start, 0, {op.length});")
             f(f"const int last = nn_clamp({self.samples} - start, first, {op.length});")
-            if self.converts:
+            if op.emphasis:
+                f("const int plain = first + (first < last && start + first == 0);")
+                f(f"if (plain > first) copy[first] = {self._sample('0')};")
+                later = self._sample("start + i", may_be_first=False)
+                f(f"NN_UNROLL for (int i = plain; i < last; i++) copy[i] = {later};")
+            elif self.converts:
                 f("NN_UNROLL for (int i = first; i < last; i++) copy[i] = samples[start + i];")
             else:
                 size = self.frame_dtype.itemsize
                 f(f"nn_copy(copy + first, samples + start + first, (last - first) * {size});")
-            before = "samples[-start - i]" if op.reflect else "0"
+            before = self._sample("-start - i", may_be_first=False) if op.reflect else "0"
             f(f"for (int i = 0; i < first; i++) {_stored_once(kind, before)}")
             if op.reflect:
-                after = f"samples[{2 * self.samples - 2} - start - i]"
+                after = self._sample(f"{2 * self.samples - 2} - start - i")
                 f(f"for (int i = last; i < {op.length}; i++) {_stored_once(kind, after)}")
             zeros = op.length if op.reflect else "last"
             f(f"for (int i = {zeros}; i < {op.fft_length}; i++) {_stored_once(kind, '0')}")
+
+    def _sample(self, index: str, may_be_first: bool = True) -> str:
+        """The signal's value there, after any pre-emphasis."""
+        if not self.op.emphasis:
+            return f"samples[{index}]"
+        weights = self.op.emphasis.weights(integer=bool(self.op.scaling))
+        this, last, first, second = map(str if self.op.scaling else c_float, weights)
+        start = f"samples[0] * {first} + samples[1] * {second}"
+        later = f"samples[{index}] * {this} + samples[{index} - 1] * {last}"
+        if index == "0":
+            return start
+        return f"{index} ? {later} : {start}" if may_be_first else later
 
     def _declare_bin(self, f: Function, k: str) -> None:
         """As `real` and `imaginary`. The first bin, and the last of an even length, are real."""
@@ -122,23 +142,12 @@ class _Writer:
                 self._declare_bin(f, k)
                 root = "nn_signal_root" if op.power == 1 else ""
                 f(f"spectrum[{k}] = {root}(real * real + imaginary * imaginary);")
-        starts, rows = op.band_rows()
-        if op.bands is not None:
-            weights = f.constant("weights", np.concatenate(rows).astype(FLOAT32))
-        with f.loop("band", op.channels) as band:
-            f(f"const float *bin = spectrum + {_look_up(f, 'firsts', starts, band)};")
-            if op.bands is None:
-                f(f"const float sum = *bin + {c_float(op.offset)};")
-            else:
-                f(f"float sum = {c_float(op.offset)};")
-                f(f"const float *end = bin + {_look_up(f, 'widths', list(map(len, rows)), band)};")
-                f(f"do sum += *bin++ * *{weights}++; while (bin < end);")
-            result = "nn_signal_log(sum)" if op.log else "sum"
+        with each_band(f, op) as band:
+            result = f"sum + {c_float(op.offset)}" if op.offset else "sum"
+            result = f"nn_signal_log({result})" if op.log else result
             if (op.gain, op.bias) != (1, 0):
                 result = f"{result} * {c_float(op.gain)} + {c_float(op.bias)}"
             f(f"y[{band}] = {clamped(result, op)};")
-        if op.bands is not None:
-            f(f"{weights} -= {sum(map(len, rows))};")
 
     def _write_integer_bands(self, f: Function, bands: BandSums) -> None:
         op, widths = self.op, list(map(len, bands.weights))
@@ -153,8 +162,8 @@ class _Writer:
         weights = np.concatenate(bands.weights) if op.bands is not None else bands.weights[0]
         f(f"const int16_t *weight = {f.constant('weights', weights.astype(INT16))};")
         with f.loop("band", op.channels) as band:
-            f(f"const int first = {_look_up(f, 'firsts', bands.starts, band)};")
-            f(f"const int end = first + {_look_up(f, 'widths', widths, band)};")
+            f(f"const int first = {look_up(f, 'firsts', bands.starts, band)};")
+            f(f"const int end = first + {look_up(f, 'widths', widths, band)};")
             f("int32_t bits = 1, total = 0;")
             weight = "*weight" if op.bands is None else "*weight++"
             if bands.power == 1:
@@ -163,7 +172,7 @@ class _Writer:
                 scaled_by = _power_sum(
                     f, weight, stop - 1 if 2 * (stop - 1) == op.fft_length else 0
                 )
-            exponent = _look_up(f, "exponents", [each + 16 for each in bands.exponents], band)
+            exponent = look_up(f, "exponents", [each + 16 for each in bands.exponents], band)
             arguments = f"{scaled_by} + {exponent}, {bands.offset[0]}u, {bands.offset[1]}"
             f(f"const nn_signal_number sum = nn_signal_sum((uint32_t)total, {arguments});")
             if op.log:
@@ -206,14 +215,3 @@ def _power_sum(f: Function, weight: str, real_bin: int) -> str:
             f(f"const int32_t real = spectrum[{real_bin}] >> shift;")
             f(f"total = nn_signal_plus_times(total, real * real, {weight});")
     return "2 * shift"
-
-
-def _look_up(f: Function, name: str, values: Sequence[int], index: str) -> str:
-    """One of the values. They need no table if they are all equal, or count from 0."""
-    table: Array = np.array(values)
-    if not np.ptp(table):
-        return str(values[0])
-    if np.array_equal(table, np.arange(len(table))):
-        return index
-    dtype = np.result_type(np.min_scalar_type(table.min()), np.min_scalar_type(table.max()))
-    return f"{f.constant(name, table.astype(dtype))}[{index}]"

@@ -16,7 +16,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["load", "add", "sub", "neg", "half", "scale", "twiddle", "square", "root"]
+Kind = Literal[
+    "load",
+    "factor",
+    "constant",
+    "add",
+    "sub",
+    "neg",
+    "half",
+    "scale",
+    "window",
+    "twiddle",
+    "product",
+    "root",
+]
 Side = Literal["low", "high"]
 Slot = tuple[Side, int]  # one of the butterfly's two pointers, and a count of spans from it
 
@@ -25,21 +38,22 @@ Slot = tuple[Side, int]  # one of the butterfly's two pointers, and a count of s
 class Step:
     """One operation, which is also the value that it gives.
 
-    "scale" multiplies by `factor`, from 0 to 1. "twiddle" multiplies by entry `index` of the
-    butterfly's twiddle factors. On integers that also halves the value, which keeps it within 32
-    bits, so the values that need no twiddle factor get a "half". On floats neither halves.
+    "factor" is entry `index` of the butterfly's table, and "constant" is `number`. "scale"
+    multiplies by `number`, from 0 to 1. "window" and "twiddle" multiply a value by a factor. On
+    integers a twiddle also halves the value, which keeps it within 32 bits, so the values that
+    need none get a "half". On floats neither halves. "product" and "root" are for floats only.
     """
 
     kind: Kind
     operands: tuple[Step, ...] = ()
     slot: Slot = ("low", 0)  # of a load
-    factor: float = 0.0
+    number: float = 0.0
     index: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Butterfly:
-    """Steps in an order in which they can run, loads first, and the value for each slot."""
+    """Steps in an order in which they can run, and the value for each slot."""
 
     steps: tuple[Step, ...]
     stores: dict[Slot, Step]
@@ -61,27 +75,66 @@ _ZERO = _Term()
 
 
 @functools.cache
-def leaf(radix: int) -> Butterfly:
-    """The transform of `radix` real samples."""
+def leaf(radix: int, pair_sum: float | None = None) -> Butterfly:
+    """The transform of `radix` real samples, which it loads from "high", times their window.
+
+    With `pair_sum`, the table has only the first half of the window. Each later weight is that
+    number less the weight half a frame earlier, as it is for the Hann and Hamming windows.
+    """
     symbols = _Symbols()
-    spectrum = symbols.transform([(symbols.load("low", n), _ZERO) for n in range(radix)])
+    stored = radix if pair_sum is None else radix // 2
+    samples = [(_ZERO, _ZERO)] * radix
+    for n in range(stored):
+        weights = {n: symbols.factor(n)}
+        if pair_sum is not None:
+            total = _Term(symbols.step("constant", number=pair_sum))
+            weights[n + stored] = symbols.add(total, -weights[n])
+        for place, weight in weights.items():
+            samples[place] = symbols.times("window", symbols.load("high", place), weight), _ZERO
+    spectrum = symbols.transform(samples)
     for q, value in enumerate(spectrum[: radix // 2 + 1]):
         symbols.store(value, ("low", q), ("low", -q % radix), None)
     return symbols.butterfly()
 
 
+@dataclass(frozen=True)
+class Twiddles:
+    """Which twiddle factors an inner butterfly uses, as multiples of its bin's angle."""
+
+    # Spectrum n turns by n - radix // 2 multiples and not by n, so there are half as many factors.
+    # That changes the results' phases, and so suits only an FFT that is wanted for its magnitudes.
+    centred: bool = False
+    derived: bool = False  # in float: only the first is read, and the others are computed from it
+
+    def multiples(self, radix: int) -> range:
+        return range(-(radix // 2), (radix + 1) // 2) if self.centred else range(radix)
+
+    def tabled(self, radix: int) -> range:
+        """The multiples whose cosine and sine the table holds."""
+        return range(1, 2 if self.derived else max(map(abs, self.multiples(radix))) + 1)
+
+
 @functools.cache
-def inner(radix: int, power: int | None = None) -> Butterfly:
+def inner(radix: int, twiddles: Twiddles, power: int | None = None) -> Butterfly:
     """Joins bin k of `radix` spectra, for a k strictly between 0 and half their length.
 
-    Each has its real part at "low" and its imaginary part at "high". Twiddle factors 2 * (n - 1)
-    and the next are the cosine and sine for spectrum n. With `power`, each resulting bin is
-    stored only as its magnitude to that power, where its real part would be.
+    Each has its real part at "low" and its imaginary part at "high". With `power`, each resulting
+    bin is stored only as its magnitude to that power, where its real part would be.
     """
-    symbols = _Symbols()
-    inputs = [(symbols.load("low", n), symbols.load("high", n)) for n in range(radix)]
-    turned = [(symbols.half(inputs[0][0]), symbols.half(inputs[0][1]))]
-    turned += [symbols.twiddled(value, 2 * n) for n, value in enumerate(inputs[1:])]
+    symbols, multiples = _Symbols(), twiddles.multiples(radix)
+    factors = [
+        (symbols.factor(2 * n - 2), symbols.factor(2 * n - 1)) for n in twiddles.tabled(radix)
+    ]
+    while len(factors) < max(map(abs, multiples)):
+        factors.append(symbols.next_twiddle(factors))
+    turned = []
+    for n, multiple in enumerate(multiples):
+        real, imaginary = symbols.load("low", n), symbols.load("high", n)
+        if multiple:
+            cos, sin = factors[abs(multiple) - 1]
+            turned.append(symbols.twiddled((real, imaginary), (cos, sin if multiple > 0 else -sin)))
+        else:
+            turned.append((symbols.half(real), symbols.half(imaginary)))
     for q, (real, imaginary) in enumerate(symbols.transform(turned)):
         if 2 * q < radix:
             symbols.store((real, imaginary), ("low", q), ("high", radix - 1 - q), power)
@@ -123,9 +176,9 @@ class _Symbols:
                 needed.update(step.operands)
         return Butterfly(tuple(step for step in self.steps.values() if step in needed), self.stores)
 
-    def step(self, kind: Kind, *operands: Step, factor: float = 0.0, index: int = 0) -> Step:
-        key = (kind, *operands, round(factor, 12), index)
-        return self.steps.setdefault(key, Step(kind, operands, factor=factor, index=index))
+    def step(self, kind: Kind, *operands: Step, number: float = 0.0, index: int = 0) -> Step:
+        key = (kind, *operands, round(number, 12), index)
+        return self.steps.setdefault(key, Step(kind, operands, number=number, index=index))
 
     def load(self, side: Side, number: int) -> _Term:
         return _Term(self.steps.setdefault((side, number), Step("load", slot=(side, number))))
@@ -136,7 +189,7 @@ class _Symbols:
         if real == imaginary:
             parts = {real: value[0]}
         if power:
-            squares = [_Term(self.step("square", self.signless(each))) for each in parts.values()]
+            squares = [self.times("product", each, each) for each in parts.values()]
             total = self.signless(functools.reduce(self.add, squares))
             self.stores[real] = total if power == 2 else self.step("root", total)
             return
@@ -170,18 +223,29 @@ class _Symbols:
     def scale(self, a: _Term, factor: float) -> _Term:
         if a.step is None or abs(factor) < 1e-9:
             return _ZERO
-        step = a.step if abs(factor) > 1 - 1e-9 else self.step("scale", a.step, factor=abs(factor))
+        step = a.step if abs(factor) > 1 - 1e-9 else self.step("scale", a.step, number=abs(factor))
         return _Term(step, a.negative != (factor < 0))
 
-    def twiddled(self, value: _Complex, index: int) -> _Complex:
-        """Times cos - i sin, which are entry `index` of the twiddle factors and the next."""
+    def factor(self, index: int) -> _Term:
+        return _Term(self.step("factor", index=index))
 
-        def times(term: _Term, entry: int) -> _Term:
-            return _Term(self.step("twiddle", self.signless(term), index=entry), term.negative)
+    def times(self, kind: Kind, a: _Term, b: _Term) -> _Term:
+        return _Term(self.step(kind, self.signless(a), self.signless(b)), a.negative != b.negative)
 
-        a, b = value
-        real = self.add(times(a, index), times(b, index + 1))
-        return real, self.add(times(b, index), -times(a, index + 1))
+    def twiddled(self, value: _Complex, twiddle: _Complex) -> _Complex:
+        """Times cos - i sin."""
+        (a, b), (cos, sin) = value, twiddle
+        real = self.add(self.times("twiddle", a, cos), self.times("twiddle", b, sin))
+        return real, self.add(self.times("twiddle", b, cos), -self.times("twiddle", a, sin))
+
+    def next_twiddle(self, known: Sequence[_Complex]) -> _Complex:
+        """Chebyshev's recurrence: twice the first cosine times the last, less the one before."""
+        one = _Term(self.step("constant", number=1.0)), _ZERO
+        twice, (before, last) = self.add(known[0][0], known[0][0]), [one, *known][-2:]
+        cos, sin = (
+            self.add(self.times("product", twice, a), -b) for a, b in zip(last, before, strict=True)
+        )
+        return cos, sin
 
     def turned(self, value: _Complex, turns: float) -> _Complex:
         """Times exp(-2 pi i turns)."""

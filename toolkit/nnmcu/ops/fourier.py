@@ -20,7 +20,7 @@ import numpy as np
 from nnmcu.ir.fixed import Ints, ints, round_away
 from nnmcu.ir.graph import Array
 from nnmcu.ops import butterflies
-from nnmcu.ops.butterflies import Butterfly, Slot, Step, smallest_factor
+from nnmcu.ops.butterflies import Butterfly, Slot, Step, Twiddles, smallest_factor
 
 _LARGEST_PRIME_RADIX = 7
 
@@ -38,12 +38,12 @@ class Stage:
         """The butterflies of a group besides the edge: bins 1 to this of the spectra."""
         return (self.span - 1) // 2
 
-    @property
-    def twiddles(self) -> Array:
-        """For each inner butterfly, a cosine and a sine for each spectrum but the first."""
-        turns = np.outer(np.arange(1, self.inner_count + 1), np.arange(1, self.radix))
+    def table(self, twiddles: Twiddles) -> Array:
+        """The table of each inner butterfly."""
+        spectra = twiddles.tabled(self.radix)
+        turns = np.outer(np.arange(1, self.inner_count + 1), spectra)
         angles = math.tau * turns / (self.radix * self.span)
-        return np.stack([np.cos(angles), np.sin(angles)], -1).reshape(-1, 2 * self.radix - 2)
+        return np.stack([np.cos(angles), np.sin(angles)], -1).reshape(-1, 2 * len(spectra))
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Fft:
     def _leaves(self, samples: Ints) -> Ints:
         results = np.empty_like(samples)
         if not self.has_long_leaves:
-            stores = _run(butterflies.leaf(self.leaf), {"low": np.moveaxis(samples, -1, 0)})
+            stores = _run(butterflies.leaf(self.leaf), {"high": np.moveaxis(samples, -1, 0)})
             for (_, position), value in stores.items():
                 results[..., position] = value
             return results
@@ -157,12 +157,12 @@ def _join(values: Ints, stage: Stage) -> None:
     edge = butterflies.edge(stage.radix, stage.span % 2 == 0)
     for butterfly, positions in (
         (edge, {"low": np.array([0]), "high": np.array([stage.span // 2])}),
-        (butterflies.inner(stage.radix), {"low": bins, "high": stage.span - bins}),
+        (butterflies.inner(stage.radix, Twiddles()), {"low": bins, "high": stage.span - bins}),
     ):
         sides = {
             side: np.moveaxis(values[..., places], -2, 0) for side, places in positions.items()
         }
-        for (side, spectrum), value in _run(butterfly, sides, q15(stage.twiddles)).items():
+        for (side, spectrum), value in _run(butterfly, sides, q15(stage.table(Twiddles()))).items():
             values[..., spectrum, positions[side]] = value
 
 
@@ -183,8 +183,14 @@ def _run(
             case "half", [a]:
                 known[step] = a >> 1
             case "scale", [a]:
-                whole, number = split_factor(step.factor)
+                whole, number = split_factor(step.number)
                 known[step] = high_16(a, number) + (a if whole else 0)
-            case "twiddle", [a] if twiddles is not None:
-                known[step] = high_16(a, twiddles[:, step.index])
+            case "factor", [] if twiddles is not None:
+                known[step] = twiddles[:, step.index]
+            case "twiddle", [a, b]:
+                known[step] = high_16(a, b)
+            case "factor", []:
+                known[step] = ints(1)
+            case "window", [a, _]:  # the frames come windowed
+                known[step] = a
     return {slot: known[step] for slot, step in butterfly.stores.items()}

@@ -30,10 +30,11 @@ from nnmcu.ops import (
     Take,
     Transpose,
     Unary,
+    Weighted,
     Window,
     evaluate_node,
 )
-from nnmcu.ops.spectra import LARGEST_LOG_OFFSET
+from nnmcu.ops.spectra import LARGEST_LOG_OFFSET, Emphasis
 from nnmcu.passes.regions import Region, regions
 from nnmcu.passes.rewrite import Found, Rewriter, rule
 
@@ -42,7 +43,7 @@ _MOVES = Reshape | Transpose | Slice | Take
 
 @rule(Spectrogram)
 def absorb_framing(at: Rewriter, node: Node, op: Spectrogram) -> Tensor | None:
-    """Padding, cutting into frames and windowing, or the conversion of int16 samples to float."""
+    """The conversion of int16 samples to float, pre-emphasis, padding, framing and windowing."""
     x, producer = node.inputs[0], at.producers.get(node.inputs[0])
     if producer is None or x.dtype != FLOAT32:
         return None
@@ -51,6 +52,8 @@ def absorb_framing(at: Rewriter, node: Node, op: Spectrogram) -> Tensor | None:
         plain = samples.dtype == INT16 and samples.quant and not samples.zero_point
         if plain and conversion.op.clamp == NO_CLAMP:
             return at.instead(node, op, at.reshape(samples, x.shape))
+    if op.emphasis:
+        return None
     for region in reversed(list(regions(at, producer, _is_framing))):
         if all(isinstance(each.op, Reshape) for each in region.nodes):
             break
@@ -58,7 +61,34 @@ def absorb_framing(at: Rewriter, node: Node, op: Spectrogram) -> Tensor | None:
         shape = (1,) * (len(samples_last) == 1) + samples_last
         if fitted := _fit_frames(region, op, shape[-1]):
             return at.reshape(at.add(fitted, at.reshape(region.root, shape)), node.output.shape)
+    for region in regions(at, producer, _is_linear):
+        if region.root.size == x.size and (fitted := _fit_emphasis(region, op, x.shape[-1])):
+            return at.add(fitted, at.reshape(region.root, x.shape))
     return None
+
+
+def _is_linear(node: Node) -> bool:
+    op = node.op
+    is_sum = isinstance(op, Binary) and op.kind in ("add", "sub")
+    unclamped = isinstance(op, Binary | Weighted) and op.clamp == NO_CLAMP
+    return _is_framing(node) or (unclamped and (is_sum or isinstance(op, Weighted)))
+
+
+def _fit_emphasis(region: Region, op: Spectrogram, samples: int) -> Spectrogram | None:
+    """The op with the pre-emphasis that the region computes, if that is what it is."""
+    if samples < 4:
+        return None
+    impulses = np.eye(3, region.root.size)
+    first, second, third = (_run(region, each).ravel().astype(float) for each in impulses)
+    gain, start = third[2], np.array([first[0], second[0]])
+    if not 0 < abs(third[3]) <= abs(gain) or np.abs(start / gain).sum() > Emphasis.LARGEST_FIRST:
+        return None
+    emphasis = Emphasis(float(-third[3] / gain), _pair(start / gain))
+    probe = np.random.default_rng(0).uniform(-1, 1, region.root.size).reshape(-1, samples)
+    errors = _run(region, probe).reshape(probe.shape) / gain - emphasis(probe)
+    if np.abs(errors).max() > 1e-6 or _run(region, 0 * probe).any():
+        return None
+    return replace(op, emphasis=emphasis, window=op.window * np.float32(gain))
 
 
 def _is_framing(node: Node) -> bool:
@@ -148,7 +178,7 @@ def _is_algebra(node: Node) -> bool:
     """And not stepped or clamped, which probes could overlook."""
     op = node.op
     if isinstance(op, Binary | Reduce):
-        return op.kind in ("add", "sum", "mul", "div", "pow") and op.clamp == NO_CLAMP
+        return op.kind in ("add", "sub", "sum", "mul", "div", "pow") and op.clamp == NO_CLAMP
     if isinstance(op, Unary):
         return op.function in ("square", "abs", "neg")
     return isinstance(op, _MOVES | Concat)

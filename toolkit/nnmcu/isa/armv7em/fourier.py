@@ -25,13 +25,14 @@ class _Writer:
         self.uses = Counter(each for step in body.each.butterfly.steps for each in step.operands)
 
     def write(self) -> None:
-        for step in self.body.computed_steps("str"):
+        for step in self.body.computed_steps:
             if step.kind != "twiddle" or self.uses[step] > 1:
                 self.value(step)
 
     def value(self, step: Step) -> Register:
         if step not in self.body.values:
             self.body.values[step] = self._compute(step)
+            self.body.store(step, "str")
         return self.body.values[step]
 
     def _compute(self, step: Step) -> Register:
