@@ -10,6 +10,7 @@ import nnmcu
 from nnmcu.cli import main
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, INT16
+from nnmcu.ops import Spectrogram
 from nnmcu.quantize import sqnr_db
 from signals.archive import CALLS, results
 from support.tflite_writer import Value, const, single
@@ -179,3 +180,10 @@ def test_the_length_is_a_round_duration_where_nothing_says_it(tmp_path):
 def test_a_wrong_file_is_refused_with_the_cause(tmp_path, text, shape, message):
     with pytest.raises(BadInput, match=f"(?s)front.toml: .*{message}"):
         nnmcu.load(model(tmp_path, *shape), frontend=toml(tmp_path, text))
+
+
+def test_a_whole_second_is_still_one_integer_op(tmp_path):
+    text = 'call = "torchaudio.transforms.MFCC"\n[melkwargs]\nn_fft = 1024\nhop_length = 512'
+    nodes = nnmcu.load(model(tmp_path, 40, 32), frontend=toml(tmp_path, text)).graph.nodes
+    (op,) = (node.op for node in nodes if isinstance(node.op, Spectrogram))
+    assert op.log and op.scaling and op.reflect

@@ -193,7 +193,9 @@ def _spectrum(op: Spectrogram, powers: Array, rng: np.random.Generator) -> Array
 
 def _arranged(at: Rewriter, y: Tensor, positions: Array) -> Tensor | None:
     """The values at these positions of y, if a slice and a transposition give them."""
-    ends = [(int(each.min()), int(each.max()) + 1) for each in np.unravel_index(positions, y.shape)]
+    # Flat, as numpy 2.4 unravels a long array wrongly if its last axis has the length 1.
+    indices = np.unravel_index(positions.ravel(), y.shape)
+    ends = [(int(each.min()), int(each.max()) + 1) for each in indices]
     box = np.arange(y.size).reshape(y.shape)[tuple(slice(*each) for each in ends)]
     for order in itertools.permutations(range(box.ndim)):
         if np.array_equal(box.transpose(order).ravel(), positions.ravel()):
