@@ -3,7 +3,7 @@
 from nnmcu.isa.timing.cortex_m7 import CORTEX_M7
 from nnmcu.isa.timing.cortex_m33 import CORTEX_M33
 from nnmcu.isa.timing.cortex_m55 import CORTEX_M55
-from nnmcu.isa.timing.scoreboard import Demand, Scoreboard, Timing
+from nnmcu.isa.timing.scoreboard import Demand, Scoreboard, Snapshot, Timing
 from nnmcu.isa.timing.three_stage import CORTEX_M0, CORTEX_M0PLUS, CORTEX_M3, CORTEX_M4
 
 __all__ = [
@@ -16,5 +16,6 @@ __all__ = [
     "CORTEX_M55",
     "Demand",
     "Scoreboard",
+    "Snapshot",
     "Timing",
 ]

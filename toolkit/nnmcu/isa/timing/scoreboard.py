@@ -4,16 +4,19 @@ Time is counted in issue slots, two to a cycle. A core that issues one instructi
 gives each instruction two slots or more.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from nnmcu.isa.instructions import Instruction
+from nnmcu.isa.instructions import Instruction, Register
 
 Delay = tuple[Hashable, int]  # a register or the name of a unit, and a count of cycles
+Snapshot = tuple[int, bool, frozenset[Delay]]
 
 
-@dataclass(frozen=True, slots=True)
-class Demand:
+class Demand(NamedTuple):
     """What one instruction asks of a core. Delays count from the cycle in which it issues."""
 
     needs: tuple[Delay, ...] = ()  # each must be ready or free within its delay
@@ -21,57 +24,94 @@ class Demand:
     slots: int = 2
     unit: str = ""  # the unit that limits how often such instructions can issue
     leads: bool = False  # it can only be the first of its cycle
-    early: bool = False  # its results come a cycle sooner if it is first, and its operands ready
+    # In this many slots of a cycle, its results come a cycle sooner if it has all that it needs.
+    early_slots: int = 0
     folds: bool = False  # it issues together with an instruction before it that `carries`
     carries: bool = False
+    penalty_cycles: int = 0  # for which the core stops as it issues, as for an unaligned access
 
 
 def after(cycles: int, resources: Iterable[Hashable]) -> tuple[Delay, ...]:
-    return tuple((each, cycles) for each in resources)
+    return tuple([(each, cycles) for each in resources])
+
+
+def loaded(registers: Iterable[Hashable]) -> list[Hashable]:
+    """Stand-ins for the registers, which only a load holds: some units get its result later."""
+    return [("loaded", each) for each in registers]
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """How code reaches a core: one aligned block a cycle, at most a few cycles ahead of its use."""
+
+    block_bytes: int
+    lead_cycles: int
+    shares_bus: bool = False  # each word of data that is read from flash takes a block's turn
 
 
 @dataclass(frozen=True, eq=False)
 class Timing:
     """A core's timing model, for memory without wait states."""
 
-    demand: Callable[[Instruction], Demand]
+    rules: Callable[[Instruction, int], Demand]  # from an instruction and its data's address
     taken_cycles: Callable[[Instruction], int]  # what a branch costs beyond its own issue
-    loop_exit_cycles: int = 0  # what leaving a loop costs beyond a pass
+    misprediction_cycles: int = 0  # for a core that predicts branches
+    loop_end_cycles: int = 0  # in the first and the last pass of a low-overhead loop
+    fetch: Fetch | None = None  # None: it never limits the core
+    bank_mask: int = 0  # the bits of an address that choose a bank of memory
+    has_caches: bool = False  # of its own, before all memory that has wait states
+    cache_line_bytes: int = 0  # of a data cache that PLD fills in the background
+    flash_word_cycles: float = 0  # what a word of data from flash costs the fetching of code
     code_cache_bytes: int = 1024  # the smallest that is common on chips with this core
     lead: int = 1  # the scheduler starts a slow result this many instructions early for each cycle
     aligns_loads: bool = False  # a 32-bit load is faster if it starts on a word of code
+
+    @property
+    def loop_exit_cycles(self) -> int:
+        """What a loop costs beyond its passes."""
+        return self.misprediction_cycles + 2 * self.loop_end_cycles
+
+    def demand(self, instruction: Instruction, address: int | None = None) -> Demand:
+        """Unless the address of its data is given, its base register is taken to be aligned."""
+        if address is None:
+            access = instruction.address
+            address = access.offset if access and not access.advances else 0
+        return self.rules(instruction, address)
 
 
 class Scoreboard:
     """Plays instructions in order. `slot` is the first issue slot that is still free."""
 
-    def __init__(self) -> None:
-        self.slot = 0
-        self._ready: dict[Hashable, int] = {}  # in cycles
-        self._can_fold = False
+    def __init__(self, snapshot: Snapshot = (0, False, frozenset())) -> None:
+        self.slot, self._can_fold, pending = snapshot
+        self._ready: dict[Hashable, int] = dict(pending)  # in cycles
 
     @property
     def cycles(self) -> float:
         return self.slot / 2
 
+    def snapshot(self) -> Snapshot:
+        """All that can still delay an instruction, with the present cycle as cycle 0."""
+        now = self.slot // 2
+        pending = frozenset((each, at - now) for each, at in self._ready.items() if at >= now)
+        return self.slot % 2, self._can_fold, pending
+
     def earliest(self, demand: Demand) -> int:
         """The slot in which the instruction would issue, if it came next."""
         slot = self.slot - 2 if demand.folds and self._can_fold else self.slot
+        ready = self._ready
         for resource, delay in demand.needs:
-            needed = 2 * (self._ready.get(resource, 0) - delay)
-            if needed > slot:
-                slot = needed
+            if resource in ready and 2 * (ready[resource] - delay) > slot:
+                slot = 2 * (ready[resource] - delay)
         return slot + slot % 2 if demand.leads else slot
 
-    def issue(self, demand: Demand) -> None:
-        slot, ready = self.earliest(demand), self._ready
-        cycle = slot // 2
-        if demand.early and slot % 2 == 0:
-            operands = max((ready.get(each, 0) for each, _ in demand.needs), default=0)
-            if operands <= cycle:
-                cycle -= 1
+    def issue(self, demand: Demand, not_before_cycle: int = -1) -> None:
+        slot = max(self.earliest(demand), 2 * not_before_cycle) + 2 * demand.penalty_cycles
+        cycle, ready = slot // 2, self._ready
+        early = slot % 2 < demand.early_slots
+        early = early and all(ready.get(each, 0) <= cycle for each, _ in demand.needs)
         for resource, delay in demand.holds:
-            ready[resource] = max(ready.get(resource, 0), cycle + delay)
+            ready[resource] = cycle + delay - (early and isinstance(resource, Register))
         self._can_fold = demand.carries and slot >= self.slot
         self.slot = max(self.slot, slot + demand.slots)
 
