@@ -11,6 +11,7 @@ import pytest
 from nnmcu import ops
 from nnmcu.boards import load_board
 from nnmcu.emit.source import emit
+from nnmcu.isa.armv7m.direct import DirectWriter
 from nnmcu.isa.helium.depthwise import VectorWriter
 from nnmcu.isa.microkernels import MatrixMicrokernel
 from nnmcu.isa.plane import PlaneWriter
@@ -26,6 +27,7 @@ SCALAR = {
     "int16": ["MUL", "portable C", "matrix product, portable C"],
     "float32": ["portable C", "portable C in place", "depthwise, portable C"],
 }
+THUMB2 = SCALAR | {kind: [*SCALAR[kind], "depthwise, direct MUL"] for kind in ("int8", "int16")}
 DSP = {
     "int8": [
         *(
@@ -37,8 +39,18 @@ DSP = {
         "Winograd F(4, 3), wide SMLAD",
         "matrix product, wide SMLAD",
         "depthwise, SMLAD",
+        "depthwise, direct SMLAD",
+        "dot SMLAD",
+        "dot SMLAD in place",
     ],
-    "int16": ["SMLAD", "SMLAD in place", "matrix product, SMLALD", "depthwise, SMLAD"],
+    "int16": [
+        "dot SMLAD",
+        "SMLAD",
+        "SMLAD in place",
+        "matrix product, SMLALD",
+        "depthwise, SMLAD",
+        "depthwise, direct SMLAD",
+    ],
     "float32": [
         *(
             f"FPU{half}{where}"
@@ -70,7 +82,7 @@ HELIUM = {
         "depthwise, Helium float",
     ],
 }
-EXPECTED = {"pico": SCALAR, "mps2_an385": SCALAR, "nucleo_l4r5zi": DSP, "mps3_an547": HELIUM}
+EXPECTED = {"pico": SCALAR, "mps2_an385": THUMB2, "nucleo_l4r5zi": DSP, "mps3_an547": HELIUM}
 
 
 def technique(kernel):
@@ -87,7 +99,11 @@ def layers_for_every_microkernel(rng, dtype):
         )
         x = layers.input(1, 5, 8, 11)
         outputs.append(ordinary_layer(layers, ops.Depthwise, (11, 3, 3), x, variant, window=same))
+        taps = [3, 21][variant]
+        x, column = layers.input(1, taps + 1 - variant, 1, 10), ops.Window((taps, 1))
+        outputs.append(ordinary_layer(layers, ops.Depthwise, (10, taps, 1), x, window=column))
         outputs.append(ordinary_layer(layers, ops.Dense, (125, 124), layers.input(1, 124), variant))
+        outputs.append(ordinary_layer(layers, ops.Dense, (1, 70), layers.input(1 + variant, 70)))
         outputs.append(ordinary_layer(layers, ops.Dense, (9, 14), layers.input(5, 14), variant))
     if dtype == "int16":  # long enough that its sums need 64 bits
         outputs.append(ordinary_layer(layers, ops.Dense, (5, 1300), layers.input(2, 1300), 0))
@@ -130,12 +146,13 @@ def descendants(kind):
 
 @pytest.mark.parametrize(
     ("base", "prefix"),
-    [(MatrixMicrokernel, ""), (PlaneWriter, "depthwise, "), (VectorWriter, "depthwise, ")],
+    [(MatrixMicrokernel, "")]
+    + [(writer, "depthwise, ") for writer in (PlaneWriter, DirectWriter, VectorWriter)],
 )
 def test_no_microkernel_is_missing_from_that_list(base, prefix):
     listed = {title for core in EXPECTED.values() for titles in core.values() for title in titles}
     listed |= {title.removeprefix("matrix product, ") for title in listed}
-    ours = [each for each in descendants(base) if each.__module__.startswith("nnmcu.")]
+    ours = [each for each in (base, *descendants(base)) if each.__module__.startswith("nnmcu.")]
     assert {prefix + each.name for each in ours if hasattr(each, "name")} - listed == set()
 
 

@@ -44,8 +44,10 @@ class Pointer:
     stretch of code to its last.
     """
 
-    def __init__(self, asm: Assembler, register: Register, spilled: bool) -> None:
-        self.asm = asm
+    def __init__(
+        self, asm: Assembler, register: Register, spilled: bool, bank: Bank = "low"
+    ) -> None:
+        self.asm, self.bank = asm, bank
         self.register: Register | None = register
         self.slot = asm.slot() if spilled else None
         self.position = 0  # the offset that its value stands at
@@ -54,7 +56,7 @@ class Pointer:
     def held(self) -> Register:
         if self.register is None:
             assert self.slot
-            self.register = self.asm.reload(self.slot)
+            self.register = self.asm.reload(self.slot, self.bank)
         return self.register
 
     def spill(self) -> None:
@@ -98,11 +100,13 @@ class Assembler:
         given = [Register("low", number, fixed=True) for number in range(_REGISTER_ARGUMENTS)]
         if len(spillable) < _REGISTER_ARGUMENTS:
             self.emit("str", (), given[len(spillable)], address=_COUNT_SLOT)
-        for register, may_spill, bank in zip(given, spillable, banks or [None] * 4, strict=False):
-            spilled = may_spill and self.residency < Residency.ALL
-            if bank and not spilled:
-                register = self.new("mov", register, bank=bank)
-            self.pointers.append(Pointer(self, register, spilled))
+        for number, may_spill in enumerate(spillable):
+            spilled, register = may_spill and self.residency < Residency.ALL, given[number]
+            if banks and not spilled:
+                register = self.new("mov", register, bank=banks[number])
+            self.pointers.append(
+                Pointer(self, register, spilled, banks[number] if banks else "low")
+            )
         self.barrier()
         return list(self.pointers)
 
@@ -166,8 +170,8 @@ class Assembler:
     ) -> None:
         self.emit(mnemonic, (), value, address=pointer.at(offset, mnemonic), predicated=predicated)
 
-    def reload(self, slot: Address) -> Register:
-        value = Register("low")
+    def reload(self, slot: Address, bank: Bank = "low") -> Register:
+        value = Register(bank)
         self.emit("ldr", (value,), address=slot)
         return value
 

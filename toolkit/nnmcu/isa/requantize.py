@@ -82,19 +82,30 @@ def _headroom(low: Ints, high: Ints) -> int:
     return 31 - int(max(-low.min(), high.max())).bit_length()
 
 
+def _varying_headroom(wanted: Requantization, origin: Ints | int = 0) -> int:
+    """For sums that count from `origin`. A constant channel's may wrap, as it multiplies by 0."""
+    return _headroom((wanted.low - origin)[wanted.varies], (wanted.high - origin)[wanted.varies])
+
+
 def solve_high_word(
     wanted: Requantization, bits: int, most_left: int
 ) -> tuple[HighWord, Constants] | None:
     limit = 1 << bits - 1
-    if not wanted.varies.any():
-        return None
     blank = HighWord(bits, wanted.clamp[0] < 0, None, None)
     if wanted.clamp not in ((-limit, limit - 1), (0, limit - 1)):
         (bottom, top), lift = wanted.clamp, limit - 1 - wanted.clamp[1]
         blank = replace(blank, signed=True, lift=lift, bottom=bottom)
         lifted = bottom + lift, top + lift
         wanted = replace(wanted, zero_point=wanted.zero_point + lift, clamp=lifted)
-    found = _common_shifts(wanted, blank, most_left) or _two_roundings(wanted, blank, most_left)
+    found: tuple[HighWord, Constants] | None
+    if wanted.varies.any():
+        found = _common_shifts(wanted, blank, most_left) or _two_roundings(wanted, blank, most_left)
+    else:
+        zeros = np.zeros_like(wanted.bias)
+        found = (
+            replace(blank, left=0, right=1, biased=False),
+            {"multiplier": zeros, "addend": zeros},
+        )
     if found is None:
         return None
     # A constant channel is its addend alone, half a step up so that no sign correction moves it.
@@ -118,7 +129,7 @@ def _common_shifts(
 
     if formula.bits == 8:
         # One bit stays spare, since the addend may stand for a sum at the far end of the range.
-        left, right = shifts(_headroom(wanted.low - wanted.bias, wanted.high - wanted.bias) - 1)
+        left, right = shifts(_varying_headroom(wanted, wanted.bias) - 1)
         multipliers = ints(np.rint(real * 2.0 ** (32 + right - left)))
 
         def high_word(sums: Ints, multiplier: Ints, fraction: int) -> Ints:
@@ -128,7 +139,7 @@ def _common_shifts(
         steps = _Steps.of(wanted, wanted.bias)
         if right > 0 and (constants := steps.fit(high_word, multipliers, right, fractions)):
             return replace(formula, left=left, right=right, biased="bias" in constants), constants
-    left, right = shifts(wanted.headroom)
+    left, right = shifts(_varying_headroom(wanted))
     scaled = real * 2.0 ** (32 + right - left)
     if wanted.rescale.twice or right < 1 or np.any(scaled % 1):
         return None
@@ -144,7 +155,7 @@ def _two_roundings(
     lefts, rights = rescale.left[wanted.varies] + 1, rescale.right[wanted.varies]
     if (
         not rescale.twice
-        or lefts.max() > min(wanted.headroom, most_left)
+        or lefts.max() > min(_varying_headroom(wanted), most_left)
         or rights.max() + abs(wanted.zero_point).bit_length() > _ADDEND_BITS
     ):
         return None

@@ -64,9 +64,10 @@ def _tuned(layer: WeightedLayer, microkernel: DepthwiseMicrokernel, setting: Set
         f.call(routine, source, "plane" if nbytes else 0, out, constants, microkernel.count)
 
     penalty = routine.cache_penalty(setting.isa.cpu.timing.code_cache_bytes)
+    waiting = microkernel.constants.nbytes * setting.machine.flash_wait_cycles_per_byte
     return Kernel(
         f"depthwise, {microkernel.name}",
-        layer.node.inputs[0].shape[0] * routine.cycles(microkernel.count) * penalty,
+        layer.node.inputs[0].shape[0] * (routine.cycles(microkernel.count) * penalty + waiting),
         _over_images(layer, microkernel.padding, nbytes, body),
         aligned(nbytes),
         _overlaps(layer),

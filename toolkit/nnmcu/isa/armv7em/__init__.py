@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
 from nnmcu.isa.armv7em.crossed import Crossed
-from nnmcu.isa.armv7em.depthwise import DualPlaneWriter
+from nnmcu.isa.armv7em.depthwise import DualDirectWriter, DualPlaneWriter
 from nnmcu.isa.armv7em.fourier import DspButterflies
-from nnmcu.isa.armv7em.matrix import INTERLEAVE, INTERLEAVED, Dual, Long, Wide, suits_packing
+from nnmcu.isa.armv7em.matrix import INTERLEAVE, INTERLEAVED, Dot, Dual, Long, Wide, suits_packing
+from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
 from nnmcu.isa.armv7m import Armv7M
 from nnmcu.isa.fourier import ButterflyArithmetic
@@ -26,6 +27,7 @@ from nnmcu.isa.microkernels import (
 )
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import Requirement
+from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 
 _MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
 _PACKED_MAX = PackedReduction(
@@ -47,6 +49,9 @@ class Armv7EM(Armv7M):
     """Integer microkernels that work on the two halves of a word, and float ones if there is an
     FPU."""
 
+    plane_writer = DualPlaneWriter
+    direct_writer = DualDirectWriter
+
     @property
     def requirement(self) -> Requirement:
         fpu = (".fpu fpv4-sp-d16",) if self.machine.has_fpu else ()
@@ -67,14 +72,17 @@ class Armv7EM(Armv7M):
             return float_microkernels(layer, self.cpu)
         if not layer.is_integer:
             return []
-        staged = self._halves(layer.input_type, depth)
-        if layer.input_type == INT16:
-            return [Dual(staged, self.cpu), Dual(InputLayout(INT16, 2, in_place=True), self.cpu)]
-        packed, layouts = suits_packing(layer), [staged]
-        layouts.append(InputLayout(INT8, 4, in_place=True, order=INTERLEAVED))
-        return [Dual(each, self.cpu, packed) for each in layouts] + [
-            Crossed(replace(each, unit=4, zero_tail=True), self.cpu, packed) for each in layouts
-        ]
+        layouts = [self._halves(layer.input_type, depth), InputLayout(INT16, 2, in_place=True)]
+        if layer.input_type == INT8:
+            layouts[1] = InputLayout(INT8, 4, in_place=True, order=INTERLEAVED)
+        packed = suits_packing(layer)
+        found: list[MatrixMicrokernel] = [Dual(each, self.cpu, packed) for each in layouts]
+        if layer.input_type == INT8:
+            crossing = (replace(each, unit=4, zero_tail=True) for each in layouts)
+            found += [Crossed(each, self.cpu, packed) for each in crossing]
+        if layer.op.channels in (1, 3):
+            found += [Dot(replace(each, unit=4), self.cpu) for each in layouts]
+        return found
 
     def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
         if operand == INT16:
@@ -88,7 +96,7 @@ class Armv7EM(Armv7M):
     ) -> Sequence[DepthwiseMicrokernel]:
         if self.uses_fpu(layer) and (epilogue := float_epilogue(layer)):
             return plane_microkernels(FloatPlaneWriter, self.cpu, layer, epilogue, is_band)
-        return DualPlaneWriter.microkernels(self.cpu, layer, is_band)
+        return super().depthwise_microkernels(layer, is_band)
 
     def winograd_microkernels(
         self, layer: WeightedLayer, depth: int
@@ -103,6 +111,9 @@ class Armv7EM(Armv7M):
         if is_float:
             return FloatButterflies() if self.machine.has_fpu else None
         return DspButterflies()
+
+    def sweep_microkernel(self, sweep: Sweep) -> SweepMicrokernel | None:
+        return scalar_sweep_microkernel(sweep, self.cpu)
 
     def packed_reduction(self, kind: str, dtype: DType, most_taps: int) -> PackedReduction | None:
         if dtype == INT8 and kind == "max":

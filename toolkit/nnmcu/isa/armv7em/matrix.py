@@ -113,6 +113,39 @@ class DualWriter(_SmladWriter):
 
 
 @dataclass(frozen=True)
+class Dot(AssembledMicrokernel):
+    """For one channel or three, where `Dual` would store and load the zeros of one more. A word
+    holds four weights of one channel, and the inputs are in the order in which they widen."""
+
+    name = "dot SMLAD"
+    shapes = ((2, 3), (1, 3))
+    depth = 4
+
+    def pack(self, weights: Array) -> Array:
+        return weights[..., list(INTERLEAVED)]
+
+    def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
+        return DspStage.epilogue(layer)
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _DotWriter(self, asm, tile)
+
+
+class _DotWriter(_SmladWriter):
+    def step(self, x_at: int, weights_at: int) -> None:
+        asm, is_narrow = self.asm, self.kernel.layout.dtype == INT8
+        xs = self.inputs(x_at)
+        channels = range(self.tile.channels)
+        words = [asm.load(self.weights, weights_at + 4 * channel) for channel in channels]
+        for odd in (False, True):
+            if odd and not is_narrow:
+                xs = self.inputs(x_at + 4)
+            halves = [widen(asm, x, odd) for x in xs] if is_narrow else xs
+            for channel, word in enumerate(words):
+                self.accumulate(halves, widen(asm, word, odd), channel)
+
+
+@dataclass(frozen=True)
 class Wide(AssembledMicrokernel):
     """For weights that are int16 already, because they are made at run time."""
 

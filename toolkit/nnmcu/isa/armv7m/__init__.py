@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nnmcu.isa.armv6m import Armv6M
 from nnmcu.isa.armv6m.matrix import Paired, Plain
 from nnmcu.isa.armv7m.depthwise import IntegerPlaneWriter
+from nnmcu.isa.armv7m.direct import DirectWriter
 from nnmcu.isa.armv7m.output import HighWordStage
 from nnmcu.isa.copies import WORD
 from nnmcu.isa.layer import Epilogue, WeightedLayer
@@ -39,6 +40,8 @@ class Armv7M(Armv6M):
     word_move = WORD
     paired = _Paired
     plain = _Plain
+    plane_writer: type[IntegerPlaneWriter] = IntegerPlaneWriter
+    direct_writer: type[DirectWriter] = DirectWriter
 
     @property
     def requirement(self) -> Requirement:
@@ -50,4 +53,7 @@ class Armv7M(Armv6M):
     def depthwise_microkernels(
         self, layer: WeightedLayer, is_band: bool
     ) -> Sequence[DepthwiseMicrokernel]:
-        return IntegerPlaneWriter.microkernels(self.cpu, layer, is_band)
+        direct = [] if is_band else self.direct_writer.microkernels(self.cpu, layer)
+        if direct and layer.node.output.shape[1:3] == (1, 1):
+            return direct
+        return direct + self.plane_writer.microkernels(self.cpu, layer, is_band)

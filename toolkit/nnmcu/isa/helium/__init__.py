@@ -9,6 +9,7 @@ from nnmcu.isa.fpu.winograd import FloatWinograd
 from nnmcu.isa.helium.depthwise import vector_depthwise
 from nnmcu.isa.helium.matrix import DotBytes, DotHalves, DotLong, Floats
 from nnmcu.isa.helium.staging import PATCHES, ROWS
+from nnmcu.isa.helium.sweeps import sweep_microkernel
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import (
     DepthwiseMicrokernel,
@@ -17,6 +18,7 @@ from nnmcu.isa.microkernels import (
     WinogradMicrokernels,
 )
 from nnmcu.isa.portable import Requirement
+from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 
 _FLOATS = InputLayout(FLOAT32, move=ROWS)
 _SMALL_PLANE_BYTES = 1024
@@ -68,6 +70,10 @@ class Helium(Armv7EM):
             return [vector]
         scalar = super().depthwise_microkernels(layer, is_band)
         return [vector, *scalar] if vector else scalar
+
+    def sweep_microkernel(self, sweep: Sweep) -> SweepMicrokernel | None:
+        vector = sweep_microkernel(sweep, self.cpu, self.machine.has_fpu)
+        return vector or super().sweep_microkernel(sweep)
 
     def winograd_microkernels(
         self, layer: WeightedLayer, depth: int

@@ -145,7 +145,7 @@ class _DotWriter(_VectorWriter):
     def arguments(self) -> list[Pointer]:
         self.constants_move = any(loop.constants for loop in self.tile.loops)
         # Every even register holds a sum. Only a widening or narrowing access needs a low one.
-        banks: list[Bank] = ["odd", "base", "odd", "odd"]
+        banks: list[Bank] = ["odd", "base", "any", "any"]
         return self.asm.arguments(False, False, True, not self.constants_move, banks=banks)
 
     @functools.cached_property

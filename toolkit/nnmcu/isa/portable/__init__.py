@@ -17,6 +17,7 @@ from nnmcu.isa.microkernels import (
     WinogradMicrokernels,
 )
 from nnmcu.isa.portable.matrix import PortableMicrokernel
+from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 from nnmcu.isa.timing import Timing
 from nnmcu.machine import Machine
 
@@ -75,6 +76,10 @@ class InstructionSet:
 
     def butterfly_arithmetic(self, is_float: bool) -> ButterflyArithmetic | None:
         """For the passes of an FFT."""
+        return None
+
+    def sweep_microkernel(self, sweep: Sweep) -> SweepMicrokernel | None:
+        """For an elementwise chain, a pooling layer, a reduction or a pass along a row."""
         return None
 
     def separate_epilogue(self, layer: WeightedLayer) -> SeparateEpilogue | None:

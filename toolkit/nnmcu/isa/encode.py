@@ -1,3 +1,0 @@
-from nnmcu.isa.routine import Routine
-
-__all__ = ["Routine"]
