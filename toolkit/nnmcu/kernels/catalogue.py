@@ -13,6 +13,7 @@ from nnmcu.kernels.kernel import Kernel, Setting
 from nnmcu.kernels.matmul import matmul_kernels
 from nnmcu.kernels.matrix import matrix_kernels
 from nnmcu.kernels.micro_signal import micro_signal_kernels
+from nnmcu.kernels.mirrored import mirrored_kernels
 from nnmcu.kernels.movement import movement_kernels
 from nnmcu.kernels.reductions import argmax_kernels, pool_kernels, reduce_kernels
 from nnmcu.kernels.rows import row_kernels
@@ -30,6 +31,7 @@ _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
     ((ops.Reduce,), reduce_kernels),
     ((ops.ArgMax,), argmax_kernels),
     ((ops.MatMul,), matmul_kernels),
+    ((ops.Dense,), mirrored_kernels),
     ((ops.Spectrogram,), spectrogram_kernels),
     ((ops.MicroSignal,), micro_signal_kernels),
     ((ops.Softmax, ops.Normalize), row_kernels),
