@@ -8,7 +8,7 @@ from frameworks.onnx_writer import Model, in_runtime
 from frameworks.running import on_device, on_host, sqnr_db
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers import load_model
-from nnmcu.ops import Scan
+from nnmcu.ops import Scan, Take
 from nnmcu.passes import optimize
 from nnmcu.quantize import quantize
 
@@ -127,3 +127,15 @@ def test_integers_that_need_their_64_bits_are_refused(tmp_path):
         on_host(graph, [X])
     with pytest.raises(UnsupportedModel, match="more than 32 bits"):
         built(tmp_path, lambda m: [m.add("Add", m.add("ArgMax", "x"), 1 << 40)])
+
+
+@pytest.mark.parametrize("columns", [[2, 3, 4], [4, 0, -1]])
+def test_a_scattered_block_needs_no_table_of_indices(tmp_path, columns):
+    def scatter(model):
+        indices = np.stack(np.meshgrid([0, 1], [1, 2], columns, indexing="ij"), -1)
+        updates = model.add("Neg", model.add("Slice", "x", [0, 0], [2, 3], [1, 2]))
+        return [model.add("ScatterND", "x", indices, updates)]
+
+    graph, wanted = built(tmp_path, scatter)
+    np.testing.assert_equal(on_device(graph, [X]), wanted)
+    assert any(isinstance(node.op, Take) for node in graph.nodes) == (columns[0] == 4)

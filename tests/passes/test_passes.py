@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nnmcu.importers.arrays import overwritten
 from nnmcu.importers.cells import SimpleRnn, recur
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import INT8, Quant, Tensor
@@ -268,3 +269,50 @@ def test_unread_channels_go_from_both_sides_of_a_sum_but_not_from_an_output(f):
     y = f.binary("add", f.dense(f.x, 8), f.dense(f.x, 8))
     assert f.ops(f.dense(y, 3, edit=ignore)) == "Dense4 Dense4 add Dense3"
     assert f.ops(f.dense(y, 3, edit=ignore), y) == "Dense8 Dense8 add Dense3"
+
+
+@pytest.mark.parametrize("spelling", ["maximum", "two relus"])
+def test_a_prelu_that_is_spelt_out(f, spelling):
+    slopes = [0.1, 0.5, -0.2, 0.9]
+    if spelling == "maximum":
+        y = f.binary("max", f.x, f.binary("mul", slopes, f.x))
+    else:
+        above, below = (f.add(Clip(clamp=RELU), x) for x in (f.x, f.unary("neg", f.x)))
+        y = f.binary("sub", above, f.binary("mul", below, slopes))
+    assert f.ops(y) == "prelu"
+
+
+def test_what_only_looks_like_a_prelu_stays(f):
+    steep = f.binary("max", f.x, f.binary("mul", f.x, [0.1, 0.5, 2, 0.9]))
+    raised = f.binary("max", f.x, f.binary("add", f.binary("mul", f.x, 0.1), 1e-4))
+    assert "prelu" not in f.ops(steep, raised)
+
+
+def test_zeros_between_taps_become_a_dilation(m):
+    def thin(weights, bias):
+        weights[:, 1] = 0
+
+    (node,) = m.optimized(m.depthwise(m.x, edit=thin)).nodes
+    assert (node.op.window.size, node.op.window.dilation) == ((2, 3), (2, 1))
+
+
+@pytest.mark.parametrize("quant", [None, QUANT])
+def test_a_banded_matrix_is_split_and_a_sparse_one_is_not(quant):
+    def banded(weights, bias):
+        weights *= abs(np.arange(40)[:, None] * 5 - np.arange(200)) < 6
+
+    def sparse(weights, bias):
+        weights *= model.rng.random(weights.shape) < 0.1
+
+    model = Model((1, 3, 200), quant)
+    graph = model.optimized(model.dense(model.x, 40, edit=banded))
+    assert sum(n.op.weights.size for n in graph.nodes if isinstance(n.op, Dense)) < 40 * 200 / 3
+    assert model.ops(model.dense(model.x, 40, edit=sparse)) == "Dense40"
+
+
+def test_updates_that_cover_a_cache_are_one_concatenation(m):
+    cache = m.x
+    for start in (0, 2, 4):
+        block = m.unary("tanh", m.slice(cache, 2, range(start, start + 2)))
+        cache = overwritten(m, cache, block, (0, 0, start, 0))
+    assert sorted(m.ops(cache).split()) == ["Concat", *["Slice"] * 3, *["tanh"] * 3]

@@ -150,6 +150,21 @@ def pick(builder: Builder, sources: Sequence[Tensor], choose: Callable[..., Arra
     return take(builder, joined, 0, choose(*places))
 
 
+def overwritten(builder: Builder, x: Tensor, block: Tensor, corner: Sequence[int]) -> Tensor:
+    """`x` with a block of its values replaced, as slices of it joined around the block."""
+    for axis, start in enumerate(corner):
+        if block.shape[axis] < x.shape[axis]:
+            end = start + block.shape[axis]
+            middle = builder.slice(x, axis, range(start, end))
+            parts = [overwritten(builder, middle, block, corner)]
+            if start:
+                parts.insert(0, builder.slice(x, axis, range(start)))
+            if end < x.shape[axis]:
+                parts.append(builder.slice(x, axis, range(end, x.shape[axis])))
+            return concatenate(builder, parts, axis)
+    return block
+
+
 def index(builder: Builder, x: Tensor, key: Sequence[Any]) -> Tensor:
     """x[key], for a key of integers, slices, None and Ellipsis."""
     axis = 0

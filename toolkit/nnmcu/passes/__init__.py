@@ -21,6 +21,7 @@ from nnmcu.passes import (
     spectra,
     tables,
     windows,
+    zeros,
 )
 from nnmcu.passes.rewrite import Pass
 
@@ -40,13 +41,17 @@ PASSES: tuple[Pass, ...] = (
     duplicates.share_duplicates,
     moves.sink_reshapes,
     moves.slice_earlier,
+    moves.join_only_what_is_kept,
+    moves.merge_concatenations,
     loops.last_step_from_carry,
     loops.drop_unread_stacks,
     windows.pad_into_window,
     windows.crop_into_window,
+    zeros.zero_taps_into_dilation,
     windows.depthwise_as_convolution,
     clamps.bound_as_clip,
     idioms.recognise_activation,
+    idioms.recognise_prelu,
     affine.merge_affine,
     affine.affine_into_producer,
     tables.tabulate,
@@ -69,12 +74,19 @@ def optimize(graph: Graph) -> Graph:
     for _ in range(_MOST_ROUNDS):
         before = graph
         for rewrite in (_optimize_loops, *PASSES):
-            rewritten = rewrite(graph)
-            if (rewritten.nodes, rewritten.results) != (graph.nodes, graph.results):
-                graph = verify(prune(rewritten))
+            graph = _apply(rewrite, graph)
         if graph is before:
             break
-    return graph
+    # Last, since the rewrites that look for a filter bank must see it whole.
+    return _apply(zeros.split_into_bands, graph)
+
+
+def _apply(rewrite: Pass, graph: Graph) -> Graph:
+    """The very same graph, if the pass changes nothing."""
+    rewritten = rewrite(graph)
+    if (rewritten.nodes, rewritten.results) == (graph.nodes, graph.results):
+        return graph
+    return verify(prune(rewritten))
 
 
 def _optimize_loops(graph: Graph) -> Graph:

@@ -4,11 +4,12 @@ Each has many spellings, so we recognise it by its results.
 """
 
 import itertools
+import math
 
 import numpy as np
 
 from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
-from nnmcu.ops import NO_CLAMP, RELU, Binary, Elementwise, Normalize, Reduce, Unary
+from nnmcu.ops import NO_CLAMP, RELU, Binary, Convert, Elementwise, Normalize, Reduce, Unary
 from nnmcu.passes.regions import Region, regions
 from nnmcu.passes.rewrite import Rewriter, rule
 
@@ -36,6 +37,32 @@ def recognise_activation(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
                 np.abs(found - gain * function.real(_POINTS)) < 1e-6 * np.abs(gain * _POINTS)
             ).all():
                 return at.binary("mul", at.add(function, region.root), gain)
+    return None
+
+
+def _scales_with_its_input(node: Node) -> bool:
+    """Whether f(k * x) is k * f(x) for any positive k, with at most a factor for each channel."""
+    op, constants = node.op, [x for x in node.inputs if x.data is not None]
+    if any(x.dtype != FLOAT32 or not x.shape for x in (*node.inputs, node.output)):
+        return False
+    if isinstance(op, Unary):
+        return op.function in ("neg", "abs")
+    if not isinstance(op, Binary | Convert) or op.clamp not in (NO_CLAMP, RELU, (-math.inf, 0.0)):
+        return False
+    if isinstance(op, Binary) and op.kind == "mul":
+        return len(constants) == 1 and constants[0].size == constants[0].shape[-1]
+    return not constants and (isinstance(op, Convert) or op.kind in ("add", "sub", "max", "min"))
+
+
+@rule(Binary)
+def recognise_prelu(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
+    """As in max(x, a * x), or relu(x) - a * relu(-x). Its results at 1 and -1 tell the rest."""
+    if any(x.data is not None for x in node.inputs):
+        return None
+    for region in regions(at, node, _scales_with_its_input):
+        above, below = region(np.array([[1], [-1]], FLOAT32))
+        if region.root.shape == node.output.shape and (above == 1).all():
+            return at.binary("prelu", region.root, -below)
     return None
 
 

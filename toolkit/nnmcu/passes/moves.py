@@ -1,12 +1,15 @@
 """Rewrites of ops that move values. Transpositions are in `layout`."""
 
+import math
 from dataclasses import replace
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
 
 from nnmcu.ir.graph import Node, Shape, Tensor
 from nnmcu.ops import Concat, Elementwise, Pad, Reshape, Slice, Take
+from nnmcu.ops.movement import with_length
 from nnmcu.passes.rewrite import Rewriter, respread, rule
 
 T = TypeVar("T")
@@ -54,6 +57,33 @@ def slice_earlier(at: Rewriter, node: Node, op: Slice) -> Tensor | None:
     if function and len(function.node.inputs) == 1 and node.output.size < x.size:
         return at.instead(function.node, function.op, at.add(op, function.x))
     return None
+
+
+@rule(Slice)
+def join_only_what_is_kept(at: Rewriter, node: Node, op: Slice) -> Tensor | None:
+    """A slice that keeps whole parts of a concatenation, as each update of a cache does."""
+    x = node.inputs[0]
+    joined = at.sole_source(x, Concat)
+    if not joined or any(kept.step != 1 for kept in op.ranges):
+        return None
+    axis, parts = joined.op.axis, joined.node.inputs
+    edges, kept = [0, *accumulate(part.shape[axis] for part in parts)], op.ranges[axis]
+    if node.output.shape != with_length(x.shape, axis, len(kept)):
+        return None
+    if kept.start not in edges or kept.stop not in edges:
+        return None
+    return at.add(joined.op, *parts[edges.index(kept.start) : edges.index(kept.stop)])
+
+
+@rule(Concat)
+def merge_concatenations(at: Rewriter, node: Node, op: Concat) -> Tensor | None:
+    """Parts that interleave are copied, so one that is itself joined would be copied twice."""
+    parts: list[Tensor] = []
+    for x in node.inputs:
+        inner = at.sole_source(x, Concat)
+        parts += inner.node.inputs if inner and inner.op == op else [x]
+    interleave = math.prod(node.output.shape[: op.axis]) > 1
+    return at.add(op, *parts) if interleave and len(parts) > len(node.inputs) else None
 
 
 @rule(Elementwise, Pad, Slice)

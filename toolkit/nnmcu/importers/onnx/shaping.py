@@ -127,11 +127,21 @@ def gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 
 @OPERATORS.define("ScatterND", reduction="none")
 def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    def assigned(old: Array, new: Array) -> Array:
-        old[tuple(np.moveaxis(known(indices, "indices"), -1, 0))] = new
-        return old
-
-    return arrays.pick(call.builder, [x, updates], assigned)
+    """PyTorch writes `x[a:b] = y` so, with an index for each value. Such a block needs none."""
+    written = np.full(x.shape, -1)
+    key = tuple(np.moveaxis(known(indices, "indices"), -1, 0))
+    written[key] = np.arange(updates.size).reshape(updates.shape)
+    if not updates.size:
+        return x
+    box = tuple(slice(int(each.min()), int(each.max()) + 1) for each in np.nonzero(written >= 0))
+    if np.array_equal(written[box].ravel(), np.arange(updates.size)):
+        block = call.builder.reshape(updates, written[box].shape)
+        return arrays.overwritten(call.builder, x, block, [each.start for each in box])
+    return arrays.pick(
+        call.builder,
+        [x, updates],
+        lambda old, new: np.where(written < 0, old, new.ravel()[written]),
+    )
 
 
 @OPERATORS.define("Expand")

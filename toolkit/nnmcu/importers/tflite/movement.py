@@ -8,7 +8,7 @@ import numpy as np
 from nnmcu.importers import arrays
 from nnmcu.importers.arrays import axes_of, axis_of
 from nnmcu.importers.operators import ANY
-from nnmcu.importers.tflite.call import OPERATORS, Call, convert, nearest, unsupported
+from nnmcu.importers.tflite.call import OPERATORS, Call, convert, nearest
 from nnmcu.ir.graph import INT32, Tensor
 from nnmcu.ops import Gather, Slice, constant
 from nnmcu.ops.compose import split
@@ -99,15 +99,11 @@ def reverse(call: Call) -> Tensor:
 
 @OPERATORS.define("DYNAMIC_UPDATE_SLICE")
 def update_slice(call: Call) -> Tensor:
-    x, update = call.x, call.input(1)
-    axes = [axis for axis, n in enumerate(x.shape) if update.shape[axis] != n]
-    if len(axes) > 1:
-        raise unsupported("an update that is partial along several axes")
-    axis = max(axes, default=0)
-    start = int(np.clip(call.ints(2)[axis], 0, x.shape[axis] - update.shape[axis]))
-    kept = range(start), range(start + update.shape[axis], x.shape[axis])
-    before, after = ([call.builder.slice(x, axis, part)] if part else [] for part in kept)
-    return _concatenate(call, [*before, update, *after], axis)
+    x, update = (nearest(call.builder, each, call.to) for each in call.given[:2])
+    room = np.subtract(x.shape, update.shape)
+    if len(x.shape) != len(update.shape) or (room < 0).any():
+        raise ValueError(f"an update {update.shape} does not fit in {x.shape}")
+    return arrays.overwritten(call.builder, x, update, np.clip(call.ints(2), 0, room).tolist())
 
 
 @OPERATORS.define("PAD PADV2")
