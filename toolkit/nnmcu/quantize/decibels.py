@@ -5,7 +5,7 @@ import numpy as np
 from nnmcu.ir.graph import Array
 
 EXACT_DB = 200.0
-_LEAST_TO_VARY = 16  # fewer values may lie close together by chance
+LEAST_TO_VARY = 16  # fewer values may lie close together by chance
 
 
 def sqnr_db(reference: Array, values: Array) -> float:
@@ -25,7 +25,7 @@ def variation_db(reference: Array, values: Array) -> float:
     A constant has nothing to lose, nor has a sigmoid or a tanh that stays at its limit.
     """
     saturated = np.allclose(np.abs(reference), 1, atol=0.05) and np.abs(reference).max() <= 1
-    if reference.size < _LEAST_TO_VARY or reference.min() == reference.max() or saturated:
+    if reference.size < LEAST_TO_VARY or reference.min() == reference.max() or saturated:
         return EXACT_DB
     mean = reference.mean(dtype=np.float64)
     return sqnr_db(reference - mean, values - mean)

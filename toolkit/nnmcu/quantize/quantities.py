@@ -11,7 +11,7 @@ import numpy as np
 
 from nnmcu.ir.graph import Array, Graph, Shape, Tensor
 from nnmcu.ops import Concat, Convert, Reshape, Slice, Softmax, Take, Transpose, Unary
-from nnmcu.quantize.decibels import sqnr_db, variation_db
+from nnmcu.quantize.decibels import LEAST_TO_VARY, sqnr_db, variation_db
 
 _MOST_COLUMNS = 63  # a longer axis is a signal, a picture or an embedding: all one quantity
 _MOST_SPARSE_COLUMNS = 8  # among more, a column that is mostly zero is an idle unit
@@ -89,6 +89,7 @@ def quantities(reference: Array, values: Array, marks: Array) -> Iterator[Quanti
     amplitudes, spreads = np.sqrt(np.mean(wanted**2, 1)), wanted.std(1)
     whole = np.sqrt(np.mean(amplitudes**2))
     steady = spreads < _DWARFED * np.sqrt(np.mean(spreads**2))
+    steady &= wanted.shape[1] >= LEAST_TO_VARY
     # One that varies as much as the rest is likely their kin, such as a logit that lies near zero.
     small = amplitudes < whole * np.where(steady, _DWARFED, _BY_CHANCE / len(wanted))
     steady &= spreads > 1e-6 * amplitudes  # what varies less is a constant with rounding errors
