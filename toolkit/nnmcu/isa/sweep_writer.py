@@ -42,21 +42,6 @@ def scalar_access(kind: str, dtype: DType) -> str:
     return kind + "s" * (kind == "ldr" and dtype.kind == "i" and size != "") + size
 
 
-class _StreamPointer(Pointer):
-    """One that returns to the same bank of registers after it has been spilled."""
-
-    def __init__(self, asm: Assembler, register: Register, spilled: bool) -> None:
-        super().__init__(asm, register, spilled)
-        self._bank = register.bank
-
-    def held(self) -> Register:
-        if self.register is None:
-            assert self.slot
-            self.register = Register(self._bank)
-            self.asm.emit("ldr", (self.register,), address=self.slot)
-        return self.register
-
-
 class SweepWriter:
     """Writes one sweep, `lanes` positions of its innermost loop at a time."""
 
@@ -269,7 +254,7 @@ class SweepWriter:
         self.pointers: dict[int, Pointer] = {}
         for rank, n in reversed(list(enumerate(self.moving))):
             start = self._start_of(n, self.pointer_bank(sweep.streams[n]))
-            self.pointers[n] = _StreamPointer(self.asm, start, spilled=rank >= held)
+            self.pointers[n] = Pointer(self.asm, start, spilled=rank >= held)
             self.pointers[n].spill()
         self.asm.pointers += self.pointers.values()
         for key in kept:

@@ -1,4 +1,4 @@
-"""Each elementwise op as a C expression of its operands."""
+"""Each elementwise op as an expression of its operands."""
 
 from __future__ import annotations
 
@@ -9,96 +9,137 @@ from typing import Any
 
 import numpy as np
 
-from nnmcu.ctext import c_float
-from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
-from nnmcu.kernels.kernel import Function
-from nnmcu.kernels.logic import logic_formula
-from nnmcu.kernels.values import Int, clamped, rescaled, stored
-from nnmcu.ops import (
-    Binary,
-    Compare,
-    Convert,
-    IntegerBinary,
-    Interpolate,
-    Select,
-    Table,
-    TfliteSigmoid,
-    Unary,
-)
+from nnmcu import ops
+from nnmcu.ir.graph import FLOAT32, Node, Tensor
+from nnmcu.kernels.expressions import Int, Real, Table, Value
+from nnmcu.kernels.values import rescaled, shifted, stored
+from nnmcu.ops import Binary, Compare, Convert, IntegerBinary, Select, Unary
 from nnmcu.ops.activations import TFLITE_SIGMOID_POINTS, TfliteRsqrt
 
-Value = Int | str  # a string is a float expression
 Formula = Callable[..., Value]
+_call, _ZERO, _ONE = Real.apply, Real.of(0), Real.of(1)
 
-FLOAT_UNARY = {
-    "abs": "fabsf({x})",
-    "atan": "atanf({x})",
-    "ceil": "ceilf({x})",
-    "cos": "cosf({x})",
-    "elu": "({x} > 0.0f ? {x} : {a} * nn_exp_minus({x}, 1.0f))",
-    "erf": "erff({x})",
-    "exp": "expf({x})",
-    "floor": "floorf({x})",
-    "gelu": "(0.5f * {x} * erfcf({x} * -0.70710678f))",
-    "gelu_tanh": "({x} * nn_sigmoid({x} * (1.5957691f + 0.07135482f * {x} * {x})))",
-    "hard_sigmoid": "nn_minf(nn_maxf({a} * {x} + {b}, 0.0f), 1.0f)",
-    "hard_swish": "({x} * nn_minf(nn_maxf({x} * 0.16666667f + 0.5f, 0.0f), 1.0f))",
-    "log": "logf({x})",
-    "log_from_one": "logf(nn_maxf({x}, 1.0f))",
-    "mish": "({x} * nn_tanh(log1pf(nn_exp({x}))))",
-    "neg": "(-{x})",
-    "reciprocal": "(1.0f / {x})",
-    "round": "rintf({x})",
-    "rsqrt": "(1.0f / sqrtf({x}))",
-    "sigmoid": "nn_sigmoid({x})",
-    "sign": "(float)(({x} > 0.0f) - ({x} < 0.0f))",
-    "sin": "sinf({x})",
-    "softplus": "(nn_maxf({x}, 0.0f) + log1pf(nn_exp(-fabsf({x}))))",
-    "softsign": "({x} / (1.0f + fabsf({x})))",
-    "sqrt": "sqrtf({x})",
-    "square": "({x} * {x})",
-    "swish": "({x} * nn_sigmoid({x}))",
-    "tanh": "nn_tanh({x})",
-    "threshold_relu": "({x} > {a} ? {x} : {b} * ({x} - {a}))",
+
+def _where(x: Real, relation: str, limit: float, a: Real, b: Real) -> Real:
+    return Real.apply("select", x.compare(relation, Real.of(limit)), a, b)
+
+
+def _softplus_of_negative(x: Real) -> Real:
+    return _call("log1pf", _call("nn_exp", _call("float_negate", _call("fabsf", x))))
+
+
+def _square(x: Real) -> Real:
+    return x * x
+
+
+# Each takes x, alpha and beta.
+FLOAT_UNARY: dict[str, Callable[[Real, float, float], Real]] = {
+    "abs": lambda x, a, b: _call("fabsf", x),
+    "atan": lambda x, a, b: _call("atanf", x),
+    "ceil": lambda x, a, b: _call("ceilf", x),
+    "cos": lambda x, a, b: _call("cosf", x),
+    "elu": lambda x, a, b: _where(x, ">", 0, x, _call("nn_expm1", x) * a),
+    "erf": lambda x, a, b: _call("erff", x),
+    "exp": lambda x, a, b: _call("nn_exp_unlimited", x),
+    "floor": lambda x, a, b: _call("floorf", x),
+    "gelu": lambda x, a, b: x * 0.5 * _call("erfcf", x * -0.70710678),
+    "gelu_tanh": lambda x, a, b: x * _call("nn_sigmoid", x * (x * 0.07135482 * x + 1.5957691)),
+    "hard_sigmoid": lambda x, a, b: (x * a + b).clamp(0, 1),
+    "hard_swish": lambda x, a, b: x * (x * 0.16666667 + 0.5).clamp(0, 1),
+    "log": lambda x, a, b: _call("logf", x),
+    "log_from_one": lambda x, a, b: _call("logf", x.clamp(1, np.inf)),
+    "mish": lambda x, a, b: x * _call("nn_tanh", _call("log1pf", _call("nn_exp", x))),
+    "neg": lambda x, a, b: _call("float_negate", x),
+    "reciprocal": lambda x, a, b: _ONE / x,
+    "round": lambda x, a, b: _call("rintf", x),
+    "rsqrt": lambda x, a, b: _ONE / _call("sqrtf", x),
+    "sigmoid": lambda x, a, b: _call("nn_sigmoid", x),
+    "sign": lambda x, a, b: _where(x, ">", 0, _ONE, _where(x, "<", 0, Real.of(-1), _ZERO)),
+    "sin": lambda x, a, b: _call("sinf", x),
+    "softplus": lambda x, a, b: x.clamp(0, np.inf) + _softplus_of_negative(x),
+    "softsign": lambda x, a, b: x / (_call("fabsf", x) + 1),
+    "sqrt": lambda x, a, b: _call("sqrtf", x),
+    "square": lambda x, a, b: x * x,
+    "swish": lambda x, a, b: x * _call("nn_sigmoid", x),
+    "tanh": lambda x, a, b: _call("nn_tanh", x),
+    "threshold_relu": lambda x, a, b: _where(x, ">", a, x, (x - a) * b),
 }
-FLOAT_BINARY = {
-    "add": "({0} + {1})",
-    "sub": "({0} - {1})",
-    "mul": "({0} * {1})",
-    "div": "({0} / {1})",
-    "max": "nn_maxf({0}, {1})",
-    "min": "nn_minf({0}, {1})",
-    "pow": "powf({0}, {1})",
-    "prelu": "({0} >= 0.0f ? {0} : {0} * {1})",
-    "squared_difference": "(({0} - {1}) * ({0} - {1}))",
+FLOAT_BINARY: dict[str, Callable[[Real, Real], Real]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "max": lambda a, b: _call("float_max", a, b),
+    "min": lambda a, b: _call("float_min", a, b),
+    "pow": lambda a, b: _call("powf", a, b),
+    "prelu": lambda x, slope: _where(x, ">=", 0, x, x * slope),
+    "squared_difference": lambda a, b: _square(a - b),
 }
-
-
-def loaded(text: str, tensor: Tensor) -> Value:
-    return text if tensor.dtype == FLOAT32 else Int.raw(text, tensor)
+_INTEGER_BINARY = {
+    "add": "nn_wrapping_add",
+    "sub": "nn_wrapping_subtract",
+    "mul": "nn_wrapping_multiply",
+    "div": "nn_wrapping_divide",
+    "max": "max",
+    "min": "min",
+}
+# TFLite's table, mirrored so that the sign needs no branch.
+_HALF_SIGMOID = np.append(TFLITE_SIGMOID_POINTS, 65535)
+_SIGMOID = Table(
+    "points", np.append(65536 - _HALF_SIGMOID[:0:-1], _HALF_SIGMOID).astype(np.uint16), 256
+)
 
 
 def literal(tensor: Tensor) -> Value:
+    """A constant whose values are all the same."""
     assert tensor.data is not None
     value = tensor.data.flat[0]
-    return f"({c_float(value)})" if tensor.dtype == FLOAT32 else Int.of(int(value))
+    return Real.of(value) if tensor.dtype == FLOAT32 else Int.of(int(value))
 
 
-def formula(node: Node, f: Function) -> Formula:
-    """From the node's raw operands to its raw output. Declares any table that it needs."""
+def formula(node: Node) -> Formula:
+    """From the node's raw operands to its raw output."""
     op = node.op
-    if isinstance(op, Compare | Select | IntegerBinary):
-        return logic_formula(node)
+    if isinstance(op, Compare):
+        return functools.partial(_compare, node, op)
+    if isinstance(op, Select):
+        return functools.partial(_select, node, op)
+    if isinstance(op, IntegerBinary):
+        return functools.partial(Int.apply, _INTEGER_BINARY[op.kind], *node.output.limits)
     if isinstance(op, Convert):
         return functools.partial(_convert, node, op)
     if isinstance(op, Binary):
         if op.rescales is None:
-            return lambda a, b: clamped(FLOAT_BINARY[op.kind].format(a, b), op)
+            return lambda a, b: FLOAT_BINARY[op.kind](a, b).clamp(*op.clamp)
         return _linear_form(node, op) or functools.partial(_binary, node, op)
     if isinstance(op, Unary) and op.curve is None:
-        a, b = (f"({c_float(each)})" for each in (op.alpha, op.beta))
-        return lambda x: FLOAT_UNARY[op.function].format(x=x, a=a, b=b)
-    return _curve(node, op.curve if isinstance(op, Unary) else op, f)
+        return lambda x: FLOAT_UNARY[op.function](x, op.alpha, op.beta)
+    return functools.partial(_curve, node, op.curve if isinstance(op, Unary) else op)
+
+
+def _compare(node: Node, op: Compare, *operands: Any) -> Value:
+    if op.rescales:
+        triples = zip(operands, node.inputs, op.rescales, strict=True)
+        operands = tuple(rescaled(raw - each.zero_point, rescale) for raw, each, rescale in triples)
+    test: Int = operands[0].compare(op.relation, operands[1])
+    if not node.output.quant:
+        return Real.apply("select", test, _ONE, _ZERO)
+    false, true = node.output.to_raw(np.array([0.0, 1.0])).tolist()
+    return test.choose(Int.of(true), Int.of(false))
+
+
+def _select(node: Node, op: Select, condition: Value, *choices: Any) -> Value:
+    is_raw = isinstance(condition, Int)
+    limit = Int.of(int(op.highest_false(node.inputs[0]))) if is_raw else Real.of(0.5)
+    test = condition.compare(">", limit)
+    if op.rescales:
+        choices = tuple(
+            stored(raw - tensor.zero_point, op, node.output, rescale)
+            for raw, tensor, rescale in zip(choices, node.inputs[1:], op.rescales, strict=True)
+        )
+    if node.output.dtype == FLOAT32:
+        return Real.apply("select", test, *choices).clamp(*op.clamp)
+    return test.choose(*choices)
 
 
 def _convert(node: Node, op: Convert, x: Value) -> Value:
@@ -108,57 +149,55 @@ def _convert(node: Node, op: Convert, x: Value) -> Value:
         plain = source.quant is None and output.quant is None and output.dtype != FLOAT32
         if op.rescale or plain:
             return stored(steps, op, output, op.rescale)
-        x = f"((float){steps.text} * {c_float(source.scale)})"
+        x = Real.apply("to_float", steps) * source.scale
     if output.dtype == FLOAT32:
-        return clamped(x, op)
+        return x.clamp(*op.clamp)
     if output.quant is None:
-        return Int.raw(f"(int32_t){clamped(x, op)}", output)
-    low, high = op.raw_clamp(output)
-    arguments = f"{c_float(output.scale)}, {output.zero_point}, {low}, {high}"
-    return Int(f"nn_quantize({x}, {arguments})", low, high)
+        return Int.apply("truncate", *output.limits, x.clamp(*op.clamp))
+    ends = op.raw_clamp(output)
+    return Int.apply("quantize", *ends, x, Real.of(output.scale), output.zero_point, *ends)
 
 
-def _curve(node: Node, curve: Any, f: Function) -> Formula:
-    if isinstance(curve, Table):
-        table = f.constant("table", curve.values.astype(node.output.dtype))
-        first = node.inputs[0].limits[0]
-        bounds = int(curve.values.min()), int(curve.values.max())
-        return lambda x: Int(f"({table} + {-first})[{x.text}]", *bounds)
-    if isinstance(curve, Interpolate):
-        table = _centre(f, curve.points)
-        bits = f"{curve.step_bits}, {curve.extra_bits}"
-        return lambda x: Int.raw(f"nn_interpolate({table}, {x.text}, {bits})", node.output)
+def _curve(node: Node, curve: Any, x: Int) -> Int:
+    if isinstance(curve, ops.Table):
+        values = curve.values.astype(node.output.dtype)
+        return Table("table", values, -node.inputs[0].limits[0]).at(x)
+    if isinstance(curve, ops.Interpolate):
+        return interpolated(curve, x).assume(*node.output.limits)
     if isinstance(curve, TfliteRsqrt):
-        return functools.partial(_inverse_root, node, curve)
-    assert isinstance(curve, TfliteSigmoid), curve
-    half = np.append(TFLITE_SIGMOID_POINTS, 65535)  # mirrored, so that the sign needs no branch
-    table = _centre(f, np.append(65536 - half[:0:-1], half).astype(np.uint16))
+        return _inverse_root(node, curve, x)
+    assert isinstance(curve, ops.TfliteSigmoid), curve
+    x = shifted(x * curve.multiplier, curve.shift)
+    if curve.tanh:
+        x, bits, shift, plus = x.clamp(-65536, 65535), 8, 8, -32768
+    else:
+        x, bits, shift, plus = x.clamp(1 - (255 << 9), (255 << 9) - 1), 9, 10, 0
+    base, rise = _segment(_SIGMOID, x, bits)
+    y = base * (1 << bits) + rise + (x >> 31)
+    return shifted(y, shift, plus).assume(-32767 if curve.tanh else 0, 32767)
 
-    def compute(x: Int) -> Int:
-        x = (x * curve.multiplier + (1 << curve.shift >> 1)) >> curve.shift
-        if curve.tanh:
-            x = x.clamp(-65536, 65535)
-            return Int(f"(nn_sigmoid_curve({table}, {x.text}, 8, 8) - 32768)", -32767, 32767)
-        x = x.clamp(1 - (255 << 9), (255 << 9) - 1)
-        return Int(f"nn_sigmoid_curve({table}, {x.text}, 9, 10)", 0, 32767)
 
-    return compute
+def _segment(points: Table, x: Int, step_bits: int) -> tuple[Int, Int]:
+    """The point at or before x, and how far the line to the next has risen, times 2**step_bits."""
+    index = x >> step_bits
+    base, steepest = points.at(index), int(np.abs(np.diff(points.values.astype(int))).max())
+    return base, (points.at(index, 1) - base).assume(-steepest, steepest) * x.low_bits(step_bits)
+
+
+def interpolated(curve: ops.Interpolate, x: Int) -> Int:
+    points = Table("points", curve.points, len(curve.points) // 2)
+    base, rise = _segment(points, x, curve.step_bits)
+    if curve.extra_bits:
+        between = (base + (rise >> curve.step_bits)).assume(base.low, base.high)
+        return shifted(between, curve.extra_bits)
+    return (base + shifted(rise, curve.step_bits)).assume(base.low, base.high)
 
 
 def _inverse_root(node: Node, curve: TfliteRsqrt, raw: Int) -> Int:
     x, output = raw - node.inputs[0].zero_point, node.output
-    root = Int(f"nn_times(1, nn_inverse_root({x.text}), 20)", 0, 1 << 20)
+    root = Int.apply("nn_inverse_root_q20", 0, 1 << 20, x)
     y = (rescaled(root, curve.rescale) + output.zero_point).clamp(*output.limits)
-    return Int.raw(f"({x.text} > 0 ? {y.text} : {output.limits[1]})", output)
-
-
-def _centre(f: Function, points: Array) -> str:
-    """A pointer to the middle of a table, so that signed values index it directly."""
-    known = set(f.constants)
-    table = f.constant("points", points)
-    if table not in known:
-        f(f"{table} += {len(points) // 2};", f"NN_OPAQUE({table});")
-    return table
+    return x.compare(">", Int.of(0)).choose(y, Int.of(output.limits[1]))
 
 
 def _binary(node: Node, op: Binary, *raw: Int) -> Int:
@@ -166,16 +205,20 @@ def _binary(node: Node, op: Binary, *raw: Int) -> Int:
     first, second, last = op.rescales
     a, b = (value - tensor.zero_point for value, tensor in zip(raw, node.inputs, strict=True))
     if op.kind == "div":
-        text = f"nn_quotient({a.text}, {b.text}, {last.multiplier}, {last.right - last.left})"
-        return stored(Int(text, -(1 << 30), 1 << 30), op, node.output)
+        constants = int(last.multiplier), int(last.right - last.left)
+        quotient = Int.apply("nn_quotient", -(1 << 30), 1 << 30, a, b, *constants)
+        return stored(quotient, op, node.output)
     if op.kind == "prelu":
-        above = stored(Int(a.text, 0, max(a.high, 0)), op, node.output, first)
-        below = stored(Int(a.text, min(a.low, 0), 0) * b, op, node.output, last)
-        return Int.raw(f"({a.text} >= 0 ? {above.text} : {below.text})", node.output)
+        (low, high), zero = op.raw_clamp(node.output), node.output.zero_point
+        above = rescaled(a.assume(0, a.high), first, zero)
+        below = rescaled(a.assume(a.low, 0) * b, last, zero, low < zero)
+        if above.is_wide or below.is_wide:
+            above, below = above.clamp(low, high), below.clamp(low, high)
+        return a.compare(">=", Int.of(0)).choose(above, below).clamp(low, high)
     a, b = rescaled(a, first), rescaled(b, second)
     if op.kind in ("max", "min"):
         pick = max if op.kind == "max" else min
-        both = Int(f"nn_{op.kind}({a.text}, {b.text})", pick(a.low, b.low), pick(a.high, b.high))
+        both = Int.apply(op.kind, pick(a.low, b.low), pick(a.high, b.high), a, b)
     else:
         difference = a - b
         squared = difference * difference
@@ -206,6 +249,7 @@ def _plain_sum(node: Node, op: Binary) -> tuple[int, int, int, int] | None:
     return m, n, (node.output.zero_point << bits) + (1 << bits >> 1) - zeros, bits
 
 
+@functools.lru_cache(maxsize=256)
 def _fitted_sum(node: Node, op: Binary) -> tuple[int, int, int, int] | None:
     """TFLite rounds three times. For 8-bit operands, try for the same output for every pair."""
     assert op.rescales

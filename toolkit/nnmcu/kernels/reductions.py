@@ -2,66 +2,111 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ctext import c_float, c_type, cast, offset, plus, times
-from nnmcu.ir.graph import FLOAT32, Array, Node
+from nnmcu.ctext import c_type, cast, offset, plus, times
+from nnmcu.ir.graph import FLOAT32, INT32, Array, Node
 from nnmcu.isa import InstructionSet
+from nnmcu.isa.sweeps import Fold, Taps
+from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, STORE_CYCLES, float_cycles, integer_cycles
+from nnmcu.kernels.expressions import Int, Real, Value, c_text
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
-from nnmcu.kernels.values import Int, clamped, stored
+from nnmcu.kernels.sweeps import SweepBuilder, TunedSweep, fold_start, fold_update, folded
+from nnmcu.kernels.values import divided, stored
 from nnmcu.ops import ArgMax, Pool, Reduce
+from nnmcu.ops.window import NO_PADDING
 
-_FLOAT_START = {"sum": "0.0f", "prod": "1.0f", "max": "-INFINITY", "min": "INFINITY"}
+_LANES = 4  # channels at a time, in C
+_FINISH_CYCLES = 8  # for each output
+_PACKED_CYCLES_PER_VALUE = 1
+_ARGMAX_CYCLES_PER_VALUE = 8
+_MOST_POOLING_ROUTINES = 25  # as many as a 5x5 window with padding all round needs
 
 
 @dataclass(frozen=True)
 class _Accumulation:
-    """From `x`, combines a block of values for each of some adjacent channels, into `y`."""
+    """In C: from `x`, folds a block of values for each of some adjacent channels, into `y`."""
 
     node: Node
     isa: InstructionSet
-    kind: str  # a key of _FLOAT_START
+    fold: Fold
     channels: int
     taps: Sequence[tuple[int | str, int]]  # counts and strides
     most_taps: int
-    finish: Callable[[str], str]
+    finish: Callable[[Value], Value]
+
+    def cycles(self) -> float:
+        """For the whole layer."""
+        dtype, isa = self.node.inputs[0].dtype, self.isa
+        if dtype == FLOAT32:
+            each = LOAD_CYCLES + float_cycles(
+                "float_add" if self.fold == "sum" else "float_max", isa
+            )
+        elif self.channels >= _LANES and isa.packed_reduction(self.fold, dtype, self.most_taps):
+            each = _PACKED_CYCLES_PER_VALUE
+        else:
+            each = LOAD_CYCLES + integer_cycles(self.fold, isa)
+        loops = LOOP_CYCLES / min(self.channels, _LANES) * (1 + self.most_taps // _LANES)
+        finish = _FINISH_CYCLES if self.fold == "sum" else STORE_CYCLES
+        return self.node.output.size * (finish + loops + each * self.most_taps)
 
     def write(self, f: Function) -> None:
-        whole = self.channels - self.channels % 4
+        whole = self.channels - self.channels % _LANES
         if whole:
-            with f.loop("c", whole, step=4) as first:
-                self._lanes(f, first, 4)
+            with f.loop("c", whole, step=_LANES) as first:
+                self._lanes(f, first, _LANES)
         if self.channels > whole:
             with f.block():
                 self._lanes(f, str(whole), self.channels - whole)
 
     def _lanes(self, f: Function, first: str, lanes: int) -> None:
-        source, kind = self.node.inputs[0], self.kind
-        packed = self.isa.packed_reduction(kind, source.dtype, self.most_taps)
+        source, fold = self.node.inputs[0], self.fold
+        packed = self.isa.packed_reduction(fold, source.dtype, self.most_taps)
         totals = [f"t{n}" for n in range(lanes)]
         if packed and lanes == len(packed.totals):
             f(packed.declaration)
             updates, totals = list(packed.updates), list(packed.totals)
         else:
-            floats = source.dtype == FLOAT32
-            initial: int | str = _FLOAT_START[kind]
-            if not floats:
-                initial = {"max": source.limits[0], "min": source.limits[1]}.get(kind, 0)
-            declared = ", ".join(f"{total} = {initial}" for total in totals)
-            f(f"{'float' if floats else 'int32_t'} {declared};")
-            pick = f"{{0}} = nn_{kind}{'f' if floats else ''}({{0}}, p[{{1}}]);"
-            update = {"sum": "{0} += p[{1}];", "prod": "{0} *= p[{1}];"}.get(kind, pick)
-            updates = [update.format(total, n) for n, total in enumerate(totals)]
+            declared = ", ".join(f"{total} = {fold_start(fold, source.dtype)}" for total in totals)
+            f(f"{'float' if source.dtype == FLOAT32 else 'int32_t'} {declared};")
+            updates = [fold_update(fold, source.dtype, t, f"p[{n}]") for n, t in enumerate(totals)]
         counts = [count for count, _ in self.taps]
         with f.loops("k", counts, unroll=all(isinstance(n, int) for n in counts)) as at:
             start = plus("x", first, offset(at, [step for _, step in self.taps]))
             f(f"const {c_type(source.dtype)} *p = {start};", *updates)
         for n, total in enumerate(totals):
-            f(f"y[{plus(first, n)}] = {cast(self.finish(total), self.node.output.dtype)};")
+            value = self.finish(folded(total, source.dtype, fold, self.most_taps))
+            f(f"y[{plus(first, n)}] = {_as_output(value, self.node)};")
+
+
+def _as_output(value: Value, node: Node) -> str:
+    return cast(value.text, node.output.dtype) if isinstance(value, Int) else c_text(value, {})
+
+
+def _window_sweep(
+    node: Node,
+    name: str,
+    loops: Sequence[tuple[int, ...]],
+    fold: Fold,
+    taps: Taps,
+    finish: Callable[[Value], Value],
+) -> SweepBuilder:
+    """From `x` to `y`, along loops that each have a count and a stride in both."""
+    counts, reads, writes = zip(*loops or [(1, 1, 1)], strict=True)
+    sweep = SweepBuilder(name, counts)
+    total = sweep.read_window("x", node.inputs[0].dtype, reads, fold, taps)
+    sweep.write("y", node.output.dtype, writes, finish(total))
+    return sweep
+
+
+def _as_taps(loops: Sequence[tuple[int, ...]]) -> Taps:
+    return tuple((count, stride) for count, stride in loops)
 
 
 def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
@@ -72,8 +117,27 @@ def _declare_ends(f: Function, node: Node, source: str, target: str) -> None:
 def pool_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Pool)
     pooling = _Pooling(node, node.op, setting.isa)
-    cycles = node.output.size * (10 + 2 * math.prod(node.op.window.size))
-    yield Kernel(f"{node.op.kind} pool", cycles, pooling.write, overlaps=[pooling.overlap()])
+    title, overlaps = f"{node.op.kind} pool", [pooling.overlap()]
+    yield Kernel(title, pooling.cycles_in_c(), pooling.write, overlaps=overlaps)
+    if blocks := pooling.tuned_blocks():
+        sweeps = [block.sweep for block in blocks]
+        yield Kernel(
+            sweeps[0].titled(title),
+            node.output.shape[0] * sum(block.calls * block.sweep.cycles for block in blocks),
+            lambda f: pooling.write_blocks(f, blocks),
+            overlaps=overlaps,
+            code_bytes=sum(sweep.code_bytes for sweep in sweeps[1:]),
+        )
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Outputs of a pooling layer whose windows are all alike, and the microkernel for them."""
+
+    rows: range
+    columns: range
+    calls: int  # one for all the rows, or one for each
+    sweep: TunedSweep
 
 
 @dataclass(frozen=True)
@@ -83,6 +147,17 @@ class _Pooling:
     node: Node
     op: Pool
     isa: InstructionSet
+
+    @property
+    def _fold(self) -> Fold:
+        return "max" if self.op.kind == "max" else "sum"
+
+    def _counted(self, axis: int) -> Array:
+        return self.op.counts(self.node.inputs[0].shape, axis, self.op.counted_padding)
+
+    def _tap_strides(self) -> list[int]:
+        strides = dense_strides(self.node.inputs[0].shape)
+        return [self.op.window.dilation[axis] * strides[1 + axis] for axis in (0, 1)]
 
     def _inside(self, axis: int) -> Array:
         return self.op.counts(self.node.inputs[0].shape, axis)
@@ -106,84 +181,168 @@ class _Pooling:
             int((np.arange(len(starts)) - earliest).max()) * depth * source.dtype.itemsize
         )
 
+    def _finish(self, taps: Int, divisor: Int, total: Value) -> Value:
+        """The output of a window with `taps` inputs. The others that it counts are zeros."""
+        op, source = self.op, self.node.inputs[0]
+        if isinstance(total, Real):
+            share = Real.of(1 / divisor.constant) if divisor.constant else Real("share")
+            return (total if op.kind == "max" else total * share).clamp(*op.clamp)
+        if op.kind == "average":
+            if divisor is not taps:
+                total += (divisor - taps) * source.zero_point
+            total = divided(total, divisor)
+        return total.assume(*source.limits).clamp(*op.raw_clamp(self.node.output))
+
+    def _accumulation(
+        self, loops: Sequence[tuple[int | str, int]], taps: Int, divisor: Int
+    ) -> _Accumulation:
+        depth, most = self.node.output.shape[3], math.prod(self.op.window.size)
+        finish = functools.partial(self._finish, taps, divisor)
+        return _Accumulation(self.node, self.isa, self._fold, depth, loops, most, finish)
+
+    def _whole_windows(self) -> _Accumulation:
+        taps = Int.of(math.prod(self.op.window.size))
+        loops = _as_taps(collapse(self.op.window.size, self._tap_strides()))
+        return self._accumulation(loops, taps, taps)
+
+    def cycles_in_c(self) -> float:
+        return self._whole_windows().cycles()
+
     def write(self, f: Function) -> None:
         node, window = self.node, self.op.window
-        shape, strides = node.inputs[0].shape, dense_strides(node.inputs[0].shape)[:3]
 
-        def varying(name: str, values: Array, index: str) -> str:
+        def varying(name: str, values: Array, index: str) -> Int:
             if np.ptp(values) == 0:
-                return str(values[0])
-            return f"{f.constant(name, values.astype(np.min_scalar_type(values.max())))}[{index}]"
+                return Int.of(int(values[0]))
+            table = f.constant(name, values.astype(np.min_scalar_type(values.max())))
+            return Int(f"{table}[{index}]", int(values.min()), int(values.max()))
 
         with f.loops("i", node.output.shape[:3]) as (image, *at):
             corner = [
                 times(at[axis], window.stride[axis])
                 if window.padding[axis] == (0, 0)
-                else varying("first", self._firsts(axis), at[axis])
+                else varying("first", self._firsts(axis), at[axis]).text
                 for axis in (0, 1)
             ]
-            target = offset((image, *at), dense_strides(node.output.shape)[:3])
-            _declare_ends(f, node, offset((image, *corner), strides), target)
-            steps = [window.dilation[axis] * strides[1 + axis] for axis in (0, 1)]
-            whole = [(count, step) for count, step in collapse(window.size, steps)]
-            taps = str(math.prod(window.size))
-            if all((self._inside(axis) == window.size[axis]).all() for axis in (0, 1)):
-                self._window(f, whole, taps, taps)
-                return
+            source = offset((image, *corner), dense_strides(node.inputs[0].shape)[:3])
+            _declare_ends(
+                f, node, source, offset((image, *at), dense_strides(node.output.shape)[:3])
+            )
             inside = [varying("inside", self._inside(axis), at[axis]) for axis in (0, 1)]
-            with f.block(f"if ({inside[0]} * {inside[1]} == {taps})"):
-                self._window(f, whole, taps, taps)
-            with f.block("else"):
-                counted = (self.op.counts(shape, axis, self.op.counted_padding) for axis in (0, 1))
-                divisor = " * ".join(map(varying, ["counted"] * 2, counted, at))
-                self._window(f, list(zip(inside, steps, strict=True)), " * ".join(inside), divisor)
+            taps, most = inside[0] * inside[1], math.prod(window.size)
+            if taps.low == most:
+                self._whole_windows().write(f)
+                return
+            if taps.high == most:
+                with f.block(f"if ({c_text(taps, {})} == {most})"):
+                    self._whole_windows().write(f)
+            with f.block("else" if taps.high == most else ""):
+                divisor = taps
+                if self.op.kind == "average" and self.op.counted_padding != NO_PADDING:
+                    rows, columns = (varying("counted", self._counted(n), at[n]) for n in (0, 1))
+                    divisor = rows * columns
+                is_float = node.output.dtype == FLOAT32
+                if self.op.kind == "average" and is_float and divisor.constant is None:
+                    f(f"const float share = 1.0f / (float){divisor.text};")
+                loops = zip((each.text for each in inside), self._tap_strides(), strict=True)
+                self._accumulation(list(loops), taps, divisor).write(f)
 
-    def _window(
-        self, f: Function, loops: Sequence[tuple[int | str, int]], taps: str, divisor: str
-    ) -> None:
-        op, source = self.op, self.node.inputs[0]
-        zeros = "0"  # what the padding adds to a sum, where the average counts it
-        if divisor != taps and source.zero_point:
-            zeros = f"({divisor} - {taps}) * {source.zero_point}"
+    def _runs(self, axis: int) -> list[range]:
+        """The output rows or columns, cut wherever the border changes their windows."""
+        firsts, inside, counted = self._firsts(axis), self._inside(axis), self._counted(axis)
+        shifts = firsts - np.arange(len(firsts)) * self.op.window.stride[axis]
+        changes = np.diff([shifts, inside, counted]).any(0)
+        edges = [0, *(np.flatnonzero(changes) + 1).tolist(), len(firsts)]
+        return list(itertools.starmap(range, itertools.pairwise(edges)))
 
-        def finish(total: str) -> str:
-            if source.dtype == FLOAT32:
-                return clamped(total if op.kind == "max" else f"({total} * share)", op)
-            if op.kind == "average":
-                total = f"nn_divide_half_away({plus(total, zeros)}, {divisor})"
-            return Int.raw(total, source).clamp(*op.raw_clamp(self.node.output)).text
+    def tuned_blocks(self) -> list[_Block]:
+        """Empty unless there is a microkernel for each block."""
+        node, stride, blocks = self.node, self.op.window.stride, []
+        row_runs, column_runs = self._runs(0), self._runs(1)
+        has_empty_windows = not (self._inside(0).all() and self._inside(1).all())
+        if has_empty_windows or len(row_runs) * len(column_runs) > _MOST_POOLING_ROUTINES:
+            return []
+        reads = (np.array(dense_strides(node.inputs[0].shape)[1:]) * (*stride, 1)).tolist()
+        writes = dense_strides(node.output.shape)[1:]
+        for rows, columns in itertools.product(row_runs, column_runs):
+            # The outputs must be written in order, since they may lie over the input.
+            calls = len(rows) if len(column_runs) > 1 else 1
+            loops = collapse(
+                (len(rows) // calls, len(columns), node.output.shape[3]), reads, writes
+            )
+            corner = list(enumerate((rows[0], columns[0])))
+            sizes = [int(self._inside(axis)[n]) for axis, n in corner]
+            divisor = math.prod(int(self._counted(axis)[n]) for axis, n in corner)
+            finish = functools.partial(self._finish, Int.of(math.prod(sizes)), Int.of(divisor))
+            name, taps = f"{self.op.kind}_pool", _as_taps(collapse(sizes, self._tap_strides()))
+            sweep = _window_sweep(node, name, loops, self._fold, taps, finish).tuned(self.isa)
+            if sweep is None:
+                return []
+            blocks.append(_Block(rows, columns, calls, sweep))
+        return blocks
 
-        if op.kind == "average" and source.dtype == FLOAT32:
-            f(f"const float share = 1.0f / (float)({divisor});")
-        kind, most = "max" if op.kind == "max" else "sum", math.prod(op.window.size)
-        _Accumulation(self.node, self.isa, kind, source.shape[3], loops, most, finish).write(f)
+    def write_blocks(self, f: Function, blocks: Sequence[_Block]) -> None:
+        node = self.node
+        reads, writes = (dense_strides(each.shape)[:3] for each in (node.inputs[0], node.output))
+        steps = reads[0], self.op.window.stride[0] * reads[1]
+        with f.loop("image", node.output.shape[0]) as image:
+            for (rows, calls), group in itertools.groupby(blocks, lambda b: (b.rows, b.calls)):
+                with f.loop("row", calls) as row:
+                    for block in group:
+                        corner = rows[0], block.columns[0]
+                        first = sum(self._firsts(n)[corner[n]] * reads[1 + n] for n in (0, 1))
+                        source = plus(offset((image, row), steps), int(first))
+                        target = plus(
+                            offset((image, row), writes[:2]), int(np.dot(corner, writes[1:]))
+                        )
+                        block.sweep.write(f, x=plus("in0", source), y=plus("out0", target))
 
 
 def reduce_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
-    op, source, output = node.op, node.inputs[0], node.output
+    op, source, output, isa = node.op, node.inputs[0], node.output, setting.isa
     assert isinstance(op, Reduce)
     count, strides = source.size // output.size, dense_strides(source.shape)
+    fold: Fold = "sum" if op.kind == "mean" else op.kind
     kept = collapse(output.shape, strides, dense_strides(output.shape))
-    channels = kept.pop()[0] if kept and kept[-1][1] == 1 else 1
-    reduced = collapse(
-        [n if axis in op.axes else 1 for axis, n in enumerate(source.shape)], strides
-    )
+    outer, channels = (kept[:-1], kept[-1][0]) if kept and kept[-1][1] == 1 else (kept, 1)
+    lengths = [n if axis in op.axes else 1 for axis, n in enumerate(source.shape)]
+    taps = _as_taps(collapse(lengths, strides))
+    overlaps = [Overlap() if output.dtype.itemsize <= source.dtype.itemsize else None]
 
-    def finish(total: str) -> str:
-        if source.dtype == FLOAT32:
-            return clamped(f"({total} / {c_float(count)})" if op.kind == "mean" else total, op)
-        terms = count if op.rescale else 1
-        value = Int(total, *(limit * terms for limit in source.limits))
-        return stored(value - terms * source.zero_point, op, output, op.rescale).text
+    def finish(total: Value) -> Value:
+        if isinstance(total, Real):
+            return (total * (1 / count) if op.kind == "mean" else total).clamp(*op.clamp)
+        return stored(
+            total - (count if op.rescale else 1) * source.zero_point, op, output, op.rescale
+        )
 
-    def write(f: Function) -> None:
-        with f.loops("i", [loop[0] for loop in kept]) as at:
-            _declare_ends(f, node, *(offset(at, [loop[n] for loop in kept]) for n in (1, 2)))
-            kind, taps = op.kind.replace("mean", "sum"), [(n, step) for n, step in reduced]
-            _Accumulation(node, setting.isa, kind, channels, taps, count, finish).write(f)
+    def for_each_block(write_block: Callable[[Function], None], f: Function) -> None:
+        with f.loops("i", [loop[0] for loop in outer]) as at:
+            _declare_ends(f, node, *(offset(at, [loop[n] for loop in outer]) for n in (1, 2)))
+            write_block(f)
 
-    overlap = Overlap() if output.dtype.itemsize <= source.dtype.itemsize else None
-    yield Kernel(op.kind, 2 * source.size + 15 * output.size, write, overlaps=[overlap])
+    in_c = _Accumulation(node, isa, fold, channels, taps, count, finish)
+    write = functools.partial(for_each_block, in_c.write)
+    yield Kernel(op.kind, in_c.cycles(), write, overlaps=overlaps)
+
+    if across := _window_sweep(node, op.kind, kept, fold, taps, finish).tuned(isa):
+        write = functools.partial(across.write, x="in0", y="out0")
+        yield Kernel(across.titled(op.kind), across.cycles, write, overlaps=overlaps)
+
+    if taps != ((count, 1),):
+        return
+    row = SweepBuilder(fold, [count])
+    total_type = FLOAT32 if source.dtype == FLOAT32 else INT32
+    row.fold("total", total_type, fold, row.read("x", source.dtype, [1]))
+    if along := row.tuned(isa):
+
+        def write_row(f: Function) -> None:
+            along.write(f)
+            f(f"*y = {_as_output(finish(folded('total', source.dtype, fold, count)), node)};")
+
+        cycles = output.size * (along.cycles + _FINISH_CYCLES)
+        write = functools.partial(for_each_block, write_row)
+        yield Kernel(along.titled(f"{op.kind} of rows"), cycles, write, overlaps=overlaps)
 
 
 def argmax_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -200,4 +359,4 @@ def argmax_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
                 f(f"if (x[{times(k, inner)}] {beats} x[{times('best', inner)}]) best = {k};")
             f("*y = best;")
 
-    yield Kernel("argmax", 8 * node.inputs[0].size, write)
+    yield Kernel("argmax", _ARGMAX_CYCLES_PER_VALUE * node.inputs[0].size, write)

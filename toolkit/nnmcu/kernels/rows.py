@@ -1,146 +1,250 @@
-"""Softmax and normalisation, which mirror the references in `ops.rows` step by step."""
+"""Softmax and normalisation, which mirror the references in `ops.rows` step by step.
 
-from collections.abc import Iterator
+Each row takes a few sweeps, with some C between them for what the whole row shares.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nnmcu.ctext import c_float, c_type, cast, plus, times
-from nnmcu.ir.graph import INT32, Node
+from nnmcu.ctext import c_float, c_type, plus, times
+from nnmcu.ir.fixed import INT32_MAX, INT32_MIN
+from nnmcu.ir.graph import FLOAT32, INT32, DType, Node
+from nnmcu.isa.sweeps import Fold
+from nnmcu.kernels.costs import float_cycles, integer_cycles
+from nnmcu.kernels.expressions import Int, Real, Table, Value
+from nnmcu.kernels.formulas import interpolated
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting
-from nnmcu.kernels.values import Int, clamped, rescaled, stored
+from nnmcu.kernels.sweeps import SweepBuilder, TunedSweep
+from nnmcu.kernels.values import high_word, less_if_negative, q31_product, rescaled, shifted, stored
 from nnmcu.ops import Normalize, Softmax, gemmlowp
 from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE, UnitLength
 
-_LEAST_TO_UNROLL = 256  # values
-_CYCLES_PER_VALUE = 40
+_LEAST_TO_UNROLL, _UNROLL = 256, 4  # values, and what NN_UNROLL asks for
+_INT64 = np.dtype(np.int64)
 
 
 def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
-    op, source, output = node.op, node.inputs[0], node.output
-    length = source.shape[-1]
+    source, output, isa = node.inputs[0], node.output, setting.isa
+    row, rows = _Row(node, setting), source.size // source.shape[-1]
+    in_c = {each: each.cycles_in_c(isa, _UNROLL if row.unrolls else 1) for each in row.sweeps}
+    title = type(node.op).__name__.lower()
+    overlaps = [Overlap(max(output.nbytes - source.nbytes, 0))]
+    cycles = rows * (row.shared_cycles + sum(in_c.values()))
+    yield Kernel(title, cycles, functools.partial(row.write, {}), overlaps=overlaps)
 
-    def write(f: Function) -> None:
-        with f.loop("row", source.size // length) as row:
-            f(f"const {c_type(source.dtype)} *x = {plus('in0', times(row, length))};")
-            f(f"{c_type(output.dtype)} *y = {plus('out0', times(row, length))};")
-            each = f"for (int i = 0; i < {length}; i++)"
-            if source.size >= _LEAST_TO_UNROLL:
-                each = f"NN_UNROLL {each}"
-            if isinstance(op, UnitLength):
-                _unit_length(f, node, op, each)
-                return
-            if isinstance(op, Normalize):
-                (_integer_normalize if op.rescale else _float_normalize)(f, node, op, each)
-                return
+    offers = {sweep: sweep.tuned(isa) for sweep in row.sweeps}
+    tuned = {sweep: each for sweep, each in offers.items() if each and each.cycles < in_c[sweep]}
+    if tuned:
+        yield Kernel(
+            next(iter(tuned.values())).titled(title),
+            cycles - rows * sum(in_c[sweep] - each.cycles for sweep, each in tuned.items()),
+            functools.partial(row.write, tuned),
+            overlaps=overlaps,
+            code_bytes=sum(each.code_bytes - key.code_bytes_in_c() for key, each in tuned.items()),
+        )
+
+
+class _Row:
+    """The work for one row, from `x` to `y`: lines of C and sweeps, in their order."""
+
+    def __init__(self, node: Node, setting: Setting) -> None:
+        op, self.isa = node.op, setting.isa
+        self.source, self.output, self.length = node.inputs[0], node.output, node.output.shape[-1]
+        self.unrolls = self.source.size >= _LEAST_TO_UNROLL
+        self.parts: list[str | SweepBuilder] = []
+        self.shared_cycles = 0.0  # of the lines
+        if isinstance(op, UnitLength):
+            self._unit_length(op)
+        elif isinstance(op, Normalize):
+            (self._integer_normalize if op.rescale else self._float_normalize)(op)
+        else:
             assert isinstance(op, Softmax)
-            f(f"{'int32_t' if source.quant else 'float'} most = x[0];")
-            f(f"{each} if (x[i] {'>' if op.beta >= 0 else '<'} most) most = x[i];")
-            integer = _softmax16 if op.exponentials is None else _softmax8
-            (integer if source.quant else _float_softmax)(f, node, op, each)
+            integer = self._softmax16 if op.exponentials is None else self._softmax8
+            (integer if self.source.quant else self._float_softmax)(op)
 
-    overlap = Overlap(max(output.nbytes - source.nbytes, 0))
-    yield Kernel(
-        type(op).__name__.lower(), _CYCLES_PER_VALUE * source.size, write, overlaps=[overlap]
-    )
+    @property
+    def sweeps(self) -> list[SweepBuilder]:
+        return [part for part in self.parts if isinstance(part, SweepBuilder)]
 
+    def write(self, tuned: Mapping[SweepBuilder, TunedSweep], f: Function) -> None:
+        with f.loop("row", self.source.size // self.length) as row:
+            start = times(row, self.length)
+            f(f"const {c_type(self.source.dtype)} *x = {plus('in0', start)};")
+            f(f"{c_type(self.output.dtype)} *y = {plus('out0', start)};")
+            for part in self.parts:
+                if isinstance(part, str):
+                    f(part)
+                elif part in tuned:
+                    tuned[part].write(f)
+                else:
+                    part.write_c(f, unroll=self.unrolls)
 
-def _float_softmax(f: Function, node: Node, op: Softmax, each: str) -> None:
-    f("float total = 0.0f;")
-    with f.block(each):
-        f(f"const float below = (x[i] - most) * {c_float(op.beta)}, power = nn_exp(below);")
-        f("total += power;", f"y[i] = {'below' if op.log else 'power'};")
-    f(f"total = {'logf(total)' if op.log else '1.0f / total'};")
-    f(f"{each} y[i] {'-' if op.log else '*'}= total;")
+    def _sweep(self, name: str, row: str = "x") -> tuple[SweepBuilder, Value]:
+        """A new sweep along the row, and the value that it reads."""
+        sweep = SweepBuilder(name, [self.length])
+        self.parts.append(sweep)
+        return sweep, sweep.read(row, (self.source if row == "x" else self.output).dtype, [1])
 
+    def _floats(self, name: str, row: str = "x") -> tuple[SweepBuilder, Real]:
+        sweep, value = self._sweep(name, row)
+        assert isinstance(value, Real)
+        return sweep, value
 
-def _softmax8(f: Function, node: Node, op: Softmax, each: str) -> None:
-    assert op.exponentials is not None
-    output = node.output
-    last = min(int(np.flatnonzero(op.exponentials)[-1]) + 1, 255)
-    powers = f.constant("powers", op.exponentials[: last + 1].astype(INT32))
-    power = f"{powers}[{Int('(most - x[i])', 0, 255).clamp(0, last).text}]"
-    f("uint32_t total = 0;", f"{each} total += ((uint32_t){power} + 2048) >> 12;")
-    f("const int bits = 32 - __builtin_clz(total);")
-    if op.log:
-        _log_of_shares(f, op, each, power)
-        return
-    f("const int32_t inverse = nn_reciprocal((int32_t)(total << (32 - bits) >> 1));")
-    f(f"const int shift = nn_min({plus('bits', 10 + round(np.log2(output.scale)))}, 31);")
-    halves = Int(f"(nn_high_product(inverse, {power}) >> shift)", -(1 << 30), 1 << 30)
-    raw = ((halves + (2 * output.zero_point + 1)) >> 1).clamp(*output.limits)
-    f(f"{each} y[i] = {cast(raw.text, output.dtype)};")
+    def _integers(self, name: str, row: str = "x") -> tuple[SweepBuilder, Int]:
+        sweep, value = self._sweep(name, row)
+        assert isinstance(value, Int)
+        return sweep, value
 
+    def _store(self, sweep: SweepBuilder, value: Value) -> None:
+        sweep.write("y", self.output.dtype, [1], value)
 
-def _log_of_shares(f: Function, op: Softmax, each: str, power: str) -> None:
-    assert op.rescale
-    centre, root_half = gemmlowp.LOG_CENTRE, gemmlowp.ROOT_HALF
-    cubic, constant, square, linear = gemmlowp.LOG_WEIGHTS
-    f(
-        f"const int32_t upper = nn_high_product((int32_t)total, {root_half}) >> (bits - 1);",
-        "const int32_t normal = (int32_t)(total << (31 - bits));",
-        f"const int32_t near = upper ? normal : 2 * nn_high_product(normal, {root_half});",
-        f"const int32_t t = 2 * (near - {centre}), t2 = nn_high_product(t, t);",
-        f"int32_t above = nn_high_product(nn_high_product(t, t2), {cubic});",
-        "above = nn_shift_half_away(above + nn_high_product(t, near), 6);",
-        f"int32_t below = {constant} + t + nn_high_product(t2, {square});",
-        f"below = nn_high_product({centre} + ((t + 2) >> 2), below);",
-    )
-    f(f"below = ((below + nn_high_product(t, {linear})) >> 1) + (1 << 30);")
-    f(f"int32_t log_total = nn_high_product((4 * bits + 2 * upper - 79) << 23, {gemmlowp.LOG_2});")
-    f("log_total = 2 * (log_total + nn_high_product(above, nn_reciprocal(below)));")
-    logit = rescaled(Int("(x[i] - most)", -255, 0), op.rescale).clamp(-1 << 30, 0)
-    steps = f"nn_shift_half_away({logit.text} - log_total, 22)"
-    f(f"{each} y[i] = (int8_t)({power} ? nn_max({steps} + 127, -128) : -128);")
+    def _lines(self, cycles: float, *lines: str) -> None:
+        self.parts += lines
+        self.shared_cycles += cycles
 
+    def _find_most(self, op: Softmax, dtype: DType) -> None:
+        sweep, x = self._sweep("extreme")
+        fold: Fold = "max" if op.beta >= 0 else "min"
+        sweep.fold("most", dtype, fold, x)
 
-def _softmax16(f: Function, node: Node, op: Softmax, each: str) -> None:
-    assert op.rescale
-    powers = f.constant("powers", EXP_CURVE.points)
-    inverses = f.constant("inverses", RECIPROCAL_CURVE.points)
-    f("int32_t total = 0;")
-    with f.block(each):
-        below = (rescaled(Int("(x[i] - most)", -65535, 0), op.rescale) + 32767).clamp(-32768, 32767)
-        f(f"const int32_t power = nn_interpolate({powers} + 256, {below.text}, 7, 0);")
-        f("total += power;", "y[i] = (int16_t)power;")
-    f("const int bits = 32 - __builtin_clz((uint32_t)total);")
-    f("const int32_t fraction = (((total << (31 - bits) >> 13) + 1) >> 1) - (3 << 15);")
-    f(f"const int32_t inverse = nn_interpolate({inverses} + 256, nn_min(fraction, 32767), 7, 0);")
-    f(f"{each} y[i] = (int16_t)nn_min(((y[i] * inverse >> (bits - 2)) + 1) >> 1, 32767);")
+    def _float_softmax(self, op: Softmax) -> None:
+        self._find_most(op, FLOAT32)
+        sweep, x = self._floats("softmax_powers")
+        below = (x - Real("most")) * op.beta
+        power = Real.apply("nn_exp", below)
+        sweep.fold("total", FLOAT32, "sum", power)
+        self._store(sweep, below if op.log else power)
+        if op.log:
+            self._lines(float_cycles("logf", self.isa), "const float log_total = logf(total);")
+        else:
+            self._lines(float_cycles("float_divide", self.isa), "const float share = 1.0f / total;")
+        sweep, y = self._floats("softmax_shares", "y")
+        self._store(sweep, y - Real("log_total") if op.log else y * Real("share"))
 
+    def _softmax8(self, op: Softmax) -> None:
+        assert op.exponentials is not None
+        last = min(int(np.flatnonzero(op.exponentials)[-1]) + 1, 255)
+        powers = Table("powers", op.exponentials[: last + 1].astype(INT32))
+        most, output = Int.raw("most", self.source), self.output
 
-def _float_normalize(f: Function, node: Node, op: Normalize, each: str) -> None:
-    length = c_float(node.output.shape[-1])
-    f("float mean = 0.0f, squares = 0.0f;")
-    if op.centre:
-        f(f"{each} mean += x[i];", f"mean /= {length};")
-    f(f"{each} squares += (x[i] - mean) * (x[i] - mean);")
-    f(f"const float gain = 1.0f / sqrtf(squares / {length} + {c_float(op.epsilon)});")
-    f(f"{each} y[i] = {clamped('(x[i] - mean) * gain', op)};")
+        def power(x: Int) -> Int:
+            return powers.at((most - x).assume(0, 255).clamp(0, last))
 
+        self._find_most(op, INT32)
+        sweep, x = self._integers("softmax_total")
+        sweep.fold("total", INT32, "sum", shifted(power(x), 12))
+        self._lines(2, "const int32_t bits = 32 - __builtin_clz((uint32_t)total);")
+        if op.log:
+            assert op.rescale
+            self._log_of_total()
+            sweep, x = self._integers("softmax_logarithms")
+            logit = rescaled((x - most).assume(-255, 0), op.rescale).clamp(-1 << 30, 0)
+            steps = shifted(less_if_negative(logit - Int("log_total", -1 << 29, 1 << 29)), 22, 127)
+            counts = power(x).compare(">", Int.of(0))
+            self._store(sweep, counts.choose(steps.clamp(-128, INT32_MAX), Int.of(-128)))
+            return
+        self._lines(
+            integer_cycles("nn_reciprocal", self.isa),
+            "const int32_t inverse = nn_reciprocal(total << (31 - bits));",
+            f"const int32_t shift = nn_min({plus('bits', 10 + round(np.log2(output.scale)))}, 31);",
+        )
+        sweep, x = self._integers("softmax_shares")
+        halves = q31_product(Int("inverse", 0, INT32_MAX), power(x)) >> Int("shift", 1, 31)
+        self._store(sweep, shifted(halves, 1, output.zero_point).clamp(*output.limits))
 
-def _integer_normalize(f: Function, node: Node, op: Normalize, each: str) -> None:
-    source, output, length = node.inputs[0], node.output, node.output.shape[-1]
-    x = Int.raw("x[i]", source) - source.zero_point
-    f("int32_t total = 0;", "int64_t variance = 0;")
-    with f.block(each):
+    def _log_of_total(self) -> None:
+        centre, root_half, log_2 = gemmlowp.LOG_CENTRE, gemmlowp.ROOT_HALF, gemmlowp.LOG_2
+        cubic, constant, square, linear = gemmlowp.LOG_WEIGHTS
+        self._lines(
+            3 * integer_cycles("nn_reciprocal", self.isa),
+            f"const int32_t upper = nn_high_product(total, {root_half}) >> (bits - 1);",
+            "const int32_t normal = total << (31 - bits);",
+            f"const int32_t near = upper ? normal : 2 * nn_high_product(normal, {root_half});",
+            f"const int32_t t = 2 * (near - {centre}), t2 = nn_high_product(t, t);",
+            f"int32_t above = nn_high_product(nn_high_product(t, t2), {cubic});",
+            "above = nn_shift_half_away(above + nn_high_product(t, near), 6);",
+            f"int32_t below = {constant} + t + nn_high_product(t2, {square});",
+            f"below = nn_high_product({centre} + ((t + 2) >> 2), below);",
+            f"below = ((below + nn_high_product(t, {linear})) >> 1) + (1 << 30);",
+            f"int32_t log_total = nn_high_product((4 * bits + 2 * upper - 79) << 23, {log_2});",
+            "log_total = 2 * (log_total + nn_high_product(above, nn_reciprocal(below)));",
+        )
+
+    def _softmax16(self, op: Softmax) -> None:
+        assert op.rescale
+        self._find_most(op, INT32)
+        sweep, x = self._integers("softmax_powers")
+        below = rescaled((x - Int.raw("most", self.source)).assume(-65535, 0), op.rescale, 32767)
+        power = interpolated(EXP_CURVE, below.clamp(-32768, 32767))
+        sweep.fold("total", INT32, "sum", power)
+        self._store(sweep, power)
+        self._lines(
+            8,
+            "const int32_t bits = 32 - __builtin_clz((uint32_t)total), shift = bits - 2;",
+            "const int32_t fraction = (((total << (31 - bits) >> 13) + 1) >> 1) - (3 << 15);",
+        )
+        once, fraction = SweepBuilder("softmax_inverse", [1]), Int("fraction", -32768, 32768)
+        once.fold(
+            "inverse", INT32, "sum", interpolated(RECIPROCAL_CURVE, fraction.clamp(-32768, 32767))
+        )
+        self.parts.append(once)
+        sweep, y = self._integers("softmax_shares", "y")
+        halves = y * Int("inverse", 0, 32767) >> Int("shift", 0, 29)
+        self._store(sweep, shifted(halves, 1).assume(0, INT32_MAX).clamp(0, 32767))
+
+    def _float_normalize(self, op: Normalize) -> None:
+        length, mean = c_float(self.length), Real.of(0)
+        division = float_cycles("float_divide", self.isa)
         if op.centre:
-            f(f"total += {x.text};")
-        f(f"variance += {(x * x).text};")
-    f(f"variance = variance * {length} - (int64_t)total * total + {op.raw_epsilon(source)};")
-    f("const int half = (34 - __builtin_clzll((uint64_t)variance)) >> 1;")
-    f("variance = half < 0 ? variance << -2 * half : variance >> 2 * half;")
-    f("const uint32_t inverse = 0x80000000u / nn_root((uint32_t)variance);")
-    f("const int32_t gain = (int32_t)(inverse << 14 >> nn_max(half + 1, 0));")
-    with f.block(each):
-        f(f"const int32_t away = nn_shift_left({x.text} * {length} - total, nn_max(-1 - half, 0));")
-        f("const int32_t normal = nn_high_rounded(away, gain);")
-        raw = stored(Int("normal", -(1 << 20), 1 << 20), op, output, op.rescale)
-        f(f"y[i] = {cast(raw.text, output.dtype)};")
+            sweep, x = self._floats("sum")
+            sweep.fold("total", FLOAT32, "sum", x)
+            self._lines(division, f"const float mean = total / {length};")
+            mean = Real("mean")
+        sweep, x = self._floats("sum_of_squares")
+        away = x - mean
+        sweep.fold("squares", FLOAT32, "sum", away * away)
+        self._lines(
+            2 * division + float_cycles("sqrtf", self.isa),
+            f"const float gain = 1.0f / sqrtf(squares / {length} + {c_float(op.epsilon)});",
+        )
+        sweep, x = self._floats("normalize")
+        self._store(sweep, ((x - mean) * Real("gain")).clamp(*op.clamp))
 
+    def _integer_normalize(self, op: Normalize) -> None:
+        source, length, total = self.source, self.length, Int.of(0)
+        sweep, x = self._integers("sum_of_squares")
+        x -= source.zero_point
+        sweep.fold("squares", _INT64 if (x * x * length).is_wide else INT32, "sum", x * x)
+        variance = times("(int64_t)squares", length)
+        if op.centre:
+            sweep.fold("total", INT32, "sum", x)
+            total = Int("total", x.low * length, x.high * length)
+            variance += " - (int64_t)total * total"
+        self._lines(
+            integer_cycles("nn_root", self.isa) + integer_cycles("nn_wrapping_divide", self.isa),
+            f"int64_t variance = {variance} + {op.raw_epsilon(source)};",
+            "const int half = (34 - __builtin_clzll((uint64_t)variance)) >> 1;",
+            "variance = half < 0 ? variance << -2 * half : variance >> 2 * half;",
+            "const uint32_t inverse = 0x80000000u / nn_root((uint32_t)variance);",
+            "const int32_t gain = (int32_t)(inverse << 14 >> nn_max(half + 1, 0));",
+            "const int32_t lift = nn_max(-1 - half, 0);",
+        )
+        sweep, x = self._integers("normalize")
+        away = (x - source.zero_point) * length - total
+        away = Int.apply("shift_left", INT32_MIN, INT32_MAX, away, Int("lift", 0, 31))
+        normal = high_word(away, Int("gain", 0, INT32_MAX), rounded=True).assume(-1 << 20, 1 << 20)
+        self._store(sweep, stored(normal, op, self.output, op.rescale))
 
-def _unit_length(f: Function, node: Node, op: UnitLength, each: str) -> None:
-    x = Int.raw("x[i]", node.inputs[0]) - node.inputs[0].zero_point
-    f("int32_t total = 0;", f"{each} total += {(x * x).text};")
-    f("const nn_factor gain = nn_inverse_root(total);")
-    steps = Int(f"nn_times({x.text}, gain, 7)", -256, 256)
-    f(f"{each} y[i] = (int8_t){stored(steps, op, node.output).text};")
+    def _unit_length(self, op: UnitLength) -> None:
+        sweep, x = self._integers("sum_of_squares")
+        x -= self.source.zero_point
+        sweep.fold("total", INT32, "sum", x * x)
+        cycles = integer_cycles("nn_inverse_root_q20", self.isa)
+        self._lines(cycles, "const nn_factor gain = nn_inverse_root(total);")
+        sweep, x = self._integers("unit_length")
+        steps = Int.apply("nn_times", -256, 256, x - self.source.zero_point, Int("gain", 0, 1), 7)
+        self._store(sweep, stored(steps, op, self.output))

@@ -28,23 +28,50 @@ typedef struct __attribute__((packed, may_alias)) { uint32_t value; } nn_loose_w
 NN_INLINE uint32_t nn_load4(const void *from) { return ((const nn_loose_word *)from)->value; }
 NN_INLINE void nn_store4(void *to, uint32_t value) { ((nn_loose_word *)to)->value = value; }
 
+#if defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 1)
+#define NN_HAS_HELIUM
+#endif
+
 /* Copies upwards, so the target may overlap the source from below. */
 NN_SHARED void nn_copy(void *target, const void *source, int bytes) {
     unsigned char *to = (unsigned char *)target;
     const unsigned char *from = (const unsigned char *)source;
+#ifdef NN_HAS_HELIUM
+    __asm__ volatile("wlstp.8 lr, %2, 2f\n"
+                     "1: vldrb.u8 q0, [%1], #16\n"
+                     "vstrb.8 q0, [%0], #16\n"
+                     "letp lr, 1b\n"
+                     "2:"
+                     : "+&r"(to), "+&r"(from) : "r"(bytes) : "lr", "d0", "d1", "memory");
+#else
+    if ((((uintptr_t)to | (uintptr_t)from) & 3) == 0) {
+#ifdef __thumb__
+        for (; bytes >= 64; bytes -= 64) {
+            __asm__ volatile(".rept 4\n"
+                             "ldmia %1!, {r3-r6}\n"
+                             "stmia %0!, {r3-r6}\n"
+                             ".endr"
+                             : "+l"(to), "+l"(from) : : "r3", "r4", "r5", "r6", "memory");
+        }
+#endif
+#ifndef __ARM_FEATURE_UNALIGNED
+        for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
+            *(volatile nn_word *)(void *)to = *(const nn_word *)(const void *)from;
+        }
+#endif
+    }
 #ifdef __ARM_FEATURE_UNALIGNED
     for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
         const uint32_t a = nn_load4(from), b = nn_load4(from + 4);
         const uint32_t c = nn_load4(from + 8), d = nn_load4(from + 12);
         nn_store4(to, a), nn_store4(to + 4, b), nn_store4(to + 8, c), nn_store4(to + 12, d);
     }
-#endif
-    if ((((uintptr_t)to | (uintptr_t)from) & 3) == 0) {
-        for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
-            *(volatile nn_word *)(void *)to = *(const nn_word *)(const void *)from;
-        }
+    for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
+        ((volatile nn_loose_word *)(void *)to)->value = nn_load4(from);
     }
+#endif
     while (bytes-- > 0) *(volatile unsigned char *)to++ = *from++;
+#endif
 }
 
 /* Any overlap is allowed, as when one model's output slot is the next model's input. */
@@ -59,11 +86,20 @@ NN_INLINE void nn_move(void *target, const void *source, int bytes) {
 
 /* Fills whole words, from an aligned address. */
 NN_SHARED void nn_fill(void *target, uint32_t pattern, int words) {
+#ifdef NN_HAS_HELIUM
+    __asm__ volatile("vdup.32 q0, %1\n"
+                     "wlstp.32 lr, %2, 2f\n"
+                     "1: vstrw.32 q0, [%0], #16\n"
+                     "letp lr, 1b\n"
+                     "2:"
+                     : "+&r"(target) : "r"(pattern), "r"(words) : "lr", "d0", "d1", "memory");
+#else
     volatile nn_word *to = (nn_word *)target;
     for (; words >= 4; words -= 4, to += 4) {
         to[0] = pattern, to[1] = pattern, to[2] = pattern, to[3] = pattern;
     }
     while (words-- > 0) *to++ = pattern;
+#endif
 }
 
 /* ---- Integers. Right shifts of negative numbers are arithmetic on every supported compiler. */
@@ -79,6 +115,16 @@ NN_INLINE int32_t nn_narrow(int64_t x, int32_t low, int32_t high) {
 NN_INLINE int32_t nn_shift_left(int32_t x, int bits) { return (int32_t)((uint32_t)x << bits); }
 NN_INLINE int32_t nn_wrapping_add(int32_t a, int32_t b) {
     return (int32_t)((uint32_t)a + (uint32_t)b);
+}
+NN_INLINE int32_t nn_wrapping_subtract(int32_t a, int32_t b) {
+    return (int32_t)((uint32_t)a - (uint32_t)b);
+}
+NN_INLINE int32_t nn_wrapping_multiply(int32_t a, int32_t b) {
+    return (int32_t)((uint32_t)a * (uint32_t)b);
+}
+/* C leaves a quotient undefined where the divisor is 0, and for the lowest value over -1. */
+NN_INLINE int32_t nn_wrapping_divide(int32_t a, int32_t b) {
+    return b == 0 ? 0 : b == -1 ? nn_wrapping_subtract(0, a) : a / b;
 }
 
 #ifdef __ARM_FEATURE_SAT
@@ -201,20 +247,7 @@ NN_INLINE int32_t nn_times(int32_t x, nn_factor factor, int left) {
     return nn_shift_half_away(product, nn_max(-shift, 0));
 }
 
-/* A straight line between two of 2**n + 1 points that span the int16 values, from the middle one. */
-NN_INLINE int32_t nn_interpolate(const int16_t *centre, int32_t x, int step_bits, int extra_bits) {
-    const int16_t *pair = centre + (x >> step_bits);
-    const int32_t rise = (pair[1] - pair[0]) * (x & ((1 << step_bits) - 1));
-    if (extra_bits == 0) return pair[0] + ((rise + (1 << (step_bits - 1))) >> step_bits);
-    return (pair[0] + (rise >> step_bits) + (1 << (extra_bits - 1))) >> extra_bits;
-}
-
-/* TFLite's int16 sigmoid and tanh. `centre` is the middle of 513 points. */
-NN_INLINE int32_t nn_sigmoid_curve(const uint16_t *centre, int32_t x, int bits, int shift) {
-    const uint16_t *pair = centre + (x >> bits);
-    const int32_t y = (pair[0] << bits) + (x & ((1 << bits) - 1)) * (pair[1] - pair[0]);
-    return (y + (x >> 31) + (1 << (shift - 1))) >> shift;
-}
+NN_INLINE int32_t nn_inverse_root_q20(int32_t x) { return nn_times(1, nn_inverse_root(x), 20); }
 
 /* ---- Four int8 values in a word. */
 
@@ -251,14 +284,33 @@ NN_INLINE float nn_from_half(uint32_t half) {
     return nn_from_bits(sign | rest | 113u << 23) - nn_from_bits(sign | 113u << 23);
 }
 
-/* Divides, and rounds halves away from zero. NaN gives the lowest value. */
-NN_INLINE int32_t nn_quantize(float x, float scale, int32_t zero_point, int32_t low, int32_t high) {
+NN_INLINE uint32_t nn_to_bits(float value) {
+    const union { float value; uint32_t bits; } both = {value};
+    return both.bits;
+}
+
+/* x / scale within these limits, with halves rounded away from zero. NaN gives the lowest value. */
+NN_SHARED int32_t nn_steps(float x, float scale, int32_t low, int32_t high) {
     const float steps = x / scale;
-    if (!(steps > (float)(low - zero_point))) return low;
-    if (steps >= (float)(high - zero_point)) return high;
+    if (!(steps > (float)low)) return low;
+    if (steps >= (float)high) return high;
     const int32_t whole = (int32_t)steps;
     const float rest = steps - (float)whole;
-    return whole + (rest >= 0.5f) - (rest <= -0.5f) + zero_point;
+    return whole + (rest >= 0.5f) - (rest <= -0.5f);
+}
+
+/* The raw value for x. A product with the scale's reciprocal, to 1/4096 of a step, rounds as the
+ * quotient does unless it lies near a half. Only those, and values far out of range, are divided. */
+NN_INLINE int32_t nn_quantize(float x, float scale, int32_t zero_point, int32_t low, int32_t high) {
+    const float fine = x * (4096.0f / scale);
+    const int32_t margin = 2 + (nn_max(high - zero_point, zero_point - 1 - low) >> 10); /* its error */
+    if (__builtin_expect(margin < 256 && nn_to_bits(fine) << 1 < 0x4E800000u << 1, 1)) { /* 2**30 */
+        const int32_t raised = (int32_t)fine + zero_point * 4096 + 2048 + margin;
+        if (__builtin_expect((raised & 4095) >= 2 * margin, 1)) {
+            return nn_clamp(raised >> 12, low, high);
+        }
+    }
+    return nn_steps(x, scale, low - zero_point, high - zero_point) + zero_point;
 }
 
 /* exp(x) - minus, to float32 precision even where the two nearly cancel. */
@@ -272,6 +324,14 @@ NN_SHARED float nn_exp_minus(float x, float minus) {
 }
 
 NN_INLINE float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
+NN_INLINE float nn_expm1(float x) { return nn_exp_minus(x, 1.0f); }
+
+/* nn_exp stops at -87 and 87. This goes on to 0 and to infinity. */
+NN_INLINE float nn_exp_unlimited(float x) {
+    if (__builtin_expect(__builtin_fabsf(x) <= 87.0f, 1)) return nn_exp(x);
+    const float root = x == x ? nn_exp(0.5f * x) : x;
+    return root * root;
+}
 
 /* A minimax fit for |x| <= 4.5, good to float32 precision. */
 #ifdef __ARM_FP /* inlined, a loop keeps the constants in registers; without an FPU it would bloat */

@@ -90,6 +90,7 @@ class HeliumSweep(SweepWriter):
 
     technique = "Helium"
     low_overhead_loops = True
+    unrolled_instructions = 96
     most_held_pointers = 8  # a widening load takes its address from r0 to r7
 
     def __init__(self, sweep: Sweep, cpu: Cpu, bits: int) -> None:

@@ -1,0 +1,293 @@
+"""Loops that compute the same expressions at every position, in C or by a microkernel."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnmcu.ctext import c_type, cast, offset, plus, times
+from nnmcu.ir.graph import FLOAT32, INT32, DType
+from nnmcu.isa import InstructionSet
+from nnmcu.isa.fpu.output import float_bits
+from nnmcu.isa.sweeps import Fold, Step, Stream, Sweep, SweepMicrokernel, Taps
+from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, STORE_CYCLES, cycles_in_c
+from nnmcu.kernels.expressions import Expression, Int, Real, Table, Value, c_operand, c_text
+from nnmcu.kernels.kernel import Function
+
+_FLOAT_STARTS = {"sum": "0.0f", "prod": "1.0f", "max": "-INFINITY", "min": "INFINITY"}
+_BYTES_PER_OPERATION = 4
+_CYCLES_PER_STREAM = 2  # to list it for a microkernel
+
+
+@dataclass(frozen=True)
+class _Access:
+    """A stream, and the C for its start. A fold into a variable has that variable's name."""
+
+    start: str
+    stream: Stream
+
+
+class SweepBuilder:
+    """Collects the reads, the expressions and the writes of a sweep, and then writes its C.
+
+    A leaf of an expression that it did not make itself is a constant, or a variable of type int32_t
+    or float in the C around the sweep.
+    """
+
+    def __init__(self, name: str, counts: Sequence[int]) -> None:
+        self.name, self.counts = name, tuple(counts)
+        self._reads: dict[Expression, _Access] = {}
+        self._writes: list[tuple[_Access, Value]] = []
+        self._named: set[Expression] = set()
+
+    def read(self, start: str, dtype: DType, strides: Sequence[int]) -> Value:
+        return self.read_window(start, dtype, strides, None, ())
+
+    def read_window(
+        self, start: str, dtype: DType, strides: Sequence[int], fold: Fold | None, taps: Taps
+    ) -> Value:
+        """The fold of a window at each position. Only a microkernel can compute it."""
+        value = folded(start, dtype, fold, math.prod(count for count, _ in taps))
+        self._reads[value] = _Access(start, Stream(dtype, tuple(strides), fold, taps))
+        return value
+
+    def write(self, start: str, dtype: DType, strides: Sequence[int], value: Value) -> None:
+        self._writes.append((_Access(start, Stream(dtype, tuple(strides))), value))
+
+    def fold(self, variable: str, dtype: DType, fold: Fold, value: Value) -> None:
+        """Declares a variable with the fold of all positions, for a sweep that has one loop."""
+        self._writes.append((_Access(variable, Stream(dtype, (0,), fold)), value))
+
+    def name_value(self, value: Value) -> None:
+        """Gives it a line of its own in C."""
+        self._named.add(value)
+
+    def _expressions(self) -> list[Expression]:
+        """All that the results need, each after its operands."""
+        found: dict[Expression, None] = {}
+
+        def visit(value: Expression) -> None:
+            if value not in found:
+                for operand in value.operands:
+                    visit(operand)
+                found[value] = None
+
+        for _, value in self._writes:
+            visit(value)
+        return list(found)
+
+    # ---- In C.
+
+    def cycles_in_c(self, isa: InstructionSet, unroll: int = 1) -> float:
+        each = cycles_in_c(self._expressions(), isa) + LOAD_CYCLES * len(self._reads)
+        each += STORE_CYCLES * len(self._writes) + LOOP_CYCLES / min(unroll, self.counts[-1])
+        return math.prod(self.counts[:-1]) * (each * self.counts[-1] + LOOP_CYCLES)
+
+    def code_bytes_in_c(self, unroll: int = 1) -> int:
+        operations = sum(bool(each.operands) or each in self._reads for each in self._expressions())
+        return _BYTES_PER_OPERATION * (operations + len(self._writes)) * unroll
+
+    def write_c(self, f: Function, lanes: int = 1, unroll: bool = False) -> None:
+        """Each pass takes `lanes` positions, and loads all their inputs first. With `unroll`, the
+        compiler is asked to unroll the innermost loop."""
+        values = self._expressions()
+        tables = _declare_tables(f, (each for each in values if isinstance(each, Table)))
+        for access, _ in self._folds():
+            assert access.stream.fold
+            initial = fold_start(access.stream.fold, access.stream.dtype)
+            f(f"{c_type(access.stream.dtype)} {access.start} = {initial};")
+        *outer, length = self.counts
+        whole = length - length % lanes
+        with f.loops("i", outer) as indices:
+            for start, stop, count in ((0, whole, lanes), (whole, length, 1)):
+                if stop - start > count and unroll:
+                    f("NN_UNROLL")
+                if stop > start:
+                    with f.loop("k", stop, start, count) as index:
+                        self._write_pass(f, values, tables, [*indices, index], count)
+
+    def _folds(self) -> list[tuple[_Access, Value]]:
+        return [(access, value) for access, value in self._writes if access.stream.fold]
+
+    def _write_pass(
+        self,
+        f: Function,
+        values: list[Expression],
+        tables: dict[Expression, str],
+        indices: Sequence[str],
+        lanes: int,
+    ) -> None:
+        def element(access: _Access, lane: int) -> str:
+            strides = access.stream.strides
+            at = plus(offset(indices[:-1], strides[:-1]), times(indices[-1], strides[-1]))
+            return f"{access.start}[{plus(at, lane * strides[-1])}]"
+
+        def declare(value: Expression, name: str, lane: int, text: str) -> None:
+            names[lane][value] = name = f"{name}_{lane}" if lanes > 1 else name
+            f(f"const {_c_type_of(value)} {name} = {text};")
+
+        names = [dict(tables) for _ in range(lanes)]
+        reads = [each for each in self._reads if each in values]
+        for n, value in enumerate(reads):
+            for lane in range(lanes):
+                declare(value, f"x{n}", lane, element(self._reads[value], lane))
+        results = [value for _, value in self._writes]
+        uses = Counter([*results, *(operand for value in values for operand in value.operands)])
+        own_lines = [
+            each
+            for each in values
+            if each.operands and (uses[each] > 1 or (each in self._named and each not in results))
+        ]
+        for lane in range(lanes):
+            for n, value in enumerate(own_lines):
+                declare(value, f"v{n}", lane, c_text(value, names[lane]))
+            for access, value in self._writes:
+                fold, dtype = access.stream.fold, access.stream.dtype
+                text = c_text(value, names[lane])
+                if fold:
+                    f(fold_update(fold, dtype, access.start, text))
+                    continue
+                if dtype.itemsize < 4:
+                    text = cast(c_operand(value, names[lane]), dtype)
+                f(f"{element(access, lane)} = {text};")
+
+    # ---- By a microkernel.
+
+    def tuned(self, isa: InstructionSet) -> TunedSweep | None:
+        """None if the instruction set has no microkernel for it."""
+        starts: list[str | Table] = []
+        streams: list[Stream] = []
+        steps: dict[Step, int] = {}  # equal steps are computed once
+        numbers: dict[Expression, int] = {}  # of steps, and for tables of streams
+        still = (0,) * len(self.counts)
+
+        def add_stream(start: str | Table, stream: Stream) -> int:
+            for n, pair in enumerate(zip(starts, streams, strict=True)):
+                if pair[1] == stream and _is_same_start(pair[0], start):
+                    return n
+            starts.append(start)
+            streams.append(stream)
+            return len(streams) - 1
+
+        for value in self._expressions():
+            if isinstance(value, Table):
+                numbers[value] = add_stream(value, Stream(value.values.dtype, still))
+                continue
+            assert isinstance(value, Int | Real)
+            name, operands, number = value.name, [numbers[each] for each in value.operands], 0
+            if name == "assume":
+                numbers[value] = operands[0]
+                continue
+            if value in self._reads:
+                name, number = (
+                    "read",
+                    add_stream(self._reads[value].start, self._reads[value].stream),
+                )
+            elif value.constant is not None:
+                name = "constant"
+                number = value.low if isinstance(value, Int) else float_bits(value.constant)
+            elif not operands:
+                dtype = INT32 if isinstance(value, Int) else FLOAT32
+                name, number = "read", add_stream(f"&{value.name}", Stream(dtype, still))
+            elif name == "lookup":
+                number = operands.pop(0)
+            bounds = (value.low, value.high) if isinstance(value, Int) else None
+            numbers[value] = steps.setdefault(
+                Step(name, tuple(operands), bounds, number), len(steps)
+            )
+        results = []
+        for access, value in self._writes:
+            results.append((len(streams), numbers[value]))
+            starts.append(f"&{access.start}" if access.stream.fold else access.start)
+            streams.append(access.stream)
+        sweep = Sweep(self.name, self.counts, tuple(streams), tuple(steps), tuple(results))
+        microkernel = isa.sweep_microkernel(sweep)
+        folds = [(access.start, access.stream.dtype) for access, _ in self._folds()]
+        return TunedSweep(microkernel, starts, folds) if microkernel else None
+
+
+@dataclass(frozen=True, eq=False)
+class TunedSweep:
+    """A sweep's microkernel, with the arguments to call it with."""
+
+    microkernel: SweepMicrokernel
+    starts: Sequence[str | Table]
+    folds: Sequence[tuple[str, DType]]  # the variables that it sets
+
+    @property
+    def cycles(self) -> float:
+        return self.microkernel.cycles + _CYCLES_PER_STREAM * len(self.starts)
+
+    @property
+    def code_bytes(self) -> int:
+        return self.microkernel.routine.code_bytes + self.microkernel.constants.nbytes
+
+    def titled(self, title: str) -> str:
+        return f"{title} ({self.microkernel.name})"
+
+    def write(self, f: Function, **moved: str) -> None:
+        """`moved` gives other C for some of the streams' starts."""
+
+        def text(start: str | Table) -> str:
+            if isinstance(start, Table):
+                return plus(f.constant(start.name, start.values), start.origin)
+            return moved.get(start, start)
+
+        kernel, starts = self.microkernel, map(text, self.starts)
+        f(*(f"{c_type(dtype)} {name};" for name, dtype in self.folds))
+        streams = f"(const void *const[]){{{', '.join(starts)}}}"
+        constants = f.constant("constants", kernel.constants) if len(kernel.constants) else 0
+        f.call(kernel.routine, streams, constants, kernel.count)
+
+
+def folded(text: str, dtype: DType, fold: Fold | None, count: int) -> Value:
+    """A leaf for the fold of `count` values of this type, or for just one."""
+    if dtype == FLOAT32:
+        return Real(text)
+    wraps = dtype.itemsize >= INT32.itemsize
+    terms, limits = count if fold == "sum" and not wraps else 1, np.iinfo(dtype)
+    return Int(text, terms * int(limits.min), terms * int(limits.max))
+
+
+def fold_start(fold: Fold, dtype: DType) -> str:
+    if dtype == FLOAT32:
+        return _FLOAT_STARTS[fold]
+    if dtype.itemsize >= INT32.itemsize:
+        return {"max": "INT32_MIN", "min": "INT32_MAX"}.get(fold, "0")
+    return str({"max": np.iinfo(dtype).min, "min": np.iinfo(dtype).max}.get(fold, 0))
+
+
+def fold_update(fold: Fold, dtype: DType, total: str, value: str) -> str:
+    if fold in ("max", "min"):
+        return f"{total} = nn_{fold}{'f' if dtype == FLOAT32 else ''}({total}, {value});"
+    return f"{total} {'+' if fold == 'sum' else '*'}= {value};"
+
+
+def _c_type_of(value: Expression) -> str:
+    if isinstance(value, Int):
+        return "int64_t" if value.is_wide else "int32_t"
+    return "float"
+
+
+def _is_same_start(a: str | Table, b: str | Table) -> bool:
+    if isinstance(a, Table) and isinstance(b, Table):
+        return a.origin == b.origin and np.array_equal(a.values, b.values)
+    return a == b
+
+
+def _declare_tables(f: Function, tables: Iterable[Table]) -> dict[Expression, str]:
+    """A pointer to each one's origin, so that signed values index it directly."""
+    names: dict[Expression, str] = {}
+    for table in tables:
+        name = constant = f.constant(table.name, table.values)
+        if table.origin:
+            name = f"{constant}_from_{table.origin}"
+            if name not in names.values():
+                f(f"const {c_type(table.values.dtype)} *{name} = {constant} + {table.origin};")
+                f(f"NN_OPAQUE({name});")
+        names[table] = name
+    return names
