@@ -76,10 +76,10 @@ class Tables(DataFile):
 
     def _read(self, graph: Graph, layouts: Sequence[Layout], in_time: bool) -> Recordings:
         """`in_time` says that the order of the rows matters, so that a gap ends a recording."""
-        sheets = [open_sheet(path) for path in self.files.paths]
-        all_roles = [find_roles(sheet, graph, self.reading) for sheet in sheets]
-        headings = _headings(sheets[0], all_roles[0])
-        labelled = all_roles[0].label is not None and self.reading.label != NO_LABEL
+        first = open_sheet(self.files.paths[0])
+        first_roles = find_roles(first, graph, self.reading)
+        headings = _headings(first, first_roles)
+        labelled = first_roles.label is not None and self.reading.label != NO_LABEL
         by_folder = None if labelled else self.files.labels(self.reading)
         ends = np.cumsum([layout.width for layout in layouts])
         precise = any(port.tensor.dtype == INT32 for port in graph.inputs)
@@ -87,9 +87,11 @@ class Tables(DataFile):
         recordings: list[Recording] = []
         words: dict[str, int] = {}
         size_bytes = 0
-        for number, (sheet, roles) in enumerate(zip(sheets, all_roles, strict=True)):
+        for number, path in enumerate(self.files.paths):
+            sheet = open_sheet(path) if number else first
+            roles = find_roles(sheet, graph, self.reading)
             if len(roles.features) != ends[-1] or (labelled and roles.label is None):
-                raise refusal(sheet, f"they differ from those of {sheets[0].path}")
+                raise refusal(sheet, f"they differ from those of {first.path}")
             check_same_order(headings, _headings(sheet, roles), sheet.path)
             label, time = roles.label if labelled else None, roles.time if in_time else None
             contents = read_contents(sheet, roles.features, label, time, words, precise)
@@ -101,14 +103,14 @@ class Tables(DataFile):
             whole = Recording(inputs, place, by_folder[1][number] if by_folder else contents.labels)
             recordings += [_part(whole, *span) for span in pairwise(_breaks(sheet, contents))]
 
-        notes = [*self.files.notes, *sheets[0].notes, *_remarks(sheets[0], all_roles[0], labelled)]
-        if gaps := len(recordings) - len(sheets):
+        notes = [*self.files.notes, *first.notes, *_remarks(first, first_roles, labelled)]
+        if gaps := len(recordings) - len(self.files.paths):
             notes.append(f"No sample spans the {gaps} gaps in the time of {self.files.root.name}.")
         if time is not None and contents.pauses is None:
             notes.append(f"The times in {sheet.title(time)} cannot be read, so gaps go unnoticed.")
         labels = by_folder[0] if by_folder else None
-        if labelled and (label := all_roles[0].label) is not None:
-            labels = Words(f"{sheets[0].title(label)} of {self.files.root.name}", list(words))
+        if labelled and (label := first_roles.label) is not None:
+            labels = Words(f"{first.title(label)} of {self.files.root.name}", list(words))
         return Recordings(self.files.root, recordings, labels, tuple(notes), headings=headings)
 
 
