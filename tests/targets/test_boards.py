@@ -6,9 +6,9 @@ import pytest
 from nnmcu.boards import all_boards, load_board, resize_board
 from nnmcu.boards.cores import CORES
 from nnmcu.bundled import bundled
-from nnmcu.errors import BadInput, DoesNotFit
+from nnmcu.errors import BadInput, DoesNotFit, TargetError
 from nnmcu.targets import RunFailed
-from nnmcu.targets.connect import flash
+from nnmcu.targets.connect import connect, flash
 from nnmcu.targets.emulator import Emulator
 from nnmcu.toolchain import build
 from support.libraries import EACH, TRIGGER, affine, failing, library, samples
@@ -158,6 +158,8 @@ def test_an_unknown_family_is_not_steered_to_another(tmp_path):
     with pytest.raises(BadInput, match="no drivers for the family 'stm32f7'") as refusal:
         flash(build(affine(), board))
     assert "did you mean" not in str(refusal.value)
+    with pytest.raises(TargetError, match="no drivers for the family 'stm32f7'"):
+        connect(build(affine(), board), "loop://")
 
 
 @pytest.mark.parametrize(

@@ -205,17 +205,19 @@ class Board:
 
     def require_drivers(self) -> None:
         """Refuse a board on which nnmcu's own image could not boot."""
-        if self.has_drivers:
-            return
+        if not self.has_drivers:
+            raise BadInput(self.why_no_image, USE_A_RUNNER)
+
+    @property
+    def why_no_image(self) -> str:
+        """For a board without drivers."""
         reason = "it names no chip family"
         if self.family in FAMILIES:
             reason = "its profile has no uart.peripheral"
         elif self.family:
             known = ", ".join(FAMILIES)
             reason = f"nnmcu has no drivers for the family {self.family!r}, only for {known}"
-        raise BadInput(
-            f"nnmcu cannot build or flash a whole image for {self.name}: {reason}", USE_A_RUNNER
-        )
+        return f"nnmcu cannot build or flash a whole image for {self.name}: {reason}"
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -149,8 +149,12 @@ def _advice(board: Board, method: str, answers: bool) -> str:
     """How to get the image onto the board. The wiring is in doubt only if nothing answers."""
     if method == "bootloader":
         advice = bootloader.instructions(board)
+    elif board.has_drivers:
+        advice = _LOAD_IT_YOURSELF
+    elif board.family:  # which may be mistyped
+        advice = f"{board.why_no_image}; {USE_A_RUNNER}"
     else:
-        advice = _LOAD_IT_YOURSELF if board.has_drivers else USE_A_RUNNER
+        advice = USE_A_RUNNER
     return advice if answers else f"{advice}; {_data_wiring(board)}"
 
 
