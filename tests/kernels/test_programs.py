@@ -113,6 +113,31 @@ def test_loops_and_state(seed):
     )
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("width", [2, 8, 12])
+def test_a_loop_writes_its_outputs_over_the_steps_that_it_has_read(width, reverse):
+    rng = np.random.default_rng(width)
+    cell, outer = Layers(rng, "float32"), Layers(rng, "float32")
+    h, x = cell.input(1, width), cell.input(1, 8)
+    total = cell.add(ops.Binary("add"), cell.weighted(ops.Dense, (width, 8), x), h)
+    h = cell.add(ops.Unary("tanh"), total)
+    scan = ops.Scan(cell.builder.finish(cell.inputs, [h, h]), 1, reverse)
+    sequence = outer.input(200, 1, 8)
+    _, stack = outer.builder.scan(scan, ops.constant(np.zeros((1, width))), sequence)
+    program = plan(outer.builder.finish([sequence], [stack]), MACHINE, "ram")
+    assert program.arena_bytes < max(sequence.nbytes, stack.nbytes) + 1000  # for the cell
+    assert_runs_exactly(rng, program, BOARD, tolerance=2e-3)
+    if width == 8:  # a step further on, each output would overwrite the next input
+        (given,), (made,) = program.inputs, program.outputs
+        behind, ahead = (made, given) if reverse else (given, made)
+        starts = {behind.buffer: program.arena_bytes, ahead.buffer: program.arena_bytes + x.nbytes}
+        moved = replace(
+            program, starts=program.starts | starts, arena_bytes=3 * program.arena_bytes
+        )
+        with pytest.raises(AssertionError, match="overwritten"):
+            check_plan(moved)
+
+
 @pytest.mark.parametrize("kept", [0, 3])
 def test_state_that_holds_past_inputs(kept):
     rng = np.random.default_rng(kept)

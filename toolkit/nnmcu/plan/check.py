@@ -48,17 +48,29 @@ class _Rehearsal:
                 end = next(
                     n for n, s in enumerate(steps) if isinstance(s, LoopEnd) and s.loop is step
                 )
-                for view in step.writes:
-                    self.write(view)
-                for position in (0, step.count - 1, step.count // 2):
-                    self.positions[step] = position
-                    self.run(steps[index + 1 : end])
+                self.loop(step, steps[index + 1 : end])
                 index = end
             elif isinstance(step, KernelCall):
                 self.call(step)
             elif isinstance(step, Alias):
                 self.alias(step)
             index += 1
+
+    def loop(self, loop: Loop, body: list[Step]) -> None:
+        """Passes that are not run in full only read their sequences and write their stacks."""
+        calls = [step for step in body if isinstance(step, KernelCall)]
+        reads = [view for call in calls for view in call.reads if loop in dict(view.loop_strides)]
+        writes = [view for call in calls for view in call.writes if loop in dict(view.loop_strides)]
+        positions = range(loop.count)[::-1] if loop.reverse else range(loop.count)
+        for position in positions:
+            self.positions[loop] = position
+            if position in (0, loop.count // 2, loop.count - 1):
+                self.run(body)
+                continue
+            for view in writes:
+                self.write(view)
+            for view in reads:
+                self.read(view, "a loop")
 
     def alias(self, step: Alias) -> None:
         for view in step.reads:

@@ -59,6 +59,7 @@ class Chooser:
                 top = open_loops.pop()
                 self.outer_loop |= dict.fromkeys(range(top, index), slice(top, index + 1))
         self.live_bytes = self._count_live_bytes()
+        self.reused_bytes = self._count_reused_bytes()
         self.options = {
             index: sorted(self._options(index, step), key=lambda option: option.cycles)
             for index, step in enumerate(program.steps)
@@ -82,6 +83,16 @@ class Chooser:
                 live[covered] += stop - start
         return live
 
+    def _count_reused_bytes(self) -> Array:
+        """For each step, the live bytes in which a loop's stack follows behind its sequence."""
+        reused = np.zeros_like(self.live_bytes)
+        for loop, sequences in self.program.used_up_sequences(self.lifetimes).items():
+            if loop.writes and sequences:
+                stack, sequence = (max(each, key=_nbytes) for each in (loop.writes, sequences))
+                top, bottom = self.lifetimes[stack][0], self.lifetimes[sequence][1]
+                reused[top : bottom + 1] += stack.nbytes - loop.lead_bytes(stack, sequence)
+        return reused
+
     def _options(self, index: int, call: KernelCall) -> Iterator[_Option]:
         output = max(view.nbytes for view in call.writes)
         dying = [p for p in call.reads if p in self.lifetimes and self.lifetimes[p][1] == index]
@@ -104,7 +115,7 @@ class Chooser:
     def choose(self, budget_bytes: float) -> Choice:
         """From the smallest kernels, moves to faster ones that fit, the best gain first."""
         chosen = {n: min(each, key=lambda o: o.nbytes) for n, each in self.options.items()}
-        used = self.live_bytes.copy()
+        used = self.live_bytes - self.reused_bytes
 
         def account(index: int, option: _Option, sign: int) -> None:
             used[index] += sign * option.own_bytes
@@ -158,3 +169,7 @@ class Chooser:
 
 def _bytes(name: str, count: int) -> View:
     return View(Tensor(name, (aligned(count),), UINT8), Buffer(aligned(count), alignment=8))
+
+
+def _nbytes(view: View) -> int:
+    return view.nbytes

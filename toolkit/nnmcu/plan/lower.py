@@ -187,7 +187,7 @@ class _Lowering:
             for first, tensor in zip(carried, op.body.sources, strict=False)
         ]
         stacks = [code.new(tensor) for tensor in node.outputs[op.carries :]]
-        loop = Loop([], stacks, sequences[0].tensor.shape[0], op.reverse)
+        loop = Loop([], stacks, sequences[0].tensor.shape[0], op.reverse, sequences)
 
         def step_of(whole: View, tensor: Tensor) -> View:
             view = code.within(whole, tensor)

@@ -1,7 +1,8 @@
 """Where each buffer starts in the arena.
 
 Two views whose lifetimes meet forbid a range of distances between their buffers. The range is
-smaller when one is the last use of an input and the other an output that its kernel lets overlap.
+smaller when one is the last use of an input and the other an output that its kernel lets overlap,
+and when one is a sequence that a loop uses up and the other a stack that it fills.
 Buffers are placed one by one at the first start that nothing forbids. The order matters, and no
 one order is best, so a few are tried, filling the arena from either end.
 """
@@ -10,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nnmcu.kernels.kernel import aligned
-from nnmcu.plan.program import Buffer, KernelCall, Program, View
+from nnmcu.plan.program import Buffer, KernelCall, Loop, Program, View
 
 Span = tuple[int, int]
 # For each buffer: another one, and open bounds on how far the first must not start after it.
@@ -37,6 +38,15 @@ def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
     largest = max(range(len(values)), key=lambda n: values[n].nbytes)
     orders.append(values[largest:] + values[:largest][::-1] + scratch)
     orders.append(values[largest::-1] + values[largest + 1 :] + scratch)
+    # A stack can follow behind a sequence only if nothing else has been placed at that end of it.
+    paired = [
+        view.buffer
+        for loop, sequences in program.used_up_sequences(lifetimes).items()
+        if sequences and loop.writes
+        for view in sequences + loop.writes
+    ]
+    if paired:
+        orders.append(list(dict.fromkeys(paired + orders[0])))
     plans = [_pack(order, conflicts, how) for order in orders for how in ("up", "down", "near")]
     return min(plans, key=lambda plan: plan[1])
 
@@ -44,6 +54,7 @@ def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
 def _conflicts(program: Program, lifetimes: dict[View, Span]) -> Conflicts:
     conflicts: Conflicts = defaultdict(list)
     live: list[View] = []
+    used_up = program.used_up_sequences(lifetimes)
     for view in sorted(lifetimes, key=lambda each: lifetimes[each][0]):
         first = lifetimes[view][0]
         live = [each for each in live if lifetimes[each][1] >= first]
@@ -58,6 +69,8 @@ def _conflicts(program: Program, lifetimes: dict[View, Span]) -> Conflicts:
                 and lifetimes[other][1] == first
             ):
                 ranges = list(_narrowed(step, other, view))
+            elif isinstance(step, Loop) and view in step.writes and other in used_up[step]:
+                ranges = [_trailing(step, other, view)]
             for low, high in ranges:
                 shift = other.offset - view.offset
                 conflicts[view.buffer].append((other.buffer, low + shift, high + shift))
@@ -74,6 +87,13 @@ def _narrowed(call: KernelCall, source: View, output: View) -> Iterator[Span]:
         yield from ((-output.nbytes, 0), (0, source.nbytes))
     else:
         yield max(-overlap.lead_bytes, -output.nbytes), source.nbytes
+
+
+def _trailing(loop: Loop, sequence: View, stack: View) -> Span:
+    lead = loop.lead_bytes(stack, sequence)
+    if loop.reverse:
+        return -stack.nbytes, sequence.nbytes + lead - stack.nbytes
+    return -lead, sequence.nbytes
 
 
 def _pack(order: Sequence[Buffer], conflicts: Conflicts, how: str) -> tuple[dict[Buffer, int], int]:

@@ -4,10 +4,10 @@ import itertools
 from dataclasses import replace
 
 from nnmcu.choices import Optimize
-from nnmcu.ir.graph import Graph
+from nnmcu.ir.graph import Graph, Op
 from nnmcu.kernels.kernel import aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Conv, Weighted, all_nodes
+from nnmcu.ops import Conv, Scan, Weighted, all_nodes
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
@@ -26,6 +26,7 @@ _BANDS = (4, 8, 16, 32)
 _SHARE_FOR_TENSORS = 0.8  # of the RAM, when banding to fit; the rest is left for the kernels
 # What an interpreter keeps in RAM beside its tensors, and the share of its total that we may use.
 _INTERPRETER_FIXED_BYTES, _INTERPRETER_CHANNEL_BYTES, _SHARE_OF_INTERPRETER = 1536, 8, 0.9
+_MOST_RECURRENT_CHANNELS = 384  # its recurrent layers scale by gate, so their tables stop growing
 
 
 def plan(
@@ -139,9 +140,16 @@ def _interpreter_bytes(chooser: Chooser) -> int:
     """
     layers = [n.op for n in all_nodes(chooser.program.graph) if isinstance(n.op, Weighted)]
     column = max((op.weights[0].nbytes for op in layers if isinstance(op, Conv)), default=0)
-    channels = sum(op.channels for op in layers)
+    channels = sum(_channels_with_tables(node.op) for node in chooser.program.graph.nodes)
     tables = _INTERPRETER_FIXED_BYTES + _INTERPRETER_CHANNEL_BYTES * channels
     return int(_SHARE_OF_INTERPRETER * (chooser.live_bytes.max() + 4 * column + tables))
+
+
+def _channels_with_tables(op: Op) -> int:
+    if isinstance(op, Scan):
+        inner = (_channels_with_tables(node.op) for node in op.body.nodes)
+        return min(sum(inner), _MOST_RECURRENT_CHANNELS)
+    return op.channels if isinstance(op, Weighted) else 0
 
 
 def pack(chooser: Chooser, choice: Choice) -> Program:

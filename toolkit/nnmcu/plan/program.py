@@ -60,10 +60,16 @@ class Alias(Step):
 
 @dataclass(eq=False)
 class Loop(Step):
-    """The top of a recurrent loop. Its writes are the sequences that the body fills in."""
+    """The top of a recurrent loop. Its writes are the stacks that the body fills, step by step."""
 
     count: int
     reverse: bool
+    sequences: list[View]  # which the body reads, step by step
+
+    def lead_bytes(self, stack: View, sequence: View) -> int:
+        """How far a stack must start ahead of a sequence, to overwrite only steps that are done."""
+        last_step_start = sequence.nbytes - sequence.nbytes // self.count
+        return max(stack.nbytes // self.count, stack.nbytes - last_step_start)
 
 
 @dataclass(eq=False)
@@ -159,6 +165,14 @@ class Program:
         """Each layer's row in the report, in the order in which they first run."""
         layers = dict.fromkeys(call.layer for call in self.calls)
         return {layer: number for number, layer in enumerate(layers)}
+
+    def used_up_sequences(self, lifetimes: dict[View, tuple[int, int]]) -> dict[Loop, list[View]]:
+        """For each loop, the sequences that nothing reads after it. Its stacks may replace them."""
+        return {
+            step.loop: [v for v in step.loop.sequences if v in lifetimes and lifetimes[v][1] == n]
+            for n, step in enumerate(self.steps)
+            if isinstance(step, LoopEnd)
+        }
 
     def lifetimes(self) -> dict[View, tuple[int, int]]:
         """For each view in the arena, the first and last step that needs it."""
