@@ -17,6 +17,7 @@ from nnmcu.kernels.kernel import aligned
 # A frame holds the saved registers, the arguments of calls, and some values of the compiler's own.
 _FIXED_FRAME_BYTES = 128
 _BYTES_PER_VARIABLE = 4
+_MOST_LIVE_VARIABLES = 40  # a function with more is unrolled, and needs each only for a moment
 # What newlib and libgcc take, with a margin. Any function may call libgcc, to divide for example.
 _LIBGCC_BYTES, _LIBM_BYTES, _SINE_BYTES = 96, 256, 704
 _SINE = re.compile(r"\b(sin|cos|tan)f\(")  # reducing a large angle takes arrays on the stack
@@ -62,7 +63,9 @@ def stack_bound(definitions: Definitions, entries: Mapping[str, CText], support:
         reached |= new
         waiting += new
     variables = max(len(_VARIABLE.findall(bodies[name])) for name in reached & set(bodies))
-    frame_bytes = aligned(_FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * variables)
+    frame_bytes = aligned(
+        _FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * min(variables, _MOST_LIVE_VARIABLES)
+    )
 
     @functools.cache
     def deepest(name: str) -> int:

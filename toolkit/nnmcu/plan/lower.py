@@ -114,9 +114,8 @@ class _Lowering:
     def _chain(self, chain: Chain, inputs: list[View]) -> list[View]:
         code, layer = self.code, self.layer(chain.nodes[-1])
         made = [code.new(tensor) for tensor in chain.outputs]
-        code.steps.append(
-            KernelCall(inputs, made, layer, "elementwise", [chain.kernel()], code.repeats)
-        )
+        kernels = chain.kernels(Setting(code.machine))
+        code.steps.append(KernelCall(inputs, made, layer, "elementwise", kernels, code.repeats))
         return list(made)
 
     def _node(self, node: Node, inputs: list[View]) -> list[View]:
