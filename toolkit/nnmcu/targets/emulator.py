@@ -30,6 +30,7 @@ from nnmcu.targets.target import (
 from nnmcu.toolchain import Image
 
 _KEPT_ARENA_BYTES = 32 << 20
+_MOST_QEMU_PROCESSES = 4  # since each takes longer to start than most inferences take
 # The host's CPU time that an inference may take, with room for software floats on a Cortex-M0.
 _GRACE_SECONDS, _SECONDS_PER_WORK = 3.0, 5e-6
 
@@ -51,6 +52,7 @@ class Emulator:
         self._kind: Callable[[Image], EmulatedCore] = DirectCore
         if image.board.cpu.needs_qemu:
             self._kind = QemuCore
+            self._threads = min(self._threads, _MOST_QEMU_PROCESSES)
         self._cores: list[EmulatedCore] = [self._kind(image)]
         self._arenas: dict[int, bytes] = {}
         self._arenas_start: list[bytes] = []  # the inputs and the state that they came from
