@@ -1,4 +1,4 @@
-"""The weighted sums of a float spectrum's bands."""
+"""The weighted sums of a spectrum's bands."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array
+from nnmcu.ir.graph import FLOAT32, INT16, Array
 from nnmcu.kernels.kernel import Function
 from nnmcu.ops import Spectrogram
+from nnmcu.ops.band_sums import LEAST_SCALE, BandSums
 
 _LANES = 4  # bins in a pass of the general loop
 _LONGEST_SLOPE = 64  # bins, each of which takes 20 bytes of code
@@ -109,6 +110,59 @@ def _slopes(triangles: Array) -> tuple[list[int], Array] | None:
     widths = np.bincount(slopes, minlength=count + 1)
     fits = np.abs(rebuilt[1:-1] - triangles).max() <= _TOLERANCE and (np.diff(slopes) >= 0).all()
     return (widths.tolist(), shares) if fits and widths.max() <= _LONGEST_SLOPE else None
+
+
+@contextmanager
+def each_integer_band(f: Function, op: Spectrogram, bands: BandSums) -> Iterator[str]:
+    """Like `each_band`, as `BandSums` describes it. Here `sum` is an `nn_signal_number`."""
+    widths = [len(each) for each in bands.weights]
+    pairs = np.concatenate([*bands.weights, [[0, 0]]]).astype(INT16)
+    f(f"const int16_t *weight = {f.constant('weights', pairs)};")
+    f("nn_signal_number started = {0, 0};")
+    if bands.power == 2:
+        f(f"spectrum[{op.fft_length}] = 0; /* the imaginary part of bin 0 */")
+    with f.block(f"for (int band = -1; band < {op.channels}; band++)"):
+        f(f"const int32_t *first = spectrum + {look_up(f, 'firsts', bands.starts, 'band + 1')};")
+        f(f"const int32_t *end = first + {look_up(f, 'widths', widths, 'band + 1')};")
+        f("int32_t bits = 1, ending = 0, starting = 0;")
+        if bands.power == 1:
+            _sum_magnitudes(f)
+        else:
+            stop = max(map(sum, zip(bands.starts, widths, strict=True)))
+            _sum_powers(f, op.fft_length, has_real_bin=2 * (stop - 1) == op.fft_length)
+        f(f"const nn_signal_number ended = {{(uint32_t)ending, ending ? scale : {LEAST_SCALE}}};")
+        f("const nn_signal_number total = nn_signal_add(started, ended);")
+        f(f"started = (nn_signal_number){{(uint32_t)starting, starting ? scale : {LEAST_SCALE}}};")
+        f("if (band < 0) continue;")
+        exponent = look_up(f, "exponents", [each + 16 for each in bands.exponents], "band")
+        f(f"const nn_signal_number offset = {{{bands.offset[0]}u, {bands.offset[1]}}};")
+        f(f"const nn_signal_number normal = nn_signal_normal(total, {exponent});")
+        f("const nn_signal_number sum = nn_signal_add(normal, offset);")
+        yield "band"
+
+
+def _sum_magnitudes(f: Function) -> None:
+    """Sums a run into `ending` and `starting`, whose exponent is `scale`."""
+    each = "for (const int32_t *bin = first; bin < end; bin++)"
+    f(f"{each} bits |= *bin;", "const int scale = 1 - __builtin_clz((uint32_t)bits);")
+    f(f"{each} nn_signal_weigh(&ending, &starting, *bin << -scale, &weight);")
+
+
+def _sum_powers(f: Function, length: int, has_real_bin: bool) -> None:
+    """Likewise. The last bin of an even length has no imaginary part, and so comes apart."""
+    f(f"const int32_t *mirror = spectrum + {length} - (first - spectrum);")
+    if has_real_bin:
+        f(f"const int is_last = end > spectrum + {length // 2} && end > first;", "end -= is_last;")
+        f("if (is_last) bits |= *end ^ *end >> 31;")
+    each = "for (const int32_t *bin = first, *other = mirror; bin < end; bin++, other--)"
+    f(f"{each} bits |= (*bin ^ *bin >> 31) | (*other ^ *other >> 31);")
+    f("const int shift = nn_max(18 - __builtin_clz((uint32_t)bits), 0), scale = 2 * shift;")
+    weigh = "nn_signal_weigh(&ending, &starting, {}, &weight);"
+    with f.block(each):
+        f("const int32_t real = *bin >> shift, imaginary = *other >> shift;")
+        f(weigh.format("real * real + imaginary * imaginary"))
+    if has_real_bin:
+        f("if (is_last) " + weigh.format("(*end >> shift) * (*end >> shift)"))
 
 
 def look_up(f: Function, name: str, values: Sequence[int], index: str) -> str:

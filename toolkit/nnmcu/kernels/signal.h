@@ -23,6 +23,19 @@ NN_INLINE int32_t nn_signal_plus_times(int32_t sum, int32_t x, int32_t factor) {
 #endif
 }
 
+/* Adds x to two sums, by the next two weights. */
+NN_INLINE void nn_signal_weigh(int32_t *a, int32_t *b, int32_t x, const int16_t **weights) {
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+    const uint32_t pair = *(const nn_word *)(const void *)*weights;
+    __asm__("smlawb %0, %1, %2, %0" : "+r"(*a) : "r"(x), "r"(pair));
+    __asm__("smlawt %0, %1, %2, %0" : "+r"(*b) : "r"(x), "r"(pair));
+#else
+    *a = nn_signal_plus_times(*a, x, (*weights)[0]);
+    *b = nn_signal_plus_times(*b, x, (*weights)[1]);
+#endif
+    *weights += 2;
+}
+
 /* Between two points, at a position with 16 fractional bits. */
 NN_INLINE uint32_t nn_signal_between(const uint16_t *points, uint32_t x) {
     const uint16_t *pair = points + (x >> 16);
@@ -40,15 +53,19 @@ NN_INLINE int32_t nn_signal_magnitude(const uint16_t *roots, int32_t real, int32
 /* mantissa * 2 ** exponent */
 typedef struct { uint32_t mantissa; int32_t exponent; } nn_signal_number;
 
-/* The addend's mantissa has 31 bits, or is zero. The result's has 31 or 32, or is zero. */
-NN_INLINE nn_signal_number nn_signal_sum(uint32_t total, int32_t exponent, uint32_t addend,
-                                         int32_t addend_exponent) {
-    const int zeros = __builtin_clz(total | 1);
-    exponent = total ? exponent + 1 - zeros : -2000;
-    nn_signal_number sum = {total << zeros >> 1, nn_max(exponent, addend_exponent)};
-    sum.mantissa >>= nn_min(sum.exponent - exponent, 31);
-    sum.mantissa += addend >> nn_min(sum.exponent - addend_exponent, 31);
-    return sum;
+/* The mantissas must add up to less than 2**32. */
+NN_INLINE nn_signal_number nn_signal_add(nn_signal_number a, nn_signal_number b) {
+    const int32_t exponent = nn_max(a.exponent, b.exponent);
+    a.mantissa >>= nn_min(exponent - a.exponent, 31);
+    b.mantissa >>= nn_min(exponent - b.exponent, 31);
+    return (nn_signal_number){a.mantissa + b.mantissa, exponent};
+}
+
+/* x * 2 ** exponent, with a mantissa of 31 bits unless it is zero. */
+NN_INLINE nn_signal_number nn_signal_normal(nn_signal_number x, int32_t exponent) {
+    const int zeros = __builtin_clz(x.mantissa | 1);
+    exponent = x.mantissa ? x.exponent + exponent + 1 - zeros : -2000;
+    return (nn_signal_number){x.mantissa << zeros >> 1, exponent};
 }
 
 NN_INLINE int32_t nn_signal_log2(const uint16_t *logs, nn_signal_number x) {

@@ -10,7 +10,7 @@ from nnmcu.ir.graph import FLOAT32, INT16, INT32, Node
 from nnmcu.isa.fourier import ValueType
 from nnmcu.kernels.fourier import Transform
 from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned
-from nnmcu.kernels.mel import each_band, look_up
+from nnmcu.kernels.mel import each_band, each_integer_band
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.ops import Spectrogram
 from nnmcu.ops.band_sums import LOG_BITS, LOG_POINTS, ROOT_POINTS, ZERO_EXPONENT, BandSums
@@ -150,31 +150,14 @@ class _Writer:
             f(f"y[{band}] = {clamped(result, op)};")
 
     def _write_integer_bands(self, f: Function, bands: BandSums) -> None:
-        op, widths = self.op, list(map(len, bands.weights))
-        stop = max(start + width for start, width in zip(bands.starts, widths, strict=True))
+        op = self.op
         if bands.power == 1:
             roots = f.constant("roots", ROOT_POINTS.astype(np.uint16))
-            with f.loop("k", stop, start=min(bands.starts)) as k:
+            runs = zip(bands.starts, map(len, bands.weights), strict=True)
+            with f.loop("k", max(*map(sum, runs), 1)) as k:
                 self._declare_bin(f, k)
                 f(f"spectrum[{k}] = nn_signal_magnitude({roots}, real, imaginary);")
-        else:
-            f(f"int32_t *const mirror = spectrum + {op.fft_length};", "mirror[0] = 0;")
-        weights = np.concatenate(bands.weights) if op.bands is not None else bands.weights[0]
-        f(f"const int16_t *weight = {f.constant('weights', weights.astype(INT16))};")
-        with f.loop("band", op.channels) as band:
-            f(f"const int first = {look_up(f, 'firsts', bands.starts, band)};")
-            f(f"const int end = first + {look_up(f, 'widths', widths, band)};")
-            f("int32_t bits = 1, total = 0;")
-            weight = "*weight" if op.bands is None else "*weight++"
-            if bands.power == 1:
-                scaled_by = _magnitude_sum(f, weight)
-            else:
-                scaled_by = _power_sum(
-                    f, weight, stop - 1 if 2 * (stop - 1) == op.fft_length else 0
-                )
-            exponent = look_up(f, "exponents", [each + 16 for each in bands.exponents], band)
-            arguments = f"{scaled_by} + {exponent}, {bands.offset[0]}u, {bands.offset[1]}"
-            f(f"const nn_signal_number sum = nn_signal_sum((uint32_t)total, {arguments});")
+        with each_integer_band(f, op, bands) as band:
             if op.log:
                 logs, reach = f.constant("logs", LOG_POINTS.astype(np.uint16)), -ZERO_EXPONENT
                 f(f"const int32_t value = nn_signal_log2({logs}, sum);")
@@ -188,30 +171,3 @@ class _Writer:
 def _stored_once(kind: str, value: str) -> str:
     """Through a volatile pointer, or the compiler would call the C library's memset."""
     return f"((volatile {kind} *)copy)[i] = {value};"
-
-
-def _magnitude_sum(f: Function, weight: str) -> str:
-    """Sums a band into `total`, and gives the exponent of the values that it summed."""
-    f("for (int k = first; k < end; k++) bits |= spectrum[k];")
-    f("const int spare = __builtin_clz((uint32_t)bits) - 1;")
-    term = f"nn_signal_plus_times(total, spectrum[k] << spare, {weight})"
-    f(f"for (int k = first; k < end; k++) total = {term};")
-    return "-spare"
-
-
-def _power_sum(f: Function, weight: str, real_bin: int) -> str:
-    """Likewise. Bin k has its imaginary part at `mirror[-k]`, but for a last bin that is real."""
-    stop = f"nn_min(end, {real_bin})" if real_bin else "end"
-    each = f"for (int k = first; k < {stop}; k++)"
-    f(f"{each} bits |= (spectrum[k] ^ spectrum[k] >> 31) | (mirror[-k] ^ mirror[-k] >> 31);")
-    if real_bin:
-        f(f"if (end > {real_bin}) bits |= spectrum[{real_bin}] ^ spectrum[{real_bin}] >> 31;")
-    f("const int shift = nn_max(18 - __builtin_clz((uint32_t)bits), 0);")
-    with f.block(each):
-        f("const int32_t real = spectrum[k] >> shift, imaginary = mirror[-k] >> shift;")
-        f(f"total = nn_signal_plus_times(total, real * real + imaginary * imaginary, {weight});")
-    if real_bin:
-        with f.block(f"if (end > {real_bin})"):
-            f(f"const int32_t real = spectrum[{real_bin}] >> shift;")
-            f(f"total = nn_signal_plus_times(total, real * real, {weight});")
-    return "2 * shift"

@@ -1,12 +1,13 @@
 """Weighted sums of a spectrum's magnitudes or powers, and their logarithms, on integers.
 
-A quiet band may lie 100 dB under a loud one, so each band is scaled by its own largest bin, and
-its sum comes with an exponent: a pair (mantissa, exponent) stands for mantissa * 2 ** exponent.
+A quiet band may lie 100 dB under a loud one, so each run of bins is scaled by its own largest, and
+a sum comes with an exponent: a pair (mantissa, exponent) stands for mantissa * 2 ** exponent.
 No product is wider than 32 by 16 bits.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from nnmcu.ops.fourier import high_16
 
 LOG_BITS = 15  # fractional, of a logarithm
 ZERO_EXPONENT = -2000  # of a sum of zero: below that of any other number
+LEAST_SCALE = -30  # the exponent of a run's values, which is also given to a sum of zero
 ROOT_POINTS = ints(round_away(np.sqrt(np.arange(130) * 2.0**24)))
 LOG_POINTS = ints(round_away(np.log2(1 + np.arange(65) / 64) * 2**LOG_BITS))
 # By the power: the most that a band's weights may add up to, for its sum to fit 32 bits.
@@ -27,42 +29,79 @@ _WEIGHT_TOTAL = {1: 1 << 17, 2: 1 << 18}
 
 @dataclass(frozen=True, eq=False)
 class BandSums:
-    """Each band has int16 weights for a run of bins, and one exponent for them all."""
+    """The bins are read in runs. Run n starts the sum of band n, and ends that of band n - 1.
+
+    Where each band overlaps only its neighbours, as mel bands do, every bin is so read once.
+    Otherwise band n is all of run n + 1.
+    """
 
     power: int
-    starts: tuple[int, ...]
-    weights: tuple[Ints, ...]
-    exponents: tuple[int, ...]
+    starts: tuple[int, ...]  # of the runs
+    weights: tuple[Ints, ...]  # for each run, [bins, 2]: those of the ending band and the starting
+    exponents: tuple[int, ...]  # of each band's weights
     offset: tuple[int, int]  # added to each sum: a mantissa of 31 bits, and its exponent
 
     @staticmethod
-    def of(power: int, starts: Sequence[int], weights: Sequence[Array], offset: float) -> BandSums:
+    def of(power: int, starts: Sequence[int], rows: Sequence[Array], offset: float) -> BandSums:
+        """From each band's first bin and its weights from there on."""
+
         def exponent(row: Array) -> int:
             least_step = max(row.max() / 32767, row.sum() / (_WEIGHT_TOTAL[power] - len(row)))
             return math.ceil(math.log2(least_step)) if least_step else 0
 
-        exponents = list(map(exponent, weights))
-        whole = [ints(round_away(row / 2.0**e)) for row, e in zip(weights, exponents, strict=True)]
+        def weights(band: int, run: range) -> Ints:
+            found = np.zeros(len(run), np.int64)
+            if 0 <= band < len(rows):
+                places = np.array(run, int) - starts[band]
+                inside = (places >= 0) & (places < len(rows[band]))
+                found[inside] = round_away(rows[band][places[inside]] / 2.0 ** exponents[band])
+            return found
+
+        exponents = tuple(map(exponent, rows))
+        spans = [range(n, n + len(row) * row.any()) for n, row in zip(starts, rows, strict=True)]
+        shared = _shared_runs(spans)
+        runs = shared or [range(0), *spans]
+        pairs = tuple(
+            np.stack([weights(n - 1, run), weights(n if shared else -1, run)], -1)
+            for n, run in enumerate(runs)
+        )
         fraction, bits = math.frexp(offset)
         addend = (int(fraction * 2**31), bits - 31 if offset else ZERO_EXPONENT)
-        return BandSums(power, tuple(starts), tuple(whole), tuple(exponents), addend)
+        return BandSums(power, tuple(run.start for run in runs), pairs, exponents, addend)
 
     def __call__(self, real: Ints, imaginary: Ints) -> tuple[Ints, Ints]:
         """The mantissas and exponents of the sums, with the offset."""
-        parts = [magnitude(real, imaginary)] if self.power == 1 else [real, imaginary]
-        totals, exponents = [], []
-        for start, weights, exponent in zip(self.starts, self.weights, self.exponents, strict=True):
-            runs = [part[..., start : start + len(weights)] for part in parts]
-            bits = _bits(np.max([run ^ run >> 63 for run in runs], (0, -1)) | 1)
+        parts = np.array([magnitude(real, imaginary)] if self.power == 1 else [real, imaginary])
+        sums, scales = [], []
+        for start, weights in zip(self.starts, self.weights, strict=True):
+            run = parts[..., start : start + len(weights)]
+            bits = _bits(np.max(run ^ run >> 63, (0, -1), initial=1))[..., None]
             if self.power == 1:
-                values, scaled_by = runs[0] << (31 - bits)[..., None], bits - 31
+                values, scale = run[0] << 31 - bits, bits - 31
             else:
                 shift = np.maximum(bits - 14, 0)
-                values = np.square(np.array(runs) >> shift[..., None]).sum(0)
-                scaled_by = 2 * shift
-            totals.append(high_16(values, weights).sum(-1))
-            exponents.append(scaled_by + 16 + exponent)
-        return _plus(np.stack(totals, -1), np.stack(exponents, -1), *self.offset)
+                values, scale = np.square(run >> shift).sum(0), 2 * shift
+            sums.append(high_16(values[..., None], weights).sum(-2))
+            scales.append(np.where(sums[-1] > 0, scale, LEAST_SCALE))
+        (ends, starts), (end_scales, start_scales) = (
+            np.moveaxis(np.stack(each, -1), -2, 0) for each in (sums, scales)
+        )
+        scale = np.maximum(start_scales[..., :-1], end_scales[..., 1:])
+        total = starts[..., :-1] >> np.minimum(scale - start_scales[..., :-1], 31)
+        total += ends[..., 1:] >> np.minimum(scale - end_scales[..., 1:], 31)
+        return _plus(total, scale + 16 + self.exponents, *self.offset)
+
+
+def _shared_runs(bands: Sequence[range]) -> list[range] | None:
+    """Runs that follow one another, of which each band lies within two. If bands overlap."""
+    used = [band for band in bands if band]
+    if len(used) < 2 or all(a.stop <= b.start for a, b in itertools.pairwise(used)):
+        return None
+    cuts = [used[0].start, min(max(bands[1].start, used[0].start), used[0].stop)]
+    for band in bands:
+        cuts.append(max(band.stop, cuts[-1]))
+    fits = all(band.start >= cut for band, cut in zip(bands, cuts, strict=False) if band)
+    return [range(*pair) for pair in itertools.pairwise(cuts)] if fits else None
 
 
 def magnitude(real: Ints, imaginary: Ints) -> Ints:

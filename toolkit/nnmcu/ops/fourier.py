@@ -63,10 +63,9 @@ class Fft:
         leaf = math.prod(p for p in primes if p > _LARGEST_PRIME_RADIX)
         radices, twos = [p for p in primes if 2 < p <= _LARGEST_PRIME_RADIX], primes.count(2)
         if leaf == 1:  # leaves need no twiddle factors, so they are as long as they can be
-            leaves_one_two = twos == 5 or (widest_radix == 4 and twos % 2)
-            bits = min(twos, 3 if leaves_one_two else 4)
+            bits = min(twos, 3 if twos == 5 or widest_radix == 4 else 4)  # 32 is best as 8 by 4
             leaf, twos = 1 << bits, twos - bits
-            if radices and leaf * radices[0] <= 16:
+            if radices and leaf * radices[0] <= 2 * widest_radix:
                 leaf *= radices.pop(0)
         while twos:
             bits = 3 if widest_radix == 8 and twos >= 3 and twos != 4 else min(twos, 2)
