@@ -59,7 +59,7 @@ class ToyPlaneWriter(RowWriter):
     dtype = INT16
 
     @classmethod
-    def prepare(cls, weights, epilogue):
+    def prepare(cls, plane, weights, epilogue):
         return -weights.astype(INT16) << (epilogue.stage.formula.left or 0), epilogue
 
     def multiply(self, total, x, w, taps, held):

@@ -17,4 +17,5 @@ class Machine:
     flash_wait_cycles_per_byte: float = 0.0  # when data is streamed past the cache
     data_cache_bytes: int = 0
     reserves_r9: bool = False  # as -ffixed-r9 does
+    constant_time: bool = False  # no kernel may skip work for some inputs
     unaligned_access: bool = True  # False, as with -mno-unaligned-access

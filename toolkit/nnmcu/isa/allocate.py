@@ -1,6 +1,7 @@
 """Register allocation. Nothing is ever spilled here: a routine that needs more registers than the
 core has is written again with less in registers, or is not a candidate."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ _STRICT_BANKS: dict[Bank, list[int]] = {  # allocated first, and in this order
     "odd": [11, 9, 7, 5, 3, 1],
     "base": [1, 3, 5, 7, 0, 2, 4, 6],
 }
+_LONG_LIFETIME = 24  # instructions
 _OTHER_FILES: dict[Bank, list[int]] = {"float": list(range(32)), "vector": list(range(8))}
 
 
@@ -22,6 +24,7 @@ class OutOfRegisters(Exception):
     """More values are alive at once than the core has registers for."""
 
 
+@functools.cache
 def pool(bank: Bank, cpu: Cpu) -> list[int]:
     """The physical registers for a bank, best first."""
     if bank in _OTHER_FILES:
@@ -60,23 +63,40 @@ def lifetimes(code: Sequence[Instruction]) -> dict[Register, Lifetime]:
 
 
 def allocate(code: Sequence[Instruction], cpu: Cpu) -> set[Register]:
-    """Numbers every register: those with least choice first, and otherwise by a linear scan."""
-    spans = lifetimes(code)
-    strict = list(_STRICT_BANKS)
+    """Numbers every register, those with least choice first.
 
-    def turn(register: Register) -> tuple[int, int]:
-        choice = strict.index(register.bank) if register.bank in strict else len(strict)
-        return -1 if register.fixed else choice, spans[register][0]
+    It first tries to put the longest-lived values in high registers, which leaves the low ones to
+    the loads. That may fail where a linear scan cannot, so the scan is the second try.
+    """
+    spans, strict = lifetimes(code), list(_STRICT_BANKS)
 
+    def turn(register: Register, by_length: bool) -> tuple[int, int]:
+        first, last = spans[register]
+        if register.fixed:
+            return -1, first
+        if register.bank in strict:
+            return strict.index(register.bank), first
+        if by_length and register.bank == "any" and last - first > _LONG_LIFETIME:
+            return len(strict), first - last
+        return len(strict) + 1, first
+
+    for by_length in (True, False) if cpu.thumb2 else (False,):
+        if _number(sorted(spans, key=functools.partial(turn, by_length=by_length)), spans, cpu):
+            return set(spans)
+    raise OutOfRegisters
+
+
+def _number(order: Sequence[Register], spans: dict[Register, Lifetime], cpu: Cpu) -> bool:
+    """Gives each register the best number that is free. Returns whether all got one."""
     # For each physical register, a bit for each instruction after which it is in use.
     taken: dict[tuple[RegisterFile, int | None], int] = defaultdict(int)
-    for register in sorted(spans, key=turn):
-        first, last = spans[register]
+    for register in order:
+        (first, last), file = spans[register], register.file
         bits = (1 << last + 1) - (1 << first + 1)
         if not register.fixed:
-            free = (n for n in pool(register.bank, cpu) if not taken[register.file, n] & bits)
+            free = (n for n in pool(register.bank, cpu) if not taken[file, n] & bits)
             register.number = next(free, None)
         if register.number is None:
-            raise OutOfRegisters
-        taken[register.file, register.number] |= bits
-    return set(spans)
+            return False
+        taken[file, register.number] |= bits
+    return True

@@ -97,6 +97,7 @@ class Tile:
     loops: tuple[TileLoop, ...]
     stage: OutputStage | None = None
     constants: ConstantLayout = ConstantLayout()
+    streams_weights: bool = False  # each is read once, from a memory that makes the core wait
 
     @property
     def units(self) -> int:
@@ -195,6 +196,7 @@ class DepthwiseMicrokernel:
     plane_bytes: int
     padding: np.generic
     overread_bytes: int = 0
+    fills_plane: bool = False  # it needs `padding` everywhere at first, even with no border
 
 
 class SeparateEpilogue(Protocol):

@@ -7,14 +7,14 @@ replace the input. A subclass of `PlaneWriter` says how a block of outputs is co
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from nnmcu.ir.graph import INT32, UINT8, Array, DType, Tensor
 from nnmcu.isa.assembler import Assembler, Residency, assemble
-from nnmcu.isa.copies import HALF, WIDEN, WORD, Move, write_copy
+from nnmcu.isa.copies import HALF, WIDEN, WORD, Location, Move, write_copy
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Register
 from nnmcu.isa.layer import Epilogue, OutputStage, WeightedLayer
@@ -26,9 +26,17 @@ from nnmcu.ops.window import Pair, Window
 Taps = list[int | None]  # of the low and the high half of a word; or of a value on its own
 Extent = tuple[int, int, int]  # height, width and channels
 DEPTHWISE_POINTERS = ("const void *input", "void *plane", "void *out", "const void *constants")
+RAISED_BITS = 8
 _MOST_TAPS = 256
 _UNROLLED_MOVES = 16
 _BLOCK_CYCLES = 6  # roughly, the fixed work of a block
+
+
+def _raise(asm: Assembler, source: Location, target: Location) -> None:
+    asm.store(asm.load(*source, "ldrb"), target[0], target[1] + 1, "strb")
+
+
+_RAISE = Move("raised", "Multiplies int8 values by 256.", 1, 2, _raise)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Plane:
     stage: OutputStage
     constant_names: tuple[str, ...]
     transposed: bool  # the plane's rows are the tensors' columns
+    input_shift: int = 0  # the bits by which the plane holds each input shifted left
 
     @property
     def value_bytes(self) -> int:
@@ -104,7 +113,7 @@ class Plane:
         return Signature(f"depthwise_{size}", description, DEPTHWISE_POINTERS)
 
 
-def plane_of(
+def _plane_of(
     writer: type[PlaneWriter], layer: WeightedLayer, epilogue: Epilogue, transposed: bool
 ) -> Plane:
     assert isinstance(layer.op, Depthwise)
@@ -126,24 +135,33 @@ def plane_of(
 
 
 def plane_microkernels(
-    writer: type[PlaneWriter], cpu: Cpu, layer: WeightedLayer, epilogue: Epilogue, is_band: bool
+    writer: type[PlaneWriter],
+    cpu: Cpu,
+    layer: WeightedLayer,
+    epilogue: Epilogue,
+    is_band: bool,
+    raised: bool = False,
 ) -> list[DepthwiseMicrokernel]:
     """Blocks of outputs lie along rows, so it is worth trying the plane both ways round. The
-    bands of one layer must all lie the same way, to share their packed weights."""
+    bands of one layer must all lie the same way, to share their packed weights.
+
+    If int8 inputs are `raised`, each is stored as the top byte of an int16: a shift for nothing.
+    """
     if layer.op.matrix.shape[1] > _MOST_TAPS:
         return []
     source, found = layer.node.inputs[0], []
     for transposed in [layer.node.output.shape[2] == 1] if is_band else [False, True]:
-        plane = plane_of(writer, layer, epilogue, transposed)
+        plane = _plane_of(writer, layer, epilogue, transposed)
+        if raised:
+            plane = replace(plane, input_shift=RAISED_BITS)
         if routine := _routine(plane, cpu):
             weights = layer.op.weights.mT if transposed else layer.op.weights
-            constants = plane.pack(*writer.prepare(weights, epilogue)).view(layer.sum_type)
-            padding = writer.dtype.type(source.zero_point + writer.offset)
-            found.append(
-                DepthwiseMicrokernel(
-                    writer.name, routine, source.shape[3], constants, plane.nbytes, padding
-                )
+            constants = plane.pack(*writer.prepare(plane, weights, epilogue)).view(layer.sum_type)
+            padding = writer.dtype.type(source.zero_point + writer.offset << plane.input_shift)
+            microkernel = DepthwiseMicrokernel(
+                writer.name, routine, source.shape[3], constants, plane.nbytes, padding
             )
+            found.append(replace(microkernel, fills_plane=raised))
     return found
 
 
@@ -183,7 +201,7 @@ class PlaneWriter:
     moves: ClassVar[dict[int, Move]] = {1: WIDEN, 2: HALF, 4: WORD}  # by the bytes of an input
 
     @classmethod
-    def prepare(cls, weights: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
+    def prepare(cls, plane: Plane, weights: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
         """The weights [channels, height, width] and the epilogue, as they are to be stored."""
         return weights, epilogue
 
@@ -246,7 +264,7 @@ class PlaneWriter:
         loops = [(height, down, plane.pitch_bytes), (width, across, plane.value_bytes)]
         loops.sort(key=lambda loop: -loop[1])  # read in order, so that offsets stay in reach
         target = self.x, top * plane.pitch_bytes + left * plane.value_bytes
-        move = self.moves[plane.input_bytes]
+        move = _RAISE if plane.input_shift else self.moves[plane.input_bytes]
         write_copy(self.asm, move, loops, (self.source, 0), target, _UNROLLED_MOVES)
         self.x.move_to(0)
         self.asm.barrier()

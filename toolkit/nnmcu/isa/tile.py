@@ -17,6 +17,7 @@ from nnmcu.isa.routine import Routine
 Sums = dict[tuple[int, int], Register]  # by pixel and channel; empty before the first step
 _LOOP_BYTES, _EPILOGUE_BYTES, _STORE_BYTES = 25, 20, 4  # roughly, the last two for each output
 _PROBE_UNITS = 4
+_PRELOAD_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class TileWriter:
         self.x, self.weights, self.out, self.constants = self.arguments()
         self.sums: Sums = {}
         self._fetched: dict[int, Register] = {}
+        self._preloaded = 0  # the offset into the weights for which the next preload is due
 
     def arguments(self) -> list[Pointer]:
         return self.asm.arguments(False, False, True, True)
@@ -161,9 +163,20 @@ class TileWriter:
             self._fetched[offset] = self.asm.load(self.constants, offset, load)
         return self._fetched[offset]
 
+    def _preload(self, at: int) -> None:
+        """Has the cache fetch each line of weights in the background, some lines before its use."""
+        line_bytes = self.asm.cpu.timing.cache_line_bytes
+        if not (line_bytes and self.tile.streams_weights):
+            return
+        while self._preloaded < at + self.kernel.unit_bytes(self.tile.channels):
+            address = self.weights.at(self._preloaded + _PRELOAD_LINES * line_bytes, "pld")
+            self.asm.emit("pld", address=address)
+            self._preloaded += line_bytes
+
     def _reduce(self, loops: Sequence[ReductionLoop], x_at: int, w_at: int, room: int) -> None:
         """Unrolls up to `room` units, and loops over the rest."""
         if not loops:
+            self._preload(w_at)
             self.step(x_at, w_at)
             return
         (count, stride), inner = loops[0], loops[1:]
@@ -178,6 +191,7 @@ class TileWriter:
             x_at, w_at = x_at + head * stride, w_at + head * w_stride
             steps = {self.x: body * stride, self.weights: body * w_stride}
             with self.asm.loop((count - head) // body, steps):
+                self._preloaded = w_at
                 for index in range(body):
                     self._reduce(inner, x_at + index * stride, w_at + index * w_stride, room)
 

@@ -29,7 +29,9 @@ def depthwise_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         yield _portable(layer, setting)
 
 
-def _over_images(layer: WeightedLayer, padding: np.generic, nbytes: int, body: _Body) -> _Write:
+def _over_images(
+    layer: WeightedLayer, padding: np.generic, nbytes: int, body: _Body, fills: bool = False
+) -> _Write:
     assert isinstance(layer.op, Depthwise)
     source, output, is_padded = (
         layer.node.inputs[0],
@@ -40,7 +42,7 @@ def _over_images(layer: WeightedLayer, padding: np.generic, nbytes: int, body: _
     def write(f: Function) -> None:
         if nbytes:
             f.carve("plane", padding.dtype, 0)
-        if nbytes and is_padded:
+        if nbytes and (fills or is_padded):
             f.fill("plane", padding, aligned(nbytes))
         with f.loops("image", source.shape[:1]) as (image,):
             starts = [times(image, math.prod(tensor.shape[1:])) for tensor in (source, output)]
@@ -68,7 +70,7 @@ def _tuned(layer: WeightedLayer, microkernel: DepthwiseMicrokernel, setting: Set
     return Kernel(
         f"depthwise, {microkernel.name}",
         layer.node.inputs[0].shape[0] * (routine.cycles(microkernel.count) * penalty + waiting),
-        _over_images(layer, microkernel.padding, nbytes, body),
+        _over_images(layer, microkernel.padding, nbytes, body, microkernel.fills_plane),
         aligned(nbytes),
         _overlaps(layer),
         overread_bytes=microkernel.overread_bytes,

@@ -24,6 +24,7 @@ class Setting:
     machine: Machine
     repeats: int = 1  # in an inference
     is_band: bool = False  # the other bands of its layer must be able to share its packed weights
+    input_is_rectified: bool = False  # it comes from a ReLU, so about half of it is zeros
 
     @property
     def isa(self) -> InstructionSet:
@@ -50,6 +51,7 @@ class Kernel:
     setup: Setup | None = None
     overread_bytes: int = 0  # past the end of an input; what is there does not matter
     code_bytes: int = 0  # rough, where candidates differ in it
+    worst_cycles: float | None = None  # if it skips work for some inputs: when it can skip none
 
 
 @dataclass(frozen=True, eq=False)

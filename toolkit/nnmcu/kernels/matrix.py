@@ -174,8 +174,11 @@ class _Nest:
         if self.placement == "group":
             cycles += self._fetch_cycles(weights)
         elif self.placement == "flash":
+            timing, reads = tiling.setting.isa.cpu.timing, -(-pixels // tiling.pixels)
+            cycles += reads * weights / 4 * timing.flash_word_cycles
             cached = weights + from_flash + 16 <= machine.data_cache_bytes
-            from_flash += weights * (1 if cached else -(-pixels // tiling.pixels))
+            if not (part.tile.streams_weights and timing.cache_line_bytes):
+                from_flash += weights * (1 if cached else reads)
         return cycles + from_flash * machine.flash_wait_cycles_per_byte
 
     def _fetch_routine(self, nbytes: int) -> tuple[Routine, int] | None:

@@ -161,7 +161,8 @@ class Tiling:
                 weights=self.microkernel.group_bytes(tile),
                 constants=self._constants.nbytes(channels),
             )
-            return replace(tile, loops=(groups,))
+            streams = self.setting.machine.flash_wait_cycles_per_byte > 0
+            return replace(tile, loops=(groups,), streams_weights=streams)
         width, (x_row, x_pixel) = self.staging.geometry.output[1], self.staging.strides
         out_pixel = self.output_bytes * (self.layer.op.channels if self.epilogue else channels)
         out_row = width * out_pixel

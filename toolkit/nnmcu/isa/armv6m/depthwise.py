@@ -10,7 +10,7 @@ from nnmcu.ir.graph import UINT8, Array
 from nnmcu.isa.assembler import Assembler
 from nnmcu.isa.copies import Location, Move
 from nnmcu.isa.layer import Epilogue
-from nnmcu.isa.plane import PlaneWriter
+from nnmcu.isa.plane import Plane, PlaneWriter
 
 
 def _unsign(asm: Assembler, source: Location, target: Location) -> None:
@@ -26,7 +26,7 @@ class UnsignedPlaneWriter(PlaneWriter):
     moves: ClassVar = {1: Move("unsigned", "Adds 128 to int8 values.", 1, 1, _unsign)}
 
     @classmethod
-    def prepare(cls, weights: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
+    def prepare(cls, plane: Plane, weights: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
         bias = epilogue.constants["bias"] - cls.offset * weights.sum((1, 2))
         return weights, replace(epilogue, constants=epilogue.constants | {"bias": bias})
 
