@@ -33,7 +33,7 @@ def add_noise(line, seed, one_in):
     return events
 
 
-def add_timers(chip, board, start=0):
+def add_timers(chip, image, start=0):
     """Drive DWT and SysTick from the cycle estimate, so that the chip passes for a real one."""
     power_on, counters, interrupts = chip.power_on, [], []
 
@@ -42,7 +42,7 @@ def add_timers(chip, board, start=0):
 
     def counting_power_on(flash):
         pc = power_on(flash)
-        counters.append(CycleCounter(chip.engine, board))
+        counters.append(CycleCounter(chip.engine, image))
         return pc
 
     def interrupt_state():

@@ -30,10 +30,10 @@ def doubler(size, quant):
 
 @contextlib.contextmanager
 def runner(model, benchmark):
-    virtual = VirtualBoard(BOARD)
-    add_timers(virtual.chip, BOARD)
+    virtual, image = VirtualBoard(BOARD), build(model, BOARD, benchmark)
+    add_timers(virtual.chip, image)
     with virtual:
-        flash(build(model, BOARD, benchmark), virtual.port)
+        flash(image, virtual.port)
         with serial.Serial(virtual.port, 115200, timeout=20) as port:
 
             def command(text):

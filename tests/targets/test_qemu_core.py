@@ -78,10 +78,9 @@ def test_helium_runs_and_its_blocks_are_traced():
         np.testing.assert_array_equal(target.run([x])[0][:, 0], x.sum(axis=1))
         trace = target.trace_blocks([x[0]])
     assert [layer for layer, _ in trace.visits] == [-1, 0, 1, 2]
-    (source, successor), count = trace.edge_counts()[1].most_common(1)[0]
-    assert trace.blocks[source] == trace.blocks[successor]
-    assert trace.blocks[source].instructions == 3
-    assert 4 <= count <= 6  # of seven passes, the first and the last may be other blocks
+    passes = [block for n in trace.visits[2][1] if (block := trace.blocks[n]).instructions == 3]
+    assert 5 <= len(passes) <= 7  # of seven, the first and the last may be other blocks
+    assert [block.registers[14] for block in passes[:3]] == [100, 84, 68]  # the values left
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_measured_cycles_agree_with_the_estimate(name, start):
     model = library({f"layer {n}": spinning(100 + 5 * n) for n in range(70)})
 
     def prepare(virtual):
-        interrupts.append(add_timers(virtual.chip, board, start))
+        interrupts.append(add_timers(virtual.chip, build(model, board), start))
         virtual.chip.readers[0x40008540] = virtual.chip.readers[0xE0001004]  # the nRF51's timer
 
     with running(model, board, prepare) as (_, target):
@@ -285,7 +285,7 @@ def test_no_frame_through_a_j_link_is_over_64_bytes(monkeypatch):
     x[1] = -64  # 0xC0, each of which is escaped
 
     def behind_a_j_link(virtual):
-        add_timers(virtual.chip, board)
+        add_timers(virtual.chip, build(model, board))
         probe = types.SimpleNamespace(vid=0x1366, device=virtual.port)
         monkeypatch.setattr("serial.tools.list_ports.comports", lambda: [probe])
         send, write = virtual.line.send, Port.write

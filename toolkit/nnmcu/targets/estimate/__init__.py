@@ -1,1 +1,1 @@
-"""Estimated cycles: Arm's instruction timings, and the stalls of the board's flash."""
+"""Estimated cycles: the code that ran, played on the core's timing model behind its memories."""

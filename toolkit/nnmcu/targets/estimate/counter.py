@@ -1,56 +1,85 @@
-"""Counts the cycles of what an engine runs.
+"""Counts the cycles of what a Unicorn engine runs.
 
-A hook sees each block of instructions, whose cost is worked out once. The model's constants are
-mapped as a device, so that each read of them is seen too; Unicorn's memory hooks would do that as
-well, but they corrupt the state of IT blocks. Both caches are fully associative and evict the line
-that was least recently used, which `functools.lru_cache` does at the speed of C.
+A hook sees each block of instructions. The model's constants are mapped as a device, so that each
+read of them is seen too; Unicorn's memory hooks would do that as well, but they corrupt the state
+of IT blocks. Reading registers is slow, so a block's pointers are mostly only sampled.
 """
 
 import ctypes
-import functools
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import capstone
 import unicorn
+from unicorn import arm_const as arm
 from unicorn.unicorn_py3.unicorn import uclib
 
-from nnmcu.boards import Board
+from nnmcu.isa import instruction_set
+from nnmcu.isa.instructions import STACK
+from nnmcu.isa.opcodes import Kind
 from nnmcu.targets.engine import PAGE_BYTES
-from nnmcu.targets.estimate.timing import time_block
+from nnmcu.targets.estimate.blocks import Block, Origin
+from nnmcu.targets.estimate.disassembly import CORE_REGISTERS, PROGRAM_COUNTER, Disassembly
+from nnmcu.targets.estimate.memory import CoreCaches, memories
+from nnmcu.targets.estimate.pipeline import Pipeline, Variant
+from nnmcu.targets.estimate.sampling import sample_gaps
+from nnmcu.toolchain import Image
 
 # Callbacks given straight to the C library take under half the time of the binding's own.
 _ON_BLOCK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint32)
 _ON_READ = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint32)
+_IN_UNICORN = (
+    *range(arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R12 + 1),
+    arm.UC_ARM_REG_SP,
+    arm.UC_ARM_REG_LR,
+)
+_REGISTER_IDS = dict(zip(CORE_REGISTERS, _IN_UNICORN, strict=False))
+_NEVER = 1 << 62
+_TOUCH_BYTES = 8  # accesses that lie this close together count as one in a cache
+
+
+class _Touch(NamedTuple):
+    """An access whose time within its block matters."""
+
+    position: int
+    origin: Origin
+    offset: int
+    waits: bool
 
 
 @dataclass(slots=True)
-class _Block:
+class _Site:
+    """A block, with what the memories need to know of it and what is known of its past runs."""
+
+    variant: Variant
     end: int
-    cycles: int
-    taken_cycles: int
     line_cycles: dict[int, int]  # the flash lines of its code, and the cycles spent in each
     literal_lines: tuple[int, ...]
-    cached_at: int = -1  # the count of instruction cache misses when it last ran
+    touches: list[_Touch]
+    runs_to_sample: int
+    gaps: Iterator[int] = field(default_factory=sample_gaps)
+    fetched_at: int = -1  # the memories' `code_changes` when it last ran
+    confidence: int = 1  # that its branch is taken, from 0 to 3
+    target: int = 0  # of that branch, the last time
 
 
 class CycleCounter:
-    """Attaches itself to an engine. `cycles` is the count so far."""
+    """Attaches itself to an engine that runs the image. `cycles` is the count so far."""
 
-    def __init__(self, engine: Any, board: Board) -> None:
-        self._engine, self._core, self._flash = engine, board.core, board.flash
-        self._disassembler = capstone.Cs(
-            capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS
-        )
-        self._blocks: dict[int, _Block] = {}
-        self._last = _Block(0, 0, 0, {}, ())
-        self._cycles = 0
-        self._code_misses, self._prefetched, self._lead_cycles = 0, -1, 0
-        self._missed_code: list[int] = []
-        self._fetch = self._cache(board.flash.instruction_cache_bytes, self._missed_code.append)
-        self._read = self._cache(board.flash.data_cache_bytes, int)
+    def __init__(self, engine: Any, image: Image) -> None:
+        board = image.board
+        self._engine, self._flash, self._ram = engine, board.flash, image.ram
+        self.disassembly = Disassembly(image)
+        timing = instruction_set(board.machine).cpu.timing
+        self.pipeline = Pipeline(timing, range(board.flash.origin, board.flash.end))
+        self._memories = memories(board, timing)
+        self._misprediction_cycles = timing.misprediction_cycles
+        self._sites: dict[int, _Site] = {}
+        self._step, self._core_cycles = self.pipeline.start, 0
+        self._last: _Site | None = None
+        self._error: Exception | None = None
+        self._word = ctypes.c_uint32()
 
         self._callbacks = [_ON_BLOCK(self._on_block)]
         self._hook = ctypes.c_size_t()
@@ -62,7 +91,9 @@ class CycleCounter:
 
     @property
     def cycles(self) -> int:
-        return self._cycles + int(self._read.cache_info().misses) * self._flash.wait_states
+        if self._error:
+            raise self._error
+        return self._core_cycles + self._memories.stall_cycles
 
     def watch_constants(self, start: int, end: int) -> None:
         """Count the stalls of reads from this part of the flash, which must hold no code."""
@@ -70,7 +101,7 @@ class CycleCounter:
         if not size or not self._flash.wait_states:
             return
         data = bytes(self._engine.mem_read(start, size))
-        read, line_bytes = self._read, self._flash.line_bytes
+        read, line_bytes = self._memories.read, self._flash.line_bytes
         first_line = start // line_bytes
         view = memoryview(data)
         views = {1: view, 2: view.cast("H"), 4: view.cast("I")}
@@ -85,42 +116,94 @@ class CycleCounter:
         self._engine.mem_unmap(start, size)
         uclib.uc_mmio_map(self._engine._uch, start, size, self._callbacks[-1], None, None, None)
 
-    def _cache(self, cache_bytes: int, on_miss: Callable[[int], object]) -> Any:
-        """Even flash without a cache keeps the line that it read last."""
-        return functools.lru_cache(max(1, cache_bytes // self._flash.line_bytes))(on_miss)
-
     def _on_block(self, _engine: int, address: int, size: int) -> None:
-        block = self._blocks.get(address) or self._decode(address, size)
-        last, self._last = self._last, block
-        self._cycles += block.cycles if address == last.end else block.cycles + last.taken_cycles
-        if block.cached_at != self._code_misses:  # otherwise nothing has been evicted since
-            self._fetch_code(block)
-        for line in block.literal_lines:
-            self._read(line)
+        try:
+            site = self._sites.get(address) or self._decode(address, size)
+            site.runs_to_sample -= 1
+            if not site.runs_to_sample:
+                site.variant = self.pipeline.variant(site.variant.block, self._value)
+                site.runs_to_sample = next(site.gaps)
+            step = self._step.successors.get(site.variant)
+            self._step = step = step or self.pipeline.follow(self._step, site.variant)
+            if self._misprediction_cycles:
+                self._predict(site, address)
+                if site.touches:
+                    self._touch(site)
+            self._core_cycles += step.cycles
+            if site.fetched_at != self._memories.code_changes:
+                site.fetched_at = self._memories.code_changes
+                self._memories.fetch(site.line_cycles)
+            for line in site.literal_lines:
+                self._memories.read(line)
+        except Exception as error:  # ctypes would drop it, and leave a wrong count
+            self._error = error
+            self._engine.emu_stop()
 
-    def _fetch_code(self, block: _Block) -> None:
-        """A miss starts the read of the next line, which goes on while this one runs."""
-        block.cached_at = self._code_misses
-        for line in block.line_cycles:
-            self._fetch(line)
-        wait_states = self._flash.wait_states
-        for line in self._missed_code:
-            ahead = self._lead_cycles - 1 if line == self._prefetched else 0
-            self._cycles += max(0, wait_states - ahead)
-            self._prefetched, self._lead_cycles = line + 1, block.line_cycles[line]
-        self._code_misses += len(self._missed_code)
-        self._missed_code.clear()
+    def _predict(self, site: _Site, address: int) -> None:
+        """Judges the branch that led here, by a two-bit counter and its last target."""
+        last, self._last = self._last, site
+        if last is None:
+            return
+        if address == last.end:
+            wrong = last.confidence >= 2
+            last.confidence -= last.confidence > 0
+        else:
+            wrong = last.confidence < 2 or last.target != address
+            last.confidence += last.confidence < 3
+            last.target = address
+        if wrong:
+            self._core_cycles += self._misprediction_cycles
 
-    def _decode(self, address: int, size: int) -> _Block:
-        code = bytes(self._engine.mem_read(address, size))
-        instructions, taken = time_block(self._disassembler.disasm_lite(code, address), self._core)
-        line_bytes, line_cycles, literal_lines = self._flash.line_bytes, Counter[int](), []
-        for each in instructions if self._flash.wait_states else ():
-            line_cycles[each.address // line_bytes] += 0
-            line_cycles[(each.address + each.size - 1) // line_bytes] += each.cycles
-            if each.literal is not None:
-                literal_lines.append(each.literal // line_bytes)
-        cycles = sum(each.cycles for each in instructions)
-        block = _Block(address + size, cycles, taken, line_cycles, tuple(literal_lines))
-        self._blocks[address] = block
-        return block
+    def _touch(self, site: _Site) -> None:
+        assert isinstance(self._memories, CoreCaches)
+        flash, ram, issue_cycles = self._flash, self._ram, self._step.issue_cycles
+        origins: dict[Origin, tuple[int, int]] = {}  # each one's value and wait states
+        for position, origin, offset, waits in site.touches:
+            if origin not in origins:
+                value = self._value(origin)
+                memory = next((m for m in (flash, ram) if m.origin <= value < m.end), None)
+                origins[origin] = value, memory.wait_states if memory else 0
+            value, wait_states = origins[origin]
+            if wait_states:
+                line, cycle = (value + offset) // flash.line_bytes, issue_cycles[position]
+                self._memories.touch(line, wait_states, self._core_cycles + cycle, waits)
+
+    def _value(self, origin: Origin) -> int:
+        if isinstance(origin, int):
+            return int.from_bytes(self._engine.mem_read(self._value(STACK) + origin, 4), "little")
+        uclib.uc_reg_read(self._engine._uch, _REGISTER_IDS[origin], ctypes.byref(self._word))
+        return self._word.value
+
+    def _decode(self, address: int, size: int) -> _Site:
+        code = self.disassembly.read(address, self.disassembly.count(address, address + size))
+        block = Block(address, code)
+        variant, line_bytes = self.pipeline.variant(block), self._flash.line_bytes
+        runs_to_sample = 1 if self.pipeline.has_variants(block) else _NEVER
+        site = _Site(variant, block.end, {}, (), self._timed_accesses(block), runs_to_sample)
+        if self._flash.wait_states:
+            site.line_cycles = self._line_cycles(variant)
+            literals = (each for each in block.places if each and each.origin is PROGRAM_COUNTER)
+            site.literal_lines = tuple(each.offset // line_bytes for each in literals)
+        self._sites[address] = site
+        return site
+
+    def _line_cycles(self, variant: Variant) -> dict[int, int]:
+        ends = self.pipeline.follow(self.pipeline.start, variant).issue_cycles
+        addresses, line_bytes = variant.block.addresses, self._flash.line_bytes
+        line_cycles = Counter({addresses[0] // line_bytes: 0})
+        for end_address, start, end in zip(addresses[1:], [0, *ends], ends, strict=False):
+            line_cycles[(end_address - 1) // line_bytes] += end - start
+        return line_cycles
+
+    def _timed_accesses(self, block: Block) -> list[_Touch]:
+        """None, unless it preloads or the arena is cached: the device sees the rest."""
+        kinds = [each.kind for each in block.instructions]
+        needed = Kind.PRELOAD in kinds or self._ram.wait_states
+        if not (needed and self.pipeline.timing.has_caches):
+            return []
+        touches: dict[object, _Touch] = {}
+        for position, (kind, place) in enumerate(zip(kinds, block.places, strict=True)):
+            if place and place.origin not in (STACK, PROGRAM_COUNTER):
+                key = place.origin, place.offset // _TOUCH_BYTES, kind
+                touches.setdefault(key, _Touch(position, *place, waits=kind is Kind.LOAD))
+        return list(touches.values())

@@ -15,7 +15,6 @@ from nnmcu.targets.estimate.counter import CycleCounter
 _EXACT_INSTRUCTIONS = 50_000_000
 _WINDOW_INSTRUCTIONS = 200_000
 _STRIDES, _LONGEST_STRIDE_INSTRUCTIONS = 128, 80_000  # between two windows
-_TRACE_CYCLES = 7  # the argument, the call and the return, which a user's build does not have
 
 
 class Estimator:
@@ -28,8 +27,10 @@ class Estimator:
         self._stopped = False
         counting.replace_trace(self._start_layer)
         striding.replace_trace(self._end_strides)
-        self._counter = CycleCounter(counting.engine, counting.image.board)
+        self._counter = CycleCounter(counting.engine, counting.image)
+        self._trace_cycles = self._counter.pipeline.call_cycles()  # not in a user's build
         symbols = counting.image.symbols
+        self._counter.disassembly.replace(symbols["nnmcu_trace"], "bx\tr14")
         self._counter.watch_constants(symbols["nnmcu_constants"], symbols["nnmcu_data_image"])
 
     def estimate(self, inputs: Sequence[bytes]) -> Counter[int]:
@@ -68,7 +69,7 @@ class Estimator:
 
     def _start_layer(self, layer: int) -> None:
         now = self._counter.cycles
-        self._spent[self._layer] += max(0, now - self._layer_start - _TRACE_CYCLES)
+        self._spent[self._layer] += max(0, now - self._layer_start - self._trace_cycles)
         self._layer, self._layer_start, self._layer_changed = layer, now, True
 
     def _end_strides(self, _layer: int) -> None:

@@ -1,38 +1,39 @@
 """The estimated cycles of each layer, from the blocks that QEMU ran. Memory has no wait states."""
 
+import functools
 from collections import Counter
 
-import capstone
-
-from nnmcu.targets.estimate.timing import time_block
-from nnmcu.targets.qemu_trace import Block, BlockTrace
+from nnmcu.isa import instruction_set
+from nnmcu.targets import qemu_trace
+from nnmcu.targets.estimate.blocks import Block, Origin
+from nnmcu.targets.estimate.disassembly import CORE_REGISTERS, Disassembly
+from nnmcu.targets.estimate.pipeline import Pipeline, Variant
 from nnmcu.toolchain import Image
 
+_TRACE_CYCLES = 2  # the argument and the call, which a user's build does not have
 
-def estimate_traced(image: Image, trace: BlockTrace) -> Counter[int]:
+
+def estimate_traced(image: Image, trace: qemu_trace.BlockTrace) -> Counter[int]:
     """The cycles by layer number, which is -1 before the first layer."""
-    disassembler = capstone.Cs(
-        capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS
-    )
+    board, disassembly = image.board, Disassembly(image)
+    timing = instruction_set(board.machine).cpu.timing
+    pipeline = Pipeline(timing, range(board.flash.origin, board.flash.end))
 
-    def cost(block: Block) -> tuple[int, int, int]:
-        """Its cycles, the extra ones if its branch is taken, and its end."""
-        listing, address = [], block.address
-        for _ in range(block.instructions):
-            code = image.binary[address - image.board.flash.origin :][:4]
-            size = 4 if code[1] >= 0xE8 else 2
-            unknown = (address, size, "", "")  # Capstone does not decode Armv8.1-M's additions
-            listing.append(next(disassembler.disasm_lite(code, address, 1), unknown))
-            address += size
-        instructions, taken_cycles = time_block(listing, image.board.core)
-        return sum(each.cycles for each in instructions), taken_cycles, address
+    @functools.cache
+    def block(address: int, instructions: int) -> Block:
+        return Block(address, disassembly.read(address, instructions))
 
-    costs = [cost(block) for block in trace.blocks]
+    def variant(run: qemu_trace.Block) -> Variant:
+        """The log has no memory, so a pointer that lies on the stack is taken to be aligned."""
+        values: dict[Origin, int] = dict(zip(CORE_REGISTERS, run.registers, strict=False))
+        return pipeline.variant(block(run.address, run.instructions), lambda at: values.get(at, 0))
+
+    variants = [variant(each) for each in trace.blocks]
     spent = Counter[int]()
-    for layer, edges in trace.edge_counts().items():
-        for (source, target), count in edges.items():
-            cycles, taken_cycles, end = costs[source]
-            if target >= 0 and trace.blocks[target].address != end:
-                cycles += taken_cycles
-            spent[layer] += count * cycles
+    for layer, order in trace.visits:
+        step, cycles = pipeline.start, 0
+        for index in order.tolist():
+            step = step.successors.get(variants[index]) or pipeline.follow(step, variants[index])
+            cycles += step.cycles
+        spent[layer] += max(0, cycles - _TRACE_CYCLES)
     return spent
