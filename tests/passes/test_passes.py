@@ -316,3 +316,10 @@ def test_updates_that_cover_a_cache_are_one_concatenation(m):
         block = m.unary("tanh", m.slice(cache, 2, range(start, start + 2)))
         cache = overwritten(m, cache, block, (0, 0, start, 0))
     assert sorted(m.ops(cache).split()) == ["Concat", *["Slice"] * 3, *["tanh"] * 3]
+
+
+def test_one_dilated_step_transposes_only_the_rows_that_it_reads():
+    model = Model((1, 4, 11, 6))
+    x, window = model.transpose(model.x, (0, 2, 3, 1)), Window((3, 3), dilation=(5, 1))
+    graph = model.optimized(model.layer_of(Depthwise, x, (4, 3, 3), window=window))
+    assert names(graph) == "Slice Transpose Depthwise4"

@@ -82,7 +82,7 @@ class Inputs:
                 raise UnsupportedModel(
                     f"the input {name} has the open shape {shape_text(declared)}, "
                     "and buffers are sized at compile time",
-                    "give --input-shape or --data, or export the model with a fixed input shape",
+                    "give --input-shape or arrays with --data, or export it with a fixed shape",
                 )
             if not _suits([1, *sample], declared):
                 raise BadInput(

@@ -48,6 +48,7 @@ PASSES: tuple[Pass, ...] = (
     windows.pad_into_window,
     windows.crop_into_window,
     zeros.zero_taps_into_dilation,
+    windows.transpose_only_the_taps,
     windows.depthwise_as_convolution,
     clamps.bound_as_clip,
     idioms.recognise_activation,

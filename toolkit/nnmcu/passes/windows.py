@@ -59,6 +59,24 @@ def crop_into_window(at: Rewriter, node: Node, op: Slice) -> Tensor | None:
     return at.instead(layer.node, _repadded(layer.op, np.array(change)), layer.x)
 
 
+@rule(Conv, Depthwise)
+def transpose_only_the_taps(at: Rewriter, node: Node, op: Conv | Depthwise) -> Tensor | None:
+    """A streaming layer gives one step from a cache, and if it is dilated, reads few of its rows.
+
+    Where the cache must be transposed, a slice of those rows lets the layout pass move only them.
+    """
+    x, window = node.inputs[0], op.window
+    if not at.sole_source(at.before_reshape(x), Transpose):
+        return None
+    for axis in (0, 1):
+        one_step = node.output.shape[1 + axis] == 1 and window.padding[axis] == (0, 0)
+        if one_step and 2 * window.size[axis] <= window.span(axis):
+            taps = at.slice(x, 1 + axis, range(0, window.span(axis), window.dilation[axis]))
+            dilation = (window.dilation[0], 1) if axis else (1, window.dilation[1])
+            return at.instead(node, replace(op, window=replace(window, dilation=dilation)), taps)
+    return None
+
+
 @rule(Depthwise)
 def depthwise_as_convolution(at: Rewriter, node: Node, op: Depthwise) -> Tensor | None:
     """On one input channel it is a matrix product, for which the kernels are faster."""
