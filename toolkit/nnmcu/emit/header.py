@@ -70,6 +70,11 @@ def header(
     ports = "\n\n".join(parts)
     slot_functions = "\n".join(f"{slot.signature(name)};" for slot in every)
     converters = "\n".join(f"{slot.converter_signature(name)};" for slot in every)
+    timing = ""
+    if any(call.kernel.worst_cycles is not None for call in program.calls):
+        timing = (
+            "/* Its time depends on the data, as it skips zeros. --constant-time stops that. */\n"
+        )
     return f"""{banner(name)}
 #ifndef NNMCU_MODEL_{name}_H
 #define NNMCU_MODEL_{name}_H
@@ -103,7 +108,7 @@ extern "C" {{
 
 /* One inference. Your own input buffers are only read, and may have any alignment.
  * Of several inputs or outputs, each must be its own slot or lie outside the arena. */
-{run_signature(program, name)};
+{timing}{run_signature(program, name)};
 
 /* Slots in the arena. Passing them saves a copy. They share memory: a run overwrites the inputs,
  * and the next inputs overwrite the outputs. */

@@ -17,6 +17,12 @@ def layer_rows(program: Program, constant_bytes: Mapping[LayerId, int]) -> tuple
         if call.macs or (row.kernel == "copy" and call.kind != "copy"):
             row = replace(row, kernel=title, macs=row.macs + call.macs)
         rows[call.layer] = row
+    varying = {call.layer for call in program.calls if call.kernel.worst_cycles is not None}
+    for call in program.calls:
+        if call.layer in varying:
+            row, kernel = rows[call.layer], call.kernel
+            cycles = round((kernel.worst_cycles or kernel.cycles) * call.repeats)
+            rows[call.layer] = replace(row, worst_cycles=(row.worst_cycles or 0) + cycles)
     return tuple(rows.values())
 
 

@@ -35,6 +35,7 @@ class Layer:
     kernel: str
     macs: int
     constant_bytes: int
+    worst_cycles: int | None = None  # by the planner, if its time depends on the data
 
 
 @dataclass(frozen=True)

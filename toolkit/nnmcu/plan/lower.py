@@ -11,7 +11,7 @@ from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
 from nnmcu.kernels.kernel import Kernel, Setting, aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Concat, Scan, Weighted
+from nnmcu.ops import Binary, Clip, Concat, Scan, Weighted, all_nodes
 from nnmcu.plan.fusion import chained, view_offset
 from nnmcu.plan.program import Alias, Buffer, KernelCall, LayerId, Loop, LoopEnd, Program, View
 from nnmcu.plan.steps import StepList
@@ -60,6 +60,18 @@ def lower(
     return Program(graph, machine, code.steps, inputs, outputs, initial, state_starts, state_bytes)
 
 
+def _rectified(graph: Graph) -> set[Tensor]:
+    """The outputs of a ReLU and their views, in which many values are zero."""
+    found = set()
+    for node in all_nodes(graph):
+        if isinstance(node.op, Weighted | Binary | Clip):
+            if node.op.clamp[0] == 0:
+                found.add(node.output)
+        elif node.inputs[0] in found and view_offset(node) is not None:
+            found.add(node.output)
+    return found
+
+
 class _Lowering:
     """Walks a graph and the bodies of its loops, and writes their steps to `code`."""
 
@@ -79,6 +91,7 @@ class _Lowering:
             for node in graph.nodes
             if node in origins and isinstance(node.op, Weighted)
         )
+        self.rectified = _rectified(graph)
         self.next_states = {state.after for state in graph.states}
         self.inputs = [self.code.new(port.tensor) for port in graph.inputs]
         self.states = [self.code.new(state.before) for state in graph.states]
@@ -138,7 +151,12 @@ class _Lowering:
         """Nodes that are alike but for their tensors, as a layer's bands are, share them."""
         tensors = ((t.shape, t.dtype, t.quant) for t in (*node.inputs, node.output))
         shares_weights = node in self.origins and self.weighted_parts[self.origins[node]] > 1
-        setting = Setting(self.code.machine, self.code.repeats, shares_weights)
+        setting = Setting(
+            self.code.machine,
+            self.code.repeats,
+            shares_weights,
+            input_is_rectified=node.inputs[0] in self.rectified,
+        )
         if (key := (node.op, setting, *tensors)) not in self.cache:
             self.cache[key] = candidates(node, setting)
         return self.cache[key]
