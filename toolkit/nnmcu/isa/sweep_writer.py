@@ -1,8 +1,8 @@
 """What every instruction set's routines for sweeps share: the loops, the pointers, and the choice
 of which constants to keep in registers. A subclass picks the instructions for each step.
 
-A routine is written twice. The first time nothing is kept, which shows how many registers are to
-spare and which values are fetched most often. The second time those stay in registers.
+A routine is written several times. The first shows which invariants are fetched most often. Then as
+many of those stay in registers as leave enough for the rest.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,7 +30,16 @@ Term = tuple[int, int]  # a step, and its whole coefficient
 _Room = dict[RegisterFile, int]
 
 _MOST_UNROLLED_TAPS = 12
+_FREE_REGISTERS = 0, 2, 4  # left to the scheduler, so that it can start work early
 _USES_IN_A_LOOP = 8  # what a use within a loop counts for, beside one outside
+
+
+@dataclass(frozen=True)
+class _Residents:
+    """What stays in registers throughout a routine."""
+
+    pointers: int  # of the first streams that move
+    invariants: tuple[Hashable, ...]  # the most used first
 
 
 class Unsupported(Exception):
@@ -51,8 +61,6 @@ class SweepWriter:
     most_unrolled = 4  # copies of the steps in one loop
     unrolled_instructions = 64  # what those may add up to
     most_held_pointers = 14
-    # Left unused, so that the scheduler can start work early.
-    free_registers = 1
 
     def __init__(self, sweep: Sweep, cpu: Cpu) -> None:
         self.sweep, self.cpu, self.steps = sweep, cpu, sweep.steps
@@ -184,41 +192,46 @@ class SweepWriter:
     # ---- The routine.
 
     def microkernel(self) -> SweepMicrokernel | None:
+        """The fastest of a few, which keep more or less in registers."""
         if not all(step.fits(32) for step in self.steps):
             return None
         try:
-            self._write(copies=1, held=0, kept=[])
+            self._write(1, _Residents(0, ()))
         except Unsupported:
             return None
-        copies = min(max(self.unrolled_instructions // self._length, 1), self.most_unrolled)
-        spare = self._spare_registers()
-        wanted = [key for key, count in self._wanted.most_common() if count > 1]
-        # The count of spare registers ignores their banks, so it may be too high.
-        for less in (0, 2, max(spare.values())):
-            room = {file: count - less for file, count in spare.items()}
-            held = self._held_pointers(room["core"])
-            room["core"] -= held
-            with suppress(OutOfRegisters):
-                self._write(copies, held, list(self._fitting(wanted, room)))
-                return self._finish()
-        return None
+        wanted = tuple(key for key, count in self._wanted.most_common() if count > 1)
+        most = len(self.moving)
+        if most > self.most_held_pointers:  # the others must pass through registers of that bank
+            most = self.most_held_pointers - 2
+        residents, tried, found = _Residents(most, wanted), set(), []
+        for free in _FREE_REGISTERS:
+            residents = self._fitting(residents, free)
+            if residents not in tried:
+                tried.add(residents)
+                copies = min(max(self.unrolled_instructions // self._length, 1), self.most_unrolled)
+                with suppress(OutOfRegisters):
+                    self._write(copies, residents)
+                    found.append(self._finish())
+        return min(found, key=lambda each: each.cycles, default=None)
 
-    def _held_pointers(self, spare: int) -> int:
-        """How many pointers stay in registers. The others pass through two more."""
-        if len(self.moving) <= min(spare + 1, self.most_held_pointers):
-            return len(self.moving)
-        return max(min(spare, self.most_held_pointers - 2), 0)
-
-    def _fitting(self, keys: Sequence[Hashable], room: _Room) -> Iterator[Hashable]:
-        for key in keys:
-            file = self._files[key]
-            if room[file] > self.free_registers:
-                room[file] -= 1
-                yield key
+    def _fitting(self, residents: _Residents, free: int) -> _Residents:
+        """Gives up the least useful residents, until `free` registers of each file are left."""
+        while True:
+            self._write(1, residents)
+            pointers, kept = residents.pointers, list(residents.invariants)
+            for file, spare in self._spare_registers().items():
+                missing = max(free - spare, 0)
+                given_up = [key for key in kept if self._files[key] == file][::-1][:missing]
+                kept = [key for key in kept if key not in given_up]
+                if file == "core" and not given_up:
+                    pointers = max(pointers - missing, 0)
+            if (fewer := _Residents(pointers, tuple(kept))) == residents:
+                return residents
+            residents = fewer
 
     def _spare_registers(self) -> _Room:
         spans, spare = lifetimes(self.asm.code), {}
-        banks: dict[RegisterFile, Bank] = {"core": "any", "vector": "vector"}
+        banks: dict[RegisterFile, Bank] = {"core": "any", "float": "float", "vector": "vector"}
         for file, bank in banks.items():
             changes = np.zeros(len(self.asm.code) + 2, int)
             for register, (first, last) in spans.items():
@@ -244,7 +257,7 @@ class SweepWriter:
         self.asm.emit("ldr", (register,), address=self._starts.at(4 * stream, "ldr"))
         return register
 
-    def _write(self, copies: int, held: int, kept: Sequence[Hashable]) -> None:
+    def _write(self, copies: int, residents: _Residents) -> None:
         sweep, self.asm = self.sweep, Assembler(self.cpu, Residency.ALL)
         self._starts, self._constants = self.asm.arguments(False, False, banks=("any", "any"))
         self._places: dict[tuple[int, ...], int] = {}  # of the constants, in bytes
@@ -254,10 +267,10 @@ class SweepWriter:
         self.pointers: dict[int, Pointer] = {}
         for rank, n in reversed(list(enumerate(self.moving))):
             start = self._start_of(n, self.pointer_bank(sweep.streams[n]))
-            self.pointers[n] = Pointer(self.asm, start, spilled=rank >= held)
+            self.pointers[n] = Pointer(self.asm, start, rank >= residents.pointers, start.bank)
             self.pointers[n].spill()
         self.asm.pointers += self.pointers.values()
-        for key in kept:
+        for key in residents.invariants:
             self._kept[key] = self._makers[key]()
         self.offsets = (0,) * len(sweep.streams)
         self.start()

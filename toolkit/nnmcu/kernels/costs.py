@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nnmcu.isa import InstructionSet
+from nnmcu.isa.instructions import Instruction, Register
 from nnmcu.isa.sweeps import RELATIONS, saturation_bits
 from nnmcu.kernels.expressions import Expression, Int, Real
 
 LOAD_CYCLES, STORE_CYCLES, LOOP_CYCLES = 1.5, 1.25, 4
 _CONSTANTS_IN_REGISTERS = 4  # of those that no instruction can hold; the rest are made again
+_DUAL_ISSUE_PACE = 0.7
 _LIBRARY_CYCLES = 190, 3000  # of any function that is not listed, with an FPU and without
 
 # With Thumb-2, and with Thumb-1. An operation that is not listed takes one cycle.
@@ -42,6 +44,7 @@ _FLOAT_CYCLES = {
     "float_subtract": (2.5, 60),
     "float_multiply": (2.5, 50),
     "float_divide": (14, 170),
+    "nn_moderate_reciprocal": (14, 170),
     "float_max": (4, 40),
     "float_min": (4, 40),
     "float_negate": (1, 1),
@@ -87,6 +90,12 @@ def cycles_in_c(values: Sequence[Expression], isa: InstructionSet) -> float:
     )
     long = {each.low for each in values if isinstance(each, Int) and abs(each.constant or 0) >> 12}
     return cycles + max(len(long) - _CONSTANTS_IN_REGISTERS, 0)
+
+
+def integer_pace(isa: InstructionSet) -> float:
+    """The share of those cycles that integer code takes on this core, which may issue in pairs."""
+    addition = Instruction("add", (Register(),), (Register(), Register()))
+    return _DUAL_ISSUE_PACE if isa.cpu.timing.demand(addition).slots < 2 else 1
 
 
 def _chance(value: Expression, reader: Expression) -> float:

@@ -13,7 +13,6 @@ from nnmcu.kernels.expressions import Value
 from nnmcu.kernels.formulas import formula, literal
 from nnmcu.kernels.kernel import Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.kernels.sweeps import SweepBuilder
-from nnmcu.machine import Machine
 from nnmcu.ops import Binary, Unary
 
 _LOADS = 8  # in a pass of a long loop over a short chain
@@ -34,9 +33,6 @@ class Chain:
         made = {node.output for node in self.nodes}
         read = dict.fromkeys(tensor for node in self.nodes for tensor in node.inputs)
         return [t for t in read if t not in made and not _is_literal(t)]
-
-    def kernel(self) -> Kernel:
-        return self.kernels(Setting(Machine()))[0]
 
     def kernels(self, setting: Setting) -> list[Kernel]:
         """The loop in C, and a microkernel if the instruction set has one."""

@@ -17,6 +17,10 @@ from nnmcu.ops import Binary, Compare, Convert, IntegerBinary, Select, Unary
 from nnmcu.ops.activations import TFLITE_SIGMOID_POINTS, TfliteRsqrt
 
 Formula = Callable[..., Value]
+# The tail is exp(-x * x / 2) times a series in 1 / (1 + scale * x), fitted for an error of 1e-8.
+_TAIL_SCALE, _TAIL_END = 0.28, 13.0
+_TAIL_SERIES = -0.1065502, 0.3929812, -0.24216622, 0.2731878, 0.06574018, 0.11680723
+_SOFTSIGN_END = 2.0**30  # from here on, the result rounds to 1
 _call, _ZERO, _ONE = Real.apply, Real.of(0), Real.of(1)
 
 
@@ -26,6 +30,21 @@ def _where(x: Real, relation: str, limit: float, a: Real, b: Real) -> Real:
 
 def _softplus_of_negative(x: Real) -> Real:
     return _call("log1pf", _call("nn_exp", _call("float_negate", _call("fabsf", x))))
+
+
+def _gelu(x: Real) -> Real:
+    """max(x, 0), less |x| times the normal distribution's tail beyond |x|."""
+    size = _call("fabsf", x).clamp(-np.inf, _TAIL_END)
+    t = _call("nn_moderate_reciprocal", size * _TAIL_SCALE + 1)
+    series = t * _TAIL_SERIES[0]
+    for coefficient in _TAIL_SERIES[1:]:
+        series = (series + coefficient) * t
+    return x.clamp(0, np.inf) - size * series * _call("nn_exp", size * size * -0.5)
+
+
+def _softsign(x: Real) -> Real:
+    x = x.clamp(-_SOFTSIGN_END, _SOFTSIGN_END)
+    return x * _call("nn_moderate_reciprocal", _call("fabsf", x) + 1)
 
 
 def _square(x: Real) -> Real:
@@ -42,7 +61,7 @@ FLOAT_UNARY: dict[str, Callable[[Real, float, float], Real]] = {
     "erf": lambda x, a, b: _call("erff", x),
     "exp": lambda x, a, b: _call("nn_exp_unlimited", x),
     "floor": lambda x, a, b: _call("floorf", x),
-    "gelu": lambda x, a, b: x * 0.5 * _call("erfcf", x * -0.70710678),
+    "gelu": lambda x, a, b: _gelu(x),
     "gelu_tanh": lambda x, a, b: x * _call("nn_sigmoid", x * (x * 0.07135482 * x + 1.5957691)),
     "hard_sigmoid": lambda x, a, b: (x * a + b).clamp(0, 1),
     "hard_swish": lambda x, a, b: x * (x * 0.16666667 + 0.5).clamp(0, 1),
@@ -57,7 +76,7 @@ FLOAT_UNARY: dict[str, Callable[[Real, float, float], Real]] = {
     "sign": lambda x, a, b: _where(x, ">", 0, _ONE, _where(x, "<", 0, Real.of(-1), _ZERO)),
     "sin": lambda x, a, b: _call("sinf", x),
     "softplus": lambda x, a, b: x.clamp(0, np.inf) + _softplus_of_negative(x),
-    "softsign": lambda x, a, b: x / (_call("fabsf", x) + 1),
+    "softsign": lambda x, a, b: _softsign(x),
     "sqrt": lambda x, a, b: _call("sqrtf", x),
     "square": lambda x, a, b: x * x,
     "swish": lambda x, a, b: x * _call("nn_sigmoid", x),

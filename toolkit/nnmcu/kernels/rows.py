@@ -112,6 +112,7 @@ class _Row:
         sweep.fold("most", dtype, fold, x)
 
     def _float_softmax(self, op: Softmax) -> None:
+        self.unrolls = False  # the exponential is long, and takes nearly all the time
         self._find_most(op, FLOAT32)
         sweep, x = self._floats("softmax_powers")
         below = (x - Real("most")) * op.beta

@@ -16,8 +16,8 @@
 #else
 #define NN_UNROLL _Pragma("GCC unroll 4")
 #endif
-/* Hides where a pointer came from, so that the compiler neither takes it apart nor keeps sums of it. */
-#define NN_OPAQUE(pointer) __asm__("" : "+r"(pointer))
+/* Hides where a value came from, so that the compiler neither takes it apart nor keeps sums of it. */
+#define NN_OPAQUE(value) __asm__("" : "+r"(value))
 #define NN_VALUE __attribute__((unused)) const /* its bounds may prove that it does not matter */
 
 /* ---- Memory. The C library's functions often move one byte at a time, so these do not use it. */
@@ -44,32 +44,28 @@ NN_SHARED void nn_copy(void *target, const void *source, int bytes) {
                      "2:"
                      : "+&r"(to), "+&r"(from) : "r"(bytes) : "lr", "d0", "d1", "memory");
 #else
-    if ((((uintptr_t)to | (uintptr_t)from) & 3) == 0) {
+    const int is_aligned = (((uintptr_t)to | (uintptr_t)from) & 3) == 0;
 #ifdef __thumb__
-        for (; bytes >= 64; bytes -= 64) {
-            __asm__ volatile(".rept 4\n"
-                             "ldmia %1!, {r3-r6}\n"
-                             "stmia %0!, {r3-r6}\n"
-                             ".endr"
-                             : "+l"(to), "+l"(from) : : "r3", "r4", "r5", "r6", "memory");
-        }
-#endif
-#ifndef __ARM_FEATURE_UNALIGNED
-        for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
-            *(volatile nn_word *)(void *)to = *(const nn_word *)(const void *)from;
-        }
-#endif
+    for (; is_aligned && bytes >= 64; bytes -= 64) {
+        __asm__ volatile(".rept 4\n"
+                         "ldmia %1!, {r3-r6}\n"
+                         "stmia %0!, {r3-r6}\n"
+                         ".endr"
+                         : "+l"(to), "+l"(from), "+r"(bytes) : : "r3", "r4", "r5", "r6", "memory");
     }
+#endif
 #ifdef __ARM_FEATURE_UNALIGNED
     for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
         const uint32_t a = nn_load4(from), b = nn_load4(from + 4);
         const uint32_t c = nn_load4(from + 8), d = nn_load4(from + 12);
         nn_store4(to, a), nn_store4(to + 4, b), nn_store4(to + 8, c), nn_store4(to + 12, d);
-    }
-    for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
-        ((volatile nn_loose_word *)(void *)to)->value = nn_load4(from);
+        NN_OPAQUE(bytes);
     }
 #endif
+    for (; is_aligned && bytes >= 4; bytes -= 4, to += 4, from += 4) {
+        *(volatile nn_word *)(void *)to = *(const nn_word *)(const void *)from;
+        NN_OPAQUE(bytes);
+    }
     while (bytes-- > 0) *(volatile unsigned char *)to++ = *from++;
 #endif
 }
@@ -314,7 +310,7 @@ NN_INLINE int32_t nn_quantize(float x, float scale, int32_t zero_point, int32_t 
 }
 
 /* exp(x) - minus, to float32 precision even where the two nearly cancel. */
-NN_SHARED float nn_exp_minus(float x, float minus) {
+NN_INLINE float nn_inline_exp_minus(float x, float minus) {
     if (__builtin_expect(__builtin_fabsf(x) > 87.0f, 0)) x = x < 0.0f ? -87.0f : 87.0f;
     const int32_t exponent = (int32_t)(x * 1.442695f + 127.5f);
     const float n = (float)(exponent - 127), power = nn_from_bits((uint32_t)exponent << 23);
@@ -323,18 +319,29 @@ NN_SHARED float nn_exp_minus(float x, float minus) {
     return power * (r + r2 * series) + (power - minus);
 }
 
-NN_INLINE float nn_exp(float x) { return nn_exp_minus(x, 0.0f); }
+NN_SHARED float nn_exp_minus(float x, float minus) { return nn_inline_exp_minus(x, minus); }
 NN_INLINE float nn_expm1(float x) { return nn_exp_minus(x, 1.0f); }
 
-/* nn_exp stops at -87 and 87. This goes on to 0 and to infinity. */
-NN_INLINE float nn_exp_unlimited(float x) {
-    if (__builtin_expect(__builtin_fabsf(x) <= 87.0f, 1)) return nn_exp(x);
-    const float root = x == x ? nn_exp(0.5f * x) : x;
-    return root * root;
+NN_INLINE float nn_exp(float x) {
+#ifdef __ARM_FP /* inlined, a loop keeps the constants in registers; without an FPU it would bloat */
+    return nn_inline_exp_minus(x, 0.0f);
+#else
+    return nn_exp_minus(x, 0.0f);
+#endif
 }
 
+/* nn_exp stops at -87 and 87. This goes on to 0 and to infinity, as the square of exp(x / 2). */
+NN_INLINE float nn_exp_unlimited(float x) {
+    const int is_far = __builtin_expect(__builtin_fabsf(x) > 87.0f, 0);
+    const float power = nn_exp(is_far ? 0.5f * x : x);
+    return is_far ? power * power : power;
+}
+
+/* For x from 1 to 2**126, where a core without division can do without its special cases. */
+NN_INLINE float nn_moderate_reciprocal(float x) { return 1.0f / x; }
+
 /* A minimax fit for |x| <= 4.5, good to float32 precision. */
-#ifdef __ARM_FP /* inlined, a loop keeps the constants in registers; without an FPU it would bloat */
+#ifdef __ARM_FP /* as for nn_exp */
 NN_INLINE
 #else
 NN_SHARED
@@ -347,12 +354,12 @@ float nn_tanh_near_zero(float x) {
 }
 
 NN_INLINE float nn_sigmoid(float x) {
-    if (__builtin_expect(__builtin_fabsf(x) > 9.0f, 0)) return 1.0f / (1.0f + nn_exp(-x));
+    if (__builtin_expect(__builtin_fabsf(x) > 9.0f, 0)) return 1.0f / nn_exp_minus(-x, -1.0f);
     return 0.5f + 0.5f * nn_tanh_near_zero(0.5f * x);
 }
 
 NN_INLINE float nn_tanh(float x) {
-    if (__builtin_expect(__builtin_fabsf(x) > 4.5f, 0)) return 1.0f - 2.0f / (1.0f + nn_exp(x + x));
+    if (__builtin_expect(__builtin_fabsf(x) > 4.5f, 0)) return 1.0f - 2.0f / nn_exp_minus(x + x, -1.0f);
     return nn_tanh_near_zero(x);
 }
 

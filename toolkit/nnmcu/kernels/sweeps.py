@@ -14,7 +14,7 @@ from nnmcu.ir.graph import FLOAT32, INT32, DType
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.fpu.output import float_bits
 from nnmcu.isa.sweeps import Fold, Step, Stream, Sweep, SweepMicrokernel, Taps
-from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, STORE_CYCLES, cycles_in_c
+from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, STORE_CYCLES, cycles_in_c, integer_pace
 from nnmcu.kernels.expressions import Expression, Int, Real, Table, Value, c_operand, c_text
 from nnmcu.kernels.kernel import Function
 
@@ -85,6 +85,8 @@ class SweepBuilder:
     def cycles_in_c(self, isa: InstructionSet, unroll: int = 1) -> float:
         each = cycles_in_c(self._expressions(), isa) + LOAD_CYCLES * len(self._reads)
         each += STORE_CYCLES * len(self._writes) + LOOP_CYCLES / min(unroll, self.counts[-1])
+        if all(isinstance(value, Int) for _, value in self._writes):
+            each *= integer_pace(isa)
         return math.prod(self.counts[:-1]) * (each * self.counts[-1] + LOOP_CYCLES)
 
     def code_bytes_in_c(self, unroll: int = 1) -> int:

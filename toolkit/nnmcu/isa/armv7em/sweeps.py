@@ -38,7 +38,7 @@ class ScalarSweep(SweepWriter):
 
     technique = "DSP"
     most_unrolled = 8
-    free_registers = 2
+    unrolled_instructions = 32
 
     def __init__(self, sweep: Sweep, cpu: Cpu) -> None:
         super().__init__(sweep, cpu)

@@ -68,8 +68,8 @@ class FloatWriter:
         power = self.asm.new("vshl.i32", biased, _FRACTION_BITS)
         return self._into("vfma", self._by("vadd", power, addend) if addend else power, power, rest)
 
-    def _reciprocal(self, x: Register) -> Register:
-        """Of positive values, by a step of the third order and then one of Newton's."""
+    def reciprocal(self, x: Register) -> Register:
+        """Of values from 1 to 2**126: a step of the third order, then one of Newton's."""
         guess = self.asm.new("vsub.i32", self.splat(_RECIPROCAL_BITS), x)
         for is_cubic in (True, False):
             error = self._into("vfms", self.asm.new("vmov", self._vector(1)), x, guess)
@@ -94,11 +94,11 @@ class FloatWriter:
         return self.asm.new("vmul.f32", self._into("vfma", first, first, rest), second)
 
     def sigmoid(self, x: Register) -> Register:
-        return self._reciprocal(self._exp_plus(self.asm.new("vneg.f32", x), 1))
+        return self.reciprocal(self._exp_plus(self.asm.new("vneg.f32", x), 1))
 
     def tanh(self, x: Register) -> Register:
         above = self.expm1(self.asm.new("vadd.f32", x, x))
-        ratio = self.asm.new("vmul.f32", above, self._reciprocal(self._by("vadd", above, 2)))
+        ratio = self.asm.new("vmul.f32", above, self.reciprocal(self._by("vadd", above, 2)))
         return self.asm.new("vminnm.f32", ratio, self._vector(1))
 
     def quantized(self, x: Register, scale: np.float32, low: int, high: int) -> Register:
@@ -123,6 +123,7 @@ FUNCTIONS: dict[str, Callable[[FloatWriter, Register], Register]] = {
     "nn_exp": FloatWriter.exp,
     "nn_expm1": FloatWriter.expm1,
     "nn_exp_unlimited": FloatWriter.exp_unlimited,
+    "nn_moderate_reciprocal": FloatWriter.reciprocal,
     "nn_sigmoid": FloatWriter.sigmoid,
     "nn_tanh": FloatWriter.tanh,
 }

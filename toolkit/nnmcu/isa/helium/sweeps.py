@@ -7,6 +7,7 @@ last positions of a row are masked by the predicate, so nothing beyond a stream 
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -16,10 +17,12 @@ from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.fpu.output import float_bits
 from nnmcu.isa.helium import floats
 from nnmcu.isa.instructions import Address, Bank, Register
+from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.sweep_writer import SweepWriter, Term, Unsupported, scalar_access
 from nnmcu.isa.sweeps import Fold, Stream, Sweep, SweepMicrokernel, saturation_bits
 
 _VECTOR_BITS = 128
+_BACKLOG_TO_SHARE = 3  # instructions that the integer pipe has beyond the multiplier's
 _SIZE_LETTERS = {1: "b", 2: "h", 4: "w"}
 _CONDITIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _MIRRORED = {"<": ">", "<=": ">="}
@@ -80,8 +83,8 @@ def _suits(sweep: Sweep, bits: int) -> bool:
     if any(8 * stream.dtype.itemsize > bits for stream in in_lanes):
         return False
     last_lane = _VECTOR_BITS // bits - 1
-    if any(stream.strides[-1] * last_lane >= 1 << bits for stream in in_lanes):
-        return False  # a gather's offsets are lanes too
+    if bits < 32 and not all(0 <= each.strides[-1] * last_lane < 1 << bits for each in in_lanes):
+        return False  # a gather's offsets are unsigned lanes, and only words wrap as addresses do
     return all(step.fits(bits) for step in sweep.steps)
 
 
@@ -122,6 +125,7 @@ class HeliumSweep(SweepWriter):
 
     def position(self) -> None:
         self._values: dict[int, Register] = {}
+        self._first_instruction = len(self.asm.code)
         self._vectors(*(step for _, step in self.sweep.results))
         for stream, step in self._folds:
             self._accumulate(stream, self.vector(step))
@@ -375,8 +379,18 @@ class HeliumSweep(SweepWriter):
             if constant == 1 << bits - 1:
                 is_plain = len(terms) == 1 and terms[0][1] == 1
                 value = self.vector(terms[0][0]) if is_plain else self._add_up(terms, 0)
-                return self._new("vrshr.s{}", value, bits)
-        return self._new("vshr.s{}", self.vector(source), bits)
+                return self._shifted(value, bits, rounding="r")
+        return self._shifted(self.vector(source), bits)
+
+    def _shifted(self, value: Register, bits: int, rounding: str = "") -> Register:
+        """A right shift is a product's upper half too, if the multiplier has less to do so far."""
+        kinds = Counter(each.kind for each in self.asm.code[self._first_instruction :])
+        backlog = kinds[Kind.VECTOR_INTEGER] + kinds[Kind.VECTOR_ROUNDING_SHIFT]
+        if bits < self.bits and backlog - kinds[Kind.VECTOR_MULTIPLY] >= _BACKLOG_TO_SHARE:
+            return self._new(
+                f"vq{rounding}dmulh.s{{}}", value, self.word(1 << self.bits - 1 - bits)
+            )
+        return self._new(f"v{rounding}shr.s{{}}", value, bits)
 
     def _negated(self, index: int) -> Register:
         def negate() -> Register:
@@ -399,7 +413,7 @@ class HeliumSweep(SweepWriter):
             shift = self.sole(source, "shift_right")
             if shift and 0 < (bits := self.constant_of(shift.operands[1]) or 0) < spare:
                 source, left = shift.operands[0], spare - bits
-            return self._new("vshr.s{}", self._new("vqshl.s{}", self.vector(source), left), spare)
+            return self._shifted(self._new("vqshl.s{}", self.vector(source), left), spare)
         value = self.vector(source)
         if bounds[0] < low:
             value = self._new("vmax.s{}", value, self.splat(low))
@@ -407,7 +421,7 @@ class HeliumSweep(SweepWriter):
 
     def _less_if_negative(self, index: int) -> Register:
         value = self.vector(self.steps[index].operands[0])
-        return self._new("vadd.i{}", value, self._new("vshr.s{}", value, self.bits - 1))
+        return self._new("vadd.i{}", value, self._shifted(value, self.bits - 1))
 
     def _high_word(self, index: int) -> Register:
         """The doubling multiplies take a core register, and so spare a vector one."""
