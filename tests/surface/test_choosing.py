@@ -132,3 +132,14 @@ def test_a_hopeless_model_is_refused_before_it_is_quantised():
     refuse_hopeless(graph, [load_board("nucleo_g071rb"), load_board("pico")], "big")
     with pytest.raises(DoesNotFit, match=r"even in int8.*160,000 B of flash.*\n.*pico"):
         refuse_hopeless(graph, [load_board("nucleo_g071rb")], "big")
+
+
+def test_the_worst_case_is_shown_only_where_time_depends_on_the_data():
+    compiled = nnmcu.compile(nnmcu.load("model.onnx"), "stm32", constant_time=True)
+    steady = cost(compiled)
+    assert steady.worst_cycles == steady.cycles and "worst" not in tables.timing(steady)
+    first, *rest = compiled.library.layers
+    library = replace(compiled.library, layers=(replace(first, worst_cycles=120_000), *rest))
+    varying = cost(replace(compiled, library=library))
+    assert 120_000 < varying.worst_cycles < 120_000 + steady.cycles
+    assert "at worst 1.0" in tables.timing(varying)

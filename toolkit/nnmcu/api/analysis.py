@@ -33,6 +33,7 @@ def analyze(
     max_milliseconds: float | None = None,
     reserve_r9: bool = False,
     aligned_access: bool = False,
+    constant_time: bool = False,
     progress: Progress = silent,
 ) -> Analysis:
     """Build the model for each board, by default for all, and estimate its cost there.
@@ -49,6 +50,7 @@ def analyze(
         max_milliseconds=max_milliseconds,
         reserve_r9=reserve_r9,
         aligned_access=aligned_access,
+        constant_time=constant_time,
     )
     named = [as_board(each) for each in boards]
     chosen = list(dict.fromkeys(named or [load_board(ANY_STM32), *all_boards()]))

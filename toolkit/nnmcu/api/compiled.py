@@ -63,6 +63,7 @@ def compile(
     max_milliseconds: float | None = None,
     reserve_r9: bool = False,
     aligned_access: bool = False,
+    constant_time: bool = False,
     name: str = "model",
     weights_section: str | None = None,
     code_section: str | None = None,
@@ -72,6 +73,7 @@ def compile(
     The model must fit the board and the budgets. If it was loaded with `auto`, it may take another
     precision to do so, or to be faster; the result's `model` is the one that was compiled.
     `reserve_r9` suits a build with -ffixed-r9, and `aligned_access` one with -mno-unaligned-access.
+    With `constant_time`, no layer skips zero inputs.
     `name` starts every symbol and file name. The sections are the linker's.
     """
     check_choice("optimize", optimize, Optimize)
@@ -89,8 +91,10 @@ def compile(
     given |= {"--weights-section": weights_section or "", "--code-section": code_section or ""}
     options |= {flag: value for flag, value in given.items() if value}
     switches = {"--reserve-r9": reserve_r9, "--aligned-access": aligned_access}
+    switches["--constant-time"] = constant_time
     options |= {flag: "" for flag, is_on in switches.items() if is_on}
     machine = board.machine if board else Machine()
+    machine = replace(machine, constant_time=constant_time)
     if reserve_r9:
         machine = replace(machine, reserves_r9=True)
     if aligned_access:

@@ -19,6 +19,7 @@ from nnmcu.machine import Machine
 from nnmcu.plan import plan
 from nnmcu.plan.program import Program
 from nnmcu.quantize import Quantized
+from nnmcu.targets import Profile
 from nnmcu.targets.emulator import estimate_profile
 from nnmcu.toolchain import build
 
@@ -32,7 +33,7 @@ class Budget:
 
     ram_bytes: int | None = None  # the arena and the state
     flash_bytes: int | None = None
-    milliseconds: float | None = None  # by the emulator's estimate
+    milliseconds: float | None = None  # in the worst case, by the emulator's estimate
 
     def __post_init__(self) -> None:
         for flag, value in self.flags.items():
@@ -165,7 +166,8 @@ class Fitter:
                 "raise the budget, or shrink the model",
             )
         if most_milliseconds := self.budget.milliseconds:
-            cycles = estimate_profile(image, model.typical_sample()).cycles
+            profile = estimate_profile(image, model.typical_sample())
+            cycles = profile.cycles + skipped_cycles(library, profile)
             cycles += sum(each.cycles for each in conversions)
             if (milliseconds := 1000 * cycles / board.clock_hz) > most_milliseconds:
                 raise DoesNotFit(
@@ -173,6 +175,12 @@ class Fitter:
                     f" {most_milliseconds:g}",
                     "raise the budget, choose a faster board, or shrink the model",
                 )
+
+
+def skipped_cycles(library: Library, profile: Profile) -> int:
+    """What the profiled run would have taken more, had no layer skipped any zero inputs."""
+    layers = zip(library.layers, profile.layer_cycles, strict=True)
+    return sum(max((layer.worst_cycles or 0) - cycles, 0) for layer, cycles in layers)
 
 
 def check_flash(library: Library, board: Board) -> None:

@@ -2,6 +2,7 @@
 
 from nnmcu.api.compiled import Compiled
 from nnmcu.api.conversion import conversion_costs
+from nnmcu.api.fitting import skipped_cycles
 from nnmcu.report.results import Cost, LayerRow, PortInfo, Provenance, Summary
 from nnmcu.targets import Profile
 from nnmcu.toolchain import Image
@@ -32,6 +33,7 @@ def summarize(compiled: Compiled, image: Image, profile: Profile, port: str | No
         stack_bound_bytes=library.stack_bytes,
         conversion_cycles=conversion_cycles,
         conversion_flash_bytes=conversion_bytes,
+        worst_cycles=cycles + skipped_cycles(library, profile),
     )
     layers = tuple(
         LayerRow(layer.name, layer.kernel, layer.macs, layer.constant_bytes, cycles)

@@ -100,6 +100,7 @@ def _scaled(summary: Summary, built: Board, board: Board) -> Cost:
         board=board.name,
         clock_hz=board.clock_hz,
         cycles=cycles,
+        worst_cycles=cycles + summary.cost.worst_cycles - summary.cost.cycles,
         milliseconds=1000 * cycles / board.clock_hz,
         board_flash_bytes=board.flash_bytes,
         board_ram_bytes=board.ram_bytes,

@@ -69,6 +69,11 @@ class Cost:
     # include it, except for cycles that are measured.
     conversion_cycles: int = 0
     conversion_flash_bytes: int = 0
+    worst_cycles: int = 0  # more than `cycles`, by an estimate, if layers skip zero inputs
+
+    @property
+    def worst_milliseconds(self) -> float:
+        return 1000 * self.worst_cycles / self.clock_hz
 
     @property
     def model_ram_bytes(self) -> int:

@@ -49,11 +49,19 @@ def provenance(summary: Summary) -> str:
 
 
 def timing(cost: Cost) -> str:
-    return f"{cost.milliseconds:.3f} ms, {cost.cycles:,} cycles ({cost.source})"
+    usual = f"{cost.milliseconds:.3f} ms, {cost.cycles:,} cycles ({cost.source})"
+    if cost.worst_cycles <= cost.cycles:
+        return usual
+    return f"{usual}; at worst {cost.worst_milliseconds:.3f} ms (estimated)"
 
 
 def remarks(summary: Summary) -> Cells:
     notes = list(summary.notes)
+    if (cost := summary.cost).worst_cycles > cost.cycles:
+        notes.append(
+            "Some layers skip zero inputs, so the time depends on the data: at worst"
+            f" {cost.worst_cycles:,} cycles (estimated). --constant-time turns that off."
+        )
     if summary.stream:
         notes += summary.stream.sentences(summary.cost.source)
     if isinstance(summary, Run) and (wide := summary.widening):
