@@ -56,7 +56,14 @@ def scatter(device: Array, floats: Array) -> Element:
 
 def confusion_matrix(counts: Sequence[Sequence[int]], names: Sequence[str]) -> Element:
     """A row for each label, and a column for each class that the device chose."""
-    rows = [tag("tr", tag("th", "label"), *(tag("th", tag("span", name)) for name in names))]
+    # The style turns a span on its side.
+    rows = [
+        tag(
+            "tr",
+            tag("th", "label"),
+            *(tag("th", tag("span", name) if max(map(len, names)) > 3 else name) for name in names),
+        )
+    ]
     for label, row in enumerate(counts):
         cells = [
             tag(
@@ -120,9 +127,7 @@ def precision_plots(alternatives: Sequence[Alternative]) -> dict[str, Element]:
         most = 1.5 * max(values) or 1.0
         marks = _labelled_points([each for each, _, _ in points], np.array(values) / most, heights)
         across = [(share, f"{share * most:.3g}") for share in (0, 0.5, 1)]
-        plots[f"{name} against {what}"] = _plot(
-            marks, (unit, across), ("", up)
-        )
+        plots[f"{name} against {what}"] = _plot(marks, (unit, across), ("", up))
     return plots
 
 
