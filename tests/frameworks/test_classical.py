@@ -9,7 +9,7 @@ import pytest
 
 from frameworks.running import on_device, on_host, sqnr_db
 from nnmcu.importers import load_model
-from nnmcu.ops import Binary, Forest, all_nodes, evaluate, is_decision
+from nnmcu.ops import Binary, Forest, all_nodes, evaluate, is_decision, takes_missing_values
 from nnmcu.ops.forest import of_ranks
 from nnmcu.passes import optimize
 
@@ -116,3 +116,18 @@ def test_a_single_tree_is_walked_once_for_its_label_and_its_scores(classical):
 def test_their_decisions_are_marked_for_the_quantiser(classical, name):
     graph = optimize(load_model(classical / f"{name}.onnx"))
     assert any(is_decision(node.op) for node in all_nodes(graph))
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [
+        ("xgboost", True),
+        ("forest_columns", True),
+        ("forest_imputed", True),
+        ("forest_pca", False),
+        ("svm", False),
+    ],
+)
+def test_which_models_take_missing_values(classical, name, allowed):
+    graph = load_model(classical / f"{name}.onnx")
+    assert takes_missing_values(graph, graph.inputs[0].tensor) == allowed

@@ -12,6 +12,7 @@ from nnmcu.ops.forest import Forest, Tree
 from nnmcu.ops.indexing import Gather, TopK
 from nnmcu.ops.logic import Compare, IntegerBinary, Select
 from nnmcu.ops.micro_signal import MicroSignal
+from nnmcu.ops.missing import takes_missing_values
 from nnmcu.ops.movement import Concat, Pad, Reshape, Selecting, Slice, Take, Transpose
 from nnmcu.ops.reductions import ArgMax, MatMul, Pool, Reduce
 from nnmcu.ops.rows import SOFTMAX_QUANT, Normalize, Softmax
@@ -78,5 +79,6 @@ __all__ = [
     "evaluate_node",
     "is_decision",
     "prune",
+    "takes_missing_values",
     "verify",
 ]
