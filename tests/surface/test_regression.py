@@ -148,7 +148,7 @@ def test_a_swapped_model_is_told_by_its_layers_and_its_fullest_arena():
 
 def test_a_budget_in_milliseconds_follows_the_clock():
     cost = nnmcu("deploy", "model.onnx", "--data", "data.npz", "--board", "stm32", "--json")
-    milliseconds = cost.json["cost"]["milliseconds"]
+    milliseconds = 1000 * cost.json["cost"]["worst_cycles"] / cost.json["cost"]["clock_hz"]
     for share, status in ((1.01, 0), (0.99, 1)):
         suite(f"{MODEL}budget.milliseconds = {share * milliseconds}")
         assert nnmcu("test", "--update").status == status

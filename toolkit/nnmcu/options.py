@@ -228,6 +228,9 @@ class CompileOptions:
     max_milliseconds: float | None = _value(
         "--max-ms", "20", float, "the longest inference; auto is as accurate as these limits allow"
     )
+    constant_time: bool = _switch(
+        "--constant-time", "never skip zero inputs, so that every input takes the same time"
+    )
     reserve_r9: bool = _switch("--reserve-r9", "leave r9 alone, for builds with -ffixed-r9")
     aligned_access: bool = _switch(
         "--aligned-access", "make no unaligned accesses, for builds with -mno-unaligned-access"

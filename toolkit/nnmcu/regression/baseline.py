@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 import tomli_w
 
-from nnmcu.api import Model, Report
+from nnmcu.api import Compiled, Report
 from nnmcu.errors import BadInput
 from nnmcu.files import write_file
 from nnmcu.ir.graph import Array, Graph, Node
@@ -67,16 +67,25 @@ class Change:
     fails: bool
 
 
-def record(model: Model, report: Report) -> Baseline:
+def record(compiled: Compiled, report: Report) -> Baseline:
+    """Where the time depends on the data, the cycles are those of the worst case."""
+    model = compiled.model
+    rows = zip(report.layers, compiled.library.layers, _arena_in_use(report), strict=True)
     layers = tuple(
-        LayerRecord(printable(row.name), row.kernel, row.cycles, row.constant_bytes, ram_bytes)
-        for row, ram_bytes in zip(report.layers, _arena_in_use(report), strict=True)
+        LayerRecord(
+            printable(row.name),
+            row.kernel,
+            max(row.cycles, layer.worst_cycles or 0),
+            row.constant_bytes,
+            ram_bytes,
+        )
+        for row, layer, ram_bytes in rows
     )
     accuracies = [round(each.accuracy, 6) for each in report.scores if each.accuracy is not None]
     ratios = [round(each.sqnr_db, 1) for each in report.scores if each.sqnr_db is not None]
     return Baseline(
         format=1,
-        cycles=report.cost.cycles,
+        cycles=report.cost.worst_cycles,
         flash_bytes=report.cost.model_flash_bytes,
         ram_bytes=report.cost.model_ram_bytes,
         inputs=_digest(model.data.inputs) if model.data else "random",

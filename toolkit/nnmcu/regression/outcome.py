@@ -65,9 +65,9 @@ def _judge(case: Case, update: bool) -> tuple[list[str], list[str]]:
         report = api.compare(
             device, min_sqnr_db=entry.budget.sqnr_db, max_accuracy_drop=entry.budget.accuracy_drop
         )
-    now = record(model, report)
+    now = record(device.compiled, report)
     failures = [f"{each.name}: {each.detail}" for each in report.checks if not each.passed]
-    failures += _over_budget(now, report.cost.milliseconds, entry.budget)
+    failures += _over_budget(now, report.cost.worst_milliseconds, entry.budget)
 
     if update and failures:
         return failures, ["no baseline was recorded"]
@@ -90,7 +90,7 @@ def _over_budget(now: Baseline, milliseconds: float, budget: Budget) -> Iterator
             yield f"accuracy is {now.accuracy:.2%}, under the budget of {budget.accuracy:.2%}"
     if budget.milliseconds is not None and milliseconds > budget.milliseconds:
         yield (
-            f"an inference takes an estimated {milliseconds:.6g} ms,"
+            f"an inference may take an estimated {milliseconds:.6g} ms,"
             f" over the budget of {budget.milliseconds:g}"
         )
     for key in COSTS:
