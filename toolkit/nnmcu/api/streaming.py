@@ -84,13 +84,14 @@ class Stream:
 
     def applied_to(self, windowed: Graph) -> Stream:
         """With the streamed forms of the graph that is to be compiled."""
-        variants: dict[int, Streamed] = {}
+        variants: dict[tuple[int, int], Streamed] = {}  # most periods give the same graph
         for period in _PERIODS[:-1] if self.carry_state else _PERIODS:
             each = stream(
                 windowed, self.hop, self.axis, longest_period=period, carry=self.carry_state
             )
             if each.carried or not self.carry_state:
-                variants.setdefault(sum(state.before.nbytes for state in each.graph.states), each)
+                state_bytes = sum(state.before.nbytes for state in each.graph.states)
+                variants.setdefault((state_bytes, len(each.graph.nodes)), each)
         if not variants:
             raise BadInput(
                 "--carry-state found no recurrent layer that runs forwards over the time axis, from"

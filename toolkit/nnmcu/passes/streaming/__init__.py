@@ -34,7 +34,7 @@ class Streamed:
 
     graph: Graph
     origins: dict[Node, Node]  # for each node, the windowed graph's node that it works for
-    recomputed: tuple[str, ...]  # the layers that reuse nothing
+    recomputed: tuple[str, ...]  # the layers, or parts of layers, that reuse nothing
     carried: tuple[str, ...]  # the recurrent layers that go on from call to call
     reuses_nothing: bool
 
@@ -86,7 +86,9 @@ class _Writer:
         carried = dict.fromkeys(node.name for node in self.timelines.carried)
         working = [node for node in graph.nodes if not isinstance(node.op, _MOVES)]
         whole = [node for node in working if self._runs_whole(node)]
-        recomputed = tuple(dict.fromkeys(node.name for node in whole))
+        reusing = {node.name for node in set(working).difference(whole)}
+        names = (f"part of {node.name}" if node.name in reusing else node.name for node in whole)
+        recomputed = tuple(dict.fromkeys(names))
         reuses_nothing = len(whole) == len(working)
         return Streamed(streamed, origins, recomputed, tuple(carried), reuses_nothing)
 
