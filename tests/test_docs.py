@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from nnmcu.boards import load_board
+from nnmcu.frontends.calls import Calls
 from nnmcu.targets.virtual import VirtualBoard
 from support.command import DIGITS, ENVIRONMENT, KEYWORDS, ROOT
 
@@ -85,6 +86,9 @@ def test_the_code_of_a_page_runs(page, desk):
             run_shell(block, desk)
         elif language == "toml" and "[[model]]" in block:
             (desk / "nnmcu.toml").write_text(block)
+        elif language == "toml" and block.startswith("call = "):
+            (desk / "frontend.toml").write_text(block)
+            Calls.read(desk / "frontend.toml")
         elif language == "toml":
             (desk / "board.toml").write_text(block)
             load_board(desk / "board.toml")

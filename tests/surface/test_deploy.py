@@ -27,7 +27,16 @@ def save_tiny_board(folder):
 def test_the_bundled_example_passes():
     done = nnmcu("deploy", "--board", "stm32")
     assert (done.status, done.err) == (0, "")
-    for text in ("PASSED", "bit for bit", "(estimated)", "97.9%", "peak", "softmax"):
+    for text in (
+        "PASSED",
+        "bit for bit",
+        "(estimated)",
+        "1x8000",
+        "stop",
+        "100.0%",
+        "peak",
+        "softmax",
+    ):
         assert text in done.out
 
 

@@ -33,7 +33,8 @@ def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iter
     """The model. If it turns out not to fit, the error also says where it would."""
     options = keywords(args, ModelOptions, DataOptions)
     if args.model is None:
-        options["data"] = options["data"] or _EXAMPLE / "keywords.npz"
+        options["data"] = options["data"] or _EXAMPLE / "clips"
+        options["frontend"] = options["frontend"] or _EXAMPLE / "keywords.toml"
     if args.reference and not options["data"]:
         raise BadInput("--reference needs samples on which to compare the two models", "add --data")
     model = api.load(args.model or _EXAMPLE / "keywords.tflite", boards=boards, **options)
