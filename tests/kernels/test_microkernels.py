@@ -23,7 +23,7 @@ from support.layers import Layers, ordinary_layer
 from support.running import assert_runs_exactly
 
 SCALAR = {
-    "int8": ["paired MUL", "MUL", "portable C in place", "depthwise, MUL"],
+    "int8": ["zero-skipping MUL", "paired MUL", "MUL", "portable C in place", "depthwise, MUL"],
     "int16": ["MUL", "portable C", "matrix product, portable C"],
     "float32": ["portable C", "portable C in place", "depthwise, portable C"],
 }
@@ -40,6 +40,7 @@ DSP = {
         "matrix product, wide SMLAD",
         "depthwise, SMLAD",
         "depthwise, direct SMLAD",
+        "zero-skipping UMLAL",
         "dot SMLAD",
         "dot SMLAD in place",
     ],
@@ -105,6 +106,9 @@ def layers_for_every_microkernel(rng, dtype):
         outputs.append(ordinary_layer(layers, ops.Dense, (125, 124), layers.input(1, 124), variant))
         outputs.append(ordinary_layer(layers, ops.Dense, (1, 70), layers.input(1 + variant, 70)))
         outputs.append(ordinary_layer(layers, ops.Dense, (9, 14), layers.input(5, 14), variant))
+    if dtype == "int8":  # the second layer's inputs come from a ReLU
+        x = ordinary_layer(layers, ops.Dense, (90, 12), layers.input(1, 12), rectifies=True)
+        outputs += [ordinary_layer(layers, ops.Dense, (channels, 90), x) for channels in (32, 46)]
     if dtype == "int16":  # long enough that its sums need 64 bits
         outputs.append(ordinary_layer(layers, ops.Dense, (5, 1300), layers.input(2, 1300), 0))
     a, b = layers.input(1, 3, 11), layers.input(1, 11, 6)

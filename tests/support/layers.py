@@ -254,8 +254,8 @@ class Layers:
         return self.add(op, x)
 
 
-def ordinary_layer(layers, kind, shape, x, variant=0, **fields):
-    """With everyday scales. Variant 1 has weights that rule out tricks: -128 among them, or halves."""
+def ordinary_layer(layers, kind, shape, x, variant=0, rectifies=False, **fields):
+    """With everyday scales. Variant 1's weights rule out tricks: one is -128, or all are halves."""
     rng = layers.rng
     if x.quant is None:
         weights = rng.normal(size=shape).astype([np.float32, np.float16][variant])
@@ -268,6 +268,8 @@ def ordinary_layer(layers, kind, shape, x, variant=0, **fields):
     scaling = ops.Scaling(x.scale, factors, derive(factors))
     op = kind(weights=weights, bias=rng.integers(-999, 999, shape[0]), scaling=scaling, **fields)
     to = x.dtype, Quant(x.scale, 0 if x.dtype == INT16 else layers.pick(-128, 7))
+    if rectifies:
+        return layers.builder.add(replace(op, clamp=ops.RELU), x, to=(INT8, Quant(x.scale, -128)))
     return layers.builder.add(replace(op, clamp=layers.clamp()), x, to=to)
 
 

@@ -246,6 +246,21 @@ class Assembler:
             self.emit("bne", (), label)
         self._counts.pop()
 
+    @contextmanager
+    def loop_while_nonzero(self, expected: int) -> Iterator[Callable[[Register], None]]:
+        """Runs the block until the register that it finally tests is zero. It moves no pointer.
+
+        Its cost is that of `expected` passes.
+        """
+        self.barrier()
+        self._labels += 1
+        label = str(self._labels)
+        self._counts.append(expected)
+        self.emit("label", (), label)
+        yield lambda register: self.emit("cmp", (), register, 0)
+        self.emit("bne", (), label)
+        self._counts.pop()
+
     def _counter(self, count: int | None) -> Callable[[], object]:
         """Sets up a loop's count. The result counts a pass, and sets the flags."""
         slot = _COUNT_SLOT

@@ -11,7 +11,20 @@ from nnmcu.isa.routine import CALL_CYCLES, Routine, Signature
 from nnmcu.isa.timing import Scoreboard, Timing
 
 _HAS_TWO_WIDTHS = {*NARROW_REACH, "ldrsb", "ldrsh", "add", "sub", "adds", "subs", "mov", "movs"}
-_HAS_TWO_WIDTHS |= {"asr", "asrs", "lsl", "lsr", "adc", "sxtb", "sxth", "bne", "rsb", "cmp", "bic"}
+_HAS_TWO_WIDTHS |= {
+    "asr",
+    "asrs",
+    "lsl",
+    "lsr",
+    "adc",
+    "sxtb",
+    "sxth",
+    "uxth",
+    "bne",
+    "rsb",
+    "cmp",
+    "bic",
+}
 # GNU as 2.40 encodes these as their twins that round, so what they did would depend on the build.
 _MISASSEMBLED = {"vqshrnb", "vqshrnt", "vqshrunb", "vqshrunt"}
 _NARROW_FLOATS, _WIDEN_HALVES = 0xEE3F0E01, 0xFE3F0E01  # VCVTB Q0, Q0, each way
@@ -129,6 +142,8 @@ def _last_double(register: Register) -> int:
 
 
 def _can_be_narrow(instruction: Instruction) -> bool:
+    if instruction.mnemonic == "uxth":
+        return all((each.number or 0) < 8 for each in instruction.uses + instruction.defines)
     address, reach = instruction.address, NARROW_REACH.get(instruction.mnemonic)
     if address is None or reach is None or address.advances:
         return False

@@ -7,6 +7,7 @@ the tiles that it can compute, how it wants inputs laid out and weights packed, 
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
@@ -52,29 +53,33 @@ class TileLoop:
 
 @dataclass(frozen=True)
 class ConstantLayout:
-    """Where an epilogue's constants lie, for one group of channels: first those that the group
+    """Where an epilogue's constants lie, for each `block` of channels: first those that the block
     shares, then each channel's own. A vector epilogue reads those of `lanes` channels at once."""
 
     shared: tuple[str, ...] = ()
     own: tuple[str, ...] = ()
+    block: int = 1
     lanes: int = 1
 
     @staticmethod
-    def of(constants: Constants, channels: int, lanes: int = 1) -> ConstantLayout:
+    def of(constants: Constants, block: int, lanes: int = 1) -> ConstantLayout:
         def is_shared(values: Array) -> bool:
-            return np.array_equal(values, values[np.arange(len(values)) // channels * channels])
+            return np.array_equal(values, values[np.arange(len(values)) // block * block])
 
         shared = tuple(name for name, values in constants.items() if is_shared(values))
-        return ConstantLayout(shared, tuple(n for n in constants if n not in shared), lanes)
+        return ConstantLayout(shared, tuple(n for n in constants if n not in shared), block, lanes)
 
     def offset(self, name: str, channel: int) -> int:
+        within = channel % self.block
+        start, lane = self.nbytes(channel - within), within % self.lanes
         if name in self.shared:
-            return 4 * self.shared.index(name)
-        lane = channel % self.lanes
-        return self.nbytes(channel - lane) + 4 * (self.own.index(name) * self.lanes + lane)
+            return start + 4 * self.shared.index(name)
+        earlier = len(self.shared) + (within - lane) * len(self.own)
+        return start + 4 * (earlier + self.own.index(name) * self.lanes + lane)
 
     def nbytes(self, channels: int) -> int:
-        return 4 * (len(self.shared) + (channels + -channels % self.lanes) * len(self.own))
+        blocks, padded = -(-channels // self.block), channels + -channels % self.lanes
+        return 4 * (blocks * len(self.shared) + padded * len(self.own))
 
     def pack(self, constants: Constants, group: range) -> list[int]:
         words = [0] * (self.nbytes(len(group)) // 4)
@@ -106,7 +111,7 @@ class Tile:
     def signature(self, technique: str) -> Signature:
         size, end = f"{self.pixels}x{self.channels}", "outputs" if self.stage else "sums"
         return Signature(
-            f"{technique.lower().replace(' ', '_')}_tile_{size}",
+            f"{re.sub('[ -]', '_', technique.lower())}_tile_{size}",
             f"Multiplies inputs by weights ({technique}), and stores the {end} of {size} tiles.",
             ("const void *x", "const void *weights", "void *out", "const void *constants"),
         )
@@ -134,7 +139,6 @@ class MatrixMicrokernel:
     shapes: ClassVar[TileShapes]  # the tiles to try; a last group may have fewer channels
     depth: ClassVar[int] = 1
     channel_multiple: ClassVar[int] = 1  # a group's weights are padded to this many channels
-    constant_lanes: ClassVar[int] = 1  # the channels whose constants its epilogue reads at once
     unpack: ClassVar[Move | None] = (
         None  # if it can read weights only once this has put them in RAM
     )
@@ -150,6 +154,10 @@ class MatrixMicrokernel:
     def weight_bytes(self) -> int:
         """Of each weight, as the tile reads it."""
         return 1
+
+    def constant_layout(self, constants: Constants, channels: int) -> ConstantLayout:
+        """For tiles of this many channels."""
+        return ConstantLayout.of(constants, channels)
 
     def pack(self, weights: Array) -> Array:
         """A group's weights as they are stored, from an array [steps, channels, depth]."""

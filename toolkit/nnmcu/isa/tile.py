@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from nnmcu.isa.assembler import Assembler, Pointer, Residency, assemble
 from nnmcu.isa.cpu import Cpu
-from nnmcu.isa.instructions import Register
+from nnmcu.isa.instructions import NARROW_REACH, Register
 from nnmcu.isa.microkernels import MatrixMicrokernel, ReductionLoop, Tile, TileLoop, UnitCost
 from nnmcu.isa.routine import Routine
 
@@ -47,7 +47,7 @@ def _unit_cost(kernel: AssembledMicrokernel, pixels: int, channels: int) -> Unit
 
     def probe(units: int) -> Routine | None:
         tile = Tile(pixels, channels, ((units, stride),), 32, 32, (TileLoop(None),))
-        return _build(kernel, tile, units, Residency.LEAST)
+        return build_tile(kernel, tile, units, Residency.LEAST)
 
     short, long = probe(1), probe(1 + _PROBE_UNITS)
     if short is None or long is None:
@@ -66,14 +66,18 @@ def _routine(
     each_output = _EPILOGUE_BYTES if tile.stage else _STORE_BYTES
     fixed_bytes = _LOOP_BYTES * len(tile.loops) + tile.pixels * tile.channels * each_output
     units = max(min(int((code_bytes - fixed_bytes) / cost.code_bytes), most_units), 2)
-    while routine := _build(kernel, tile, units, kernel.most_residency(tile)):
+    while routine := build_tile(kernel, tile, units, kernel.most_residency(tile)):
         if routine.loop_bytes <= code_bytes or units <= 2:
             break
         units = max(units - math.ceil((routine.loop_bytes - code_bytes) / cost.code_bytes), 2)
     return routine
 
 
-def _build(kernel: AssembledMicrokernel, tile: Tile, units: int, most: Residency) -> Routine | None:
+def build_tile(
+    kernel: AssembledMicrokernel, tile: Tile, units: int, most: Residency
+) -> Routine | None:
+    """With up to `units` of its reduction unrolled."""
+
     def write(asm: Assembler) -> None:
         kernel.writer(asm, tile).write(units)
 
@@ -102,9 +106,12 @@ class TileWriter:
                 steps = {self.x: each.x, self.weights: each.weights, self.out: each.out}
                 steps[self.constants] = each.constants
                 loops.enter_context(self.asm.loop(each.count, steps))
-            first_weight = self.start()
-            self._reduce(self.tile.reduction, 0, first_weight, unrolled_units)
-            self.store()
+            self.tile_body(unrolled_units)
+
+    def tile_body(self, unrolled_units: int) -> None:
+        first_weight = self.start()
+        self._reduce(self.tile.reduction, 0, first_weight, unrolled_units)
+        self.store()
 
     def start(self) -> int:
         """Returns the bytes of stored weights that come before those of the first step."""
@@ -137,13 +144,16 @@ class TileWriter:
         return {}
 
     def store(self) -> None:
+        self.store_channels(range(self.tile.channels * self.sum_words), self.settle())
+
+    def store_channels(self, channels: range, raised: dict[int, int]) -> None:
         asm, tile, stage = self.asm, self.tile, self.tile.stage
-        raised = self.settle()
-        for channel in range(tile.channels * self.sum_words):
+        self._fetched = {}
+        for channel in channels:
             values = [self.sums[pixel, channel] for pixel in range(tile.pixels)]
             mnemonic, size = "vstr" if values[0].file == "float" else "str", 4
             if stage:
-                fetch = functools.partial(self._constant, stage.load, channel)
+                fetch = functools.partial(self._constant, stage.load, channel, channels.stop)
                 values = stage.bias(asm, fetch, values, raised.get(channel, 0))
                 values = stage.finish(asm, fetch, values)
                 mnemonic, size = stage.store, stage.output_bytes
@@ -154,11 +164,11 @@ class TileWriter:
                     value = asm.new("mov", value)
                 asm.store(value, self.out, pixel * tile.out_pixel_stride + channel * size, mnemonic)
 
-    def _constant(self, load: str, channel: int, name: str) -> Register:
+    def _constant(self, load: str, channel: int, stop: int, name: str) -> Register:
         layout = self.tile.constants
         offset = layout.offset(name, channel)
         # Each channel that is stored frees registers, which can then keep what channels share.
-        waiting = (self.tile.channels - channel) * self.tile.pixels
+        waiting = (stop - channel) * self.tile.pixels
         if offset not in self._fetched or waiting + len(layout.shared) > 8:
             self._fetched[offset] = self.asm.load(self.constants, offset, load)
         return self._fetched[offset]
@@ -173,10 +183,18 @@ class TileWriter:
             self.asm.emit("pld", address=address)
             self._preloaded += line_bytes
 
+    def _keep_loads_short(self, at: int) -> None:
+        """Where weights and code share a bus, 16-bit loads are worth moving the pointer for."""
+        if self.tile.streams_weights and self.asm.cpu.timing.flash_word_cycles:
+            last_word = at + self.kernel.unit_bytes(self.tile.channels) - 4
+            if last_word - self.weights.position > NARROW_REACH["ldr"]:
+                self.weights.move_to(at)
+
     def _reduce(self, loops: Sequence[ReductionLoop], x_at: int, w_at: int, room: int) -> None:
         """Unrolls up to `room` units, and loops over the rest."""
         if not loops:
             self._preload(w_at)
+            self._keep_loads_short(w_at)
             self.step(x_at, w_at)
             return
         (count, stride), inner = loops[0], loops[1:]

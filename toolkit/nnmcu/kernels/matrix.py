@@ -29,6 +29,7 @@ from nnmcu.isa.routine import Routine
 from nnmcu.kernels.epilogue import epilogue_in_c, is_shift, table_name
 from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
+from nnmcu.kernels.nonzeros import NonzeroStaging, as_steps
 from nnmcu.kernels.patches import PatchStaging
 from nnmcu.kernels.staging import Staging
 from nnmcu.kernels.tiling import DRIVER_BYTES, Part, Placement, Tiling, best_tilings
@@ -39,6 +40,8 @@ _CYCLES_TO_FINISH_IN_C = 20
 _FETCH_CYCLES = 40
 _CYCLES_TO_COPY, _CYCLES_TO_UNPACK = 0.65, 2.5  # for each byte of weights in RAM
 _COPY_BLOCK_BYTES = 32
+_OTHER_CACHED_BYTES = 16
+_WORST_CASE_MARGIN = 1.15  # for what the costs leave out, such as waiting for code
 
 
 def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -58,6 +61,10 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         for tiling in found or tilings([_fallback(layer, geometry, setting, in_place)]):
             for rows, placement in itertools.product(tiling.band_heights(), tiling.placements()):
                 yield _Nest(tiling, rows, placement).kernel()
+    if (steps := as_steps(node, geometry, setting)) and (sparse := isa.sparse_microkernel(steps)):
+        staging = NonzeroStaging(geometry, node.inputs[0], sparse.layout, isa)
+        for tiling in best_tilings(steps, [(sparse, staging)], setting):
+            yield from (_Nest(tiling, 1, placement).kernel() for placement in tiling.placements())
 
 
 def _fallback(
@@ -97,16 +104,29 @@ class _Nest:
         title = f"{self.microkernel.title}, {tiling.pixels}x{tiling.parts[0].channels.step} tiles"
         if staging.layout.in_place or staging.layout.patch_move:
             title += " in place" if staging.layout.in_place else " on patches"
+        cycles = geometry.batch * sum(n * self._band_cycles(h) for h, n in self._bands.items())
         return Kernel(
             title,
-            geometry.batch * sum(n * self._band_cycles(rows) for rows, n in self._bands.items()),
+            cycles,
             self._write,
             sum(self._scratch),
             [] if staging.layout.in_place else [overlap],
             self._setup() if self.placement == "layer" else None,
             overread_bytes=staging.overread_bytes,
             code_bytes=self._code_bytes,
+            worst_cycles=self._worst_cycles(cycles),
         )
+
+    def _worst_cycles(self, cycles: float) -> float | None:
+        """From the expected cycles to those if none of the inputs is zero."""
+        if (density := self.staging.density) == 1:
+            return None
+        for part in self.tiling.parts:
+            cost = self.microkernel.unit_cost(1, part.tile.channels)
+            assert cost
+            expected = part.tile.units * cost.cycles + self._weight_wait_cycles(part, 1)
+            cycles += len(part.channels) * expected * (1 - density) / density
+        return _WORST_CASE_MARGIN * cycles
 
     @property
     def _bands(self) -> dict[int, int]:
@@ -169,17 +189,26 @@ class _Nest:
         cycles += part.routine.call_cycles * calls / self._groups_at_once(part)
         if not tiling.epilogue:
             cycles += _CYCLES_TO_FINISH_IN_C * pixels * part.tile.channels
-        weights = self.microkernel.group_bytes(part.tile)
-        from_flash = part.tile.constants.nbytes(part.tile.channels)
-        if self.placement == "group":
-            cycles += self._fetch_cycles(weights)
-        elif self.placement == "flash":
-            timing, reads = tiling.setting.isa.cpu.timing, -(-pixels // tiling.pixels)
-            cycles += reads * weights / 4 * timing.flash_word_cycles
-            cached = weights + from_flash + 16 <= machine.data_cache_bytes
-            if not (part.tile.streams_weights and timing.cache_line_bytes):
-                from_flash += weights * (1 if cached else reads)
-        return cycles + from_flash * machine.flash_wait_cycles_per_byte
+        constants = part.tile.constants.nbytes(part.tile.channels)
+        cycles += constants * machine.flash_wait_cycles_per_byte
+        return cycles + self._weight_wait_cycles(part, -(-pixels // tiling.pixels))
+
+    def _weight_wait_cycles(self, part: Part, tiles: int) -> float:
+        """For a group's weights, which this many tiles read, beyond the loads themselves."""
+        machine, timing = self.tiling.setting.machine, self.tiling.setting.isa.cpu.timing
+        nbytes = self.microkernel.group_bytes(part.tile)
+        if self.placement != "flash":
+            return self._fetch_cycles(nbytes) if self.placement == "group" else 0
+        constants = part.tile.constants.nbytes(part.tile.channels)
+        misses = (
+            1 if nbytes + constants + _OTHER_CACHED_BYTES <= machine.data_cache_bytes else tiles
+        )
+        if part.tile.streams_weights and timing.cache_line_bytes and self.staging.density == 1:
+            misses = 0  # preloads hide them
+        per_byte = (
+            misses * machine.flash_wait_cycles_per_byte + tiles * timing.flash_word_cycles / 4
+        )
+        return nbytes * self.staging.density * per_byte
 
     def _fetch_routine(self, nbytes: int) -> tuple[Routine, int] | None:
         """What brings this many bytes of weights to RAM, and its count; or None for `nn_copy`."""

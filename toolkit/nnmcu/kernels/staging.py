@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,8 +37,11 @@ class Staging:
     layout: InputLayout
     isa: InstructionSet
 
+    density: ClassVar[float] = 1  # the share of the inputs that the tiles are expected to multiply
+
     @property
     def is_useful(self) -> bool:
+        """Whether it can beat plain staging for this layer."""
         return True
 
     @property

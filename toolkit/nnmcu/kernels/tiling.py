@@ -143,8 +143,7 @@ class Tiling:
     def _constants(self) -> ConstantLayout:
         if self.epilogue is None:
             return ConstantLayout()
-        lanes = self.microkernel.constant_lanes
-        return ConstantLayout.of(self.epilogue.constants, self.channels, lanes)
+        return self.microkernel.constant_layout(self.epilogue.constants, self.channels)
 
     @property
     def output_bytes(self) -> int:

@@ -3,15 +3,17 @@ no unaligned accesses."""
 
 from collections.abc import Sequence
 
-from nnmcu.ir.graph import INT8, DType
+from nnmcu.ir.graph import INT8, INT32, DType
 from nnmcu.isa.armv6m.depthwise import UnsignedPlaneWriter
 from nnmcu.isa.armv6m.matrix import Paired, Plain, suits_pairs
 from nnmcu.isa.armv6m.output import SplitEpilogue, split_epilogue
+from nnmcu.isa.armv6m.sparse import SparseHalves
 from nnmcu.isa.copies import HALF, WIDEN, WORD, Move
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import DepthwiseMicrokernel, InputLayout, MatrixMicrokernel
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import InstructionSet, Requirement
+from nnmcu.isa.sparse import LIST
 
 
 class Armv6M(InstructionSet):
@@ -20,6 +22,7 @@ class Armv6M(InstructionSet):
     thumb2 = False
     paired: type[Paired] = Paired
     plain: type[Plain] = Plain
+    sparse: type[SparseHalves] = SparseHalves
 
     @property
     def requirement(self) -> Requirement:
@@ -41,6 +44,9 @@ class Armv6M(InstructionSet):
             return []
         plain = self.plain.staged(self.staging_move(layer.input_type, depth), self.cpu)
         return [self.paired.staged(depth, self.cpu), plain] if suits_pairs(layer) else [plain]
+
+    def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
+        return self.sparse(LIST, self.cpu) if layer.sum_type == INT32 else None
 
     def separate_epilogue(self, layer: WeightedLayer) -> SplitEpilogue | None:
         return split_epilogue(layer, self.cpu)

@@ -8,6 +8,7 @@ from nnmcu.isa.armv7em.crossed import Crossed
 from nnmcu.isa.armv7em.depthwise import DualDirectWriter, DualPlaneWriter
 from nnmcu.isa.armv7em.fourier import DspButterflies
 from nnmcu.isa.armv7em.matrix import INTERLEAVE, INTERLEAVED, Dot, Dual, Long, Wide, suits_packing
+from nnmcu.isa.armv7em.sparse import SparseLong, suits_long_sums
 from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
 from nnmcu.isa.armv7m import Armv7M
@@ -27,6 +28,7 @@ from nnmcu.isa.microkernels import (
 )
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import Requirement
+from nnmcu.isa.sparse import LIST
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 
 _MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
@@ -83,6 +85,9 @@ class Armv7EM(Armv7M):
         if layer.op.channels in (1, 3):
             found += [Dot(replace(each, unit=4), self.cpu) for each in layouts]
         return found
+
+    def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
+        return SparseLong(LIST, self.cpu) if suits_long_sums(layer) else None
 
     def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
         if operand == INT16:

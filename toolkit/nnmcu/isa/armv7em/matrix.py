@@ -93,6 +93,8 @@ class DualWriter(_SmladWriter):
         xs = self.inputs(x_at)
         if self.kernel.layout.dtype == INT8:
             self.multiply([widen(self.asm, x, odd=False) for x in xs], weights_at)
+            if self.tile.pixels > 1:  # there are no registers to keep them in
+                xs = self.inputs(x_at)
             xs = [widen(self.asm, x, odd=True) for x in xs]
             weights_at += self.kernel.unit_bytes(self.tile.channels) // 2
         self.multiply(xs, weights_at)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nnmcu.isa.armv6m import Armv6M
 from nnmcu.isa.armv6m.matrix import Paired, Plain
+from nnmcu.isa.armv6m.sparse import SparseHalves
 from nnmcu.isa.armv7m.depthwise import IntegerPlaneWriter
 from nnmcu.isa.armv7m.direct import DirectWriter
 from nnmcu.isa.armv7m.output import HighWordStage
@@ -24,12 +25,17 @@ class _Finishing(MatrixMicrokernel):
 
 @dataclass(frozen=True)
 class _Paired(_Finishing, Paired):
-    pass
+    """Paired products, and then the epilogue."""
 
 
 @dataclass(frozen=True)
 class _Plain(_Finishing, Plain):
-    pass
+    """Plain products, and then the epilogue."""
+
+
+@dataclass(frozen=True)
+class _Sparse(_Finishing, SparseHalves):
+    """The products of the inputs that are not zero, and then the epilogue."""
 
 
 class Armv7M(Armv6M):
@@ -40,6 +46,7 @@ class Armv7M(Armv6M):
     word_move = WORD
     paired = _Paired
     plain = _Plain
+    sparse = _Sparse
     plane_writer: type[IntegerPlaneWriter] = IntegerPlaneWriter
     direct_writer: type[DirectWriter] = DirectWriter
 

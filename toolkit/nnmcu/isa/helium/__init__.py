@@ -52,6 +52,9 @@ class Helium(Armv7EM):
         layouts = staged, replace(staged, patch_move=PATCHES), replace(staged, in_place=True)
         return [kind(each, self.cpu) for each in layouts]
 
+    def sparse_microkernel(self, layer: WeightedLayer) -> None:
+        return None
+
     def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
         if operand == INT16:
             kind = DotHalves if total == INT32 else DotLong

@@ -18,7 +18,8 @@ from nnmcu.isa.assembler import Assembler, Pointer, Residency
 from nnmcu.isa.helium.output import VectorStage, float_vector_epilogue, integer_epilogue
 from nnmcu.isa.instructions import Bank, Lane, Register
 from nnmcu.isa.layer import Epilogue, Fetch, WeightedLayer
-from nnmcu.isa.microkernels import Tile, TileShapes
+from nnmcu.isa.microkernels import ConstantLayout, Tile, TileShapes
+from nnmcu.isa.requantize import Constants
 from nnmcu.isa.tile import AssembledMicrokernel, TileWriter
 
 LANES = 4  # 32-bit values in a vector
@@ -30,8 +31,10 @@ _Vectors = dict[tuple[int, int], Register]  # by pixel, and by the first of four
 class _VectorMicrokernel(AssembledMicrokernel):
     """What the integer and the float microkernels share."""
 
-    constant_lanes = LANES
     loop_cycles = 24  # the sums must be cleared, and the pipes run dry at every pass
+
+    def constant_layout(self, constants: Constants, channels: int) -> ConstantLayout:
+        return ConstantLayout.of(constants, channels, LANES)
 
     def most_residency(self, tile: Tile) -> Residency:
         return Residency.ALL

@@ -55,6 +55,10 @@ class InstructionSet:
         """For a convolution or a dense layer whose input pixels have `depth` adjacent values."""
         return []
 
+    def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
+        """For a dense layer with one row of unsigned bytes, in the list of `isa.sparse`."""
+        return None
+
     def fallback_layout(self, source: DType, staged: DType, depth: int) -> InputLayout:
         """How inputs are staged as `staged` for the matrix microkernel in C."""
         return InputLayout(staged)
