@@ -304,11 +304,10 @@ def assemble(
     cpu: Cpu,
     most: Residency = Residency.ALL,
 ) -> Routine | None:
-    """The routine at the residency that is fastest. None if the core has too few registers."""
-    routines = []
-    with suppress(OutOfRegisters):
-        for residency in list(Residency)[: most + 1]:
-            asm = Assembler(cpu, residency)
-            write(asm)
-            routines.append(asm.finish(signature))
-    return min(routines, key=lambda routine: routine.pass_cycles, default=None)
+    """The routine at the highest residency that fits. None if the core has too few registers."""
+    for residency in reversed(list(Residency)[: most + 1]):
+        asm = Assembler(cpu, residency)
+        write(asm)
+        with suppress(OutOfRegisters):
+            return asm.finish(signature)
+    return None

@@ -150,7 +150,8 @@ def plane_microkernels(
     if layer.op.matrix.shape[1] > _MOST_TAPS:
         return []
     source, found = layer.node.inputs[0], []
-    for transposed in [layer.node.output.shape[2] == 1] if is_band else [False, True]:
+    _, rows, columns, _ = layer.node.output.shape
+    for transposed in [columns == 1] if is_band or rows == columns else [False, True]:
         plane = _plane_of(writer, layer, epilogue, transposed)
         if raised:
             plane = replace(plane, input_shift=RAISED_BITS)
