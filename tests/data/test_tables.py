@@ -83,6 +83,8 @@ def test_tables_as_people_save_them(read, text, options):
         ("2.5,3\n4,5,6\n6,7,8\n", "line 1 has 2 cells"),
         ("a,b\n4,5,6\n6,7,8\n", "line 1 has 2 cells"),
         ("1,2,3\n4,,6\n", "line 2, column 2: '' is not a number"),
+        (",,3\n4,5,6\n", "line 1, column 1: '' is not a number"),
+        ("a,b,c\n1,,\n4,5,6\n", r"line 2, column 2 \(b\): '' is not a number"),
         ("1,2,3\n4,1_0,6\n", "'1_0' is not a number"),
         ("a,b,c\n#DIV/0!,2,3\n4,5,6\n", r"line 2, column 1 \(a\): '#DIV/0!' is not a number"),
         ("1,2,3\n4,NaN,6\n", "line 2 holds nan"),

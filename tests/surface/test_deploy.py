@@ -40,6 +40,12 @@ def test_the_bundled_example_passes():
         assert text in done.out
 
 
+def test_the_bundled_example_takes_features_too():
+    save_samples("data.npz", (2, 49, 10))
+    report = nnmcu("deploy", "--board", "stm32", "--data", "data.npz", "--json").json
+    assert report["inputs"][0]["shape"] == [1, 49, 10, 1] and report["samples"] == 2
+
+
 def test_json_holds_the_figures_and_outputs_are_saved(folder):
     data = ("--data", KEYWORDS / "test.npz", "--save-outputs", "out put.npz")
     report = nnmcu("deploy", KEYWORDS / "model.tflite", "--board", "pico", "--json", *data).json

@@ -1,6 +1,7 @@
 """From users' files and arrays to the device's input, through the command line and the API."""
 
 import subprocess
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -263,3 +264,16 @@ def test_unsigned_pixels_in_raw_files_reach_a_signed_model_as_pixels():
     assert "--bin-type" in command("deploy", model, "--board", "stm32", "--data", "raw").err
     loaded = nnmcu.load(model, data="raw", bin_types=["uint8"])
     np.testing.assert_array_equal(loaded.to_raw(loaded.data)[0][:, 0], pixels.astype(int) - 128)
+
+
+def test_missing_values_reach_a_model_of_trees():
+    with tarfile.open(ROOT / "tests/frameworks/exported/classical.tar.xz") as archive:
+        for name in ("xgboost.onnx", "xgboost.npy"):
+            Path(name).write_bytes(archive.extractfile(name).read())
+    x = np.load("xgboost.npy")[:40]
+    x[:30, -1] = x[0, 1:] = np.nan
+    np.save("x.npy", x)
+    rows = [",".join("" if np.isnan(v) else repr(float(v)) for v in row) for row in x]
+    Path("x.csv").write_text("\n".join([",".join(f"f{n}" for n in range(x.shape[1])), *rows]))
+    np.testing.assert_array_equal(nnmcu.load("xgboost.onnx", data="x.csv").data.inputs[0][:, 0], x)
+    assert len(outputs("xgboost.onnx", "--data", "x.npy")) == 40

@@ -11,6 +11,7 @@ from nnmcu import api
 from nnmcu.api.analysis import boards_that_hold
 from nnmcu.api.progress import Progress
 from nnmcu.boards import ANY_STM32, Board, load_board, resize_board
+from nnmcu.data import sample_files
 from nnmcu.errors import BadInput, DoesNotFit
 from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, keywords, paths
 
@@ -34,7 +35,8 @@ def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iter
     options = keywords(args, ModelOptions, DataOptions)
     if args.model is None:
         options["data"] = options["data"] or _EXAMPLE / "clips"
-        options["frontend"] = options["frontend"] or _EXAMPLE / "keywords.toml"
+        if any(path.suffix.lower() == ".wav" for path in sample_files(options["data"])):
+            options["frontend"] = options["frontend"] or _EXAMPLE / "keywords.toml"
     if args.reference and not options["data"]:
         raise BadInput("--reference needs samples on which to compare the two models", "add --data")
     model = api.load(args.model or _EXAMPLE / "keywords.tflite", boards=boards, **options)

@@ -170,7 +170,7 @@ def decoded(
             array = encoding.to_real(array)
         elif array.dtype.kind in "iu":
             encoding = Encoding(array.dtype.newbyteorder("="), stated=False)
-        inputs.append(real_values(port, array, place))
+        inputs.append(real_values(graph, port, array, place))
         encodings.append(encoding)
     return inputs, tuple(encodings)
 

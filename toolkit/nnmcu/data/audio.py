@@ -41,7 +41,7 @@ class Sounds(DataFile):
     def samples(self, graph: Graph) -> Samples:
         port = only_input(graph, "a sound")
         layout = _layout(port)
-        found = self._read(port, layout)
+        found = self._read(graph, layout)
         clips, steps = found.recordings, layout.steps
         longest = max(clips, key=len)
         if len(longest) > steps and not (self.reading.hop or self.reading.window):
@@ -66,9 +66,10 @@ class Sounds(DataFile):
     def recordings(self, graph: Graph, axis: int, hop: int) -> Recordings:
         port = only_input(graph, "a sound")
         _layout(port)  # which refuses an input that is no waveform
-        return self._read(port, Layout.along(port, axis))
+        return self._read(graph, Layout.along(port, axis))
 
-    def _read(self, port: Port, layout: Layout) -> Recordings:
+    def _read(self, graph: Graph, layout: Layout) -> Recordings:
+        (port,) = graph.inputs
         encoding = pcm_encoding(port, self.reading)
         words, positions = self.files.labels(self.reading) or (None, None)
         recordings, rates, size_bytes = [], [], 0
@@ -79,7 +80,7 @@ class Sounds(DataFile):
                 values *= np.float32(encoding.step * _PCM_FULL_SCALE)
                 if port.tensor.dtype != FLOAT32 and port.tensor.quant is None:
                     values = np.clip(np.rint(values), *port.tensor.limits)
-                values = real_values(port, values, "step {}".format)
+                values = real_values(graph, port, values, "step {}".format)
             size_bytes += values.nbytes
             check_size(self.files.root, size_bytes)
             place = partial(_place, self.files.name(number), rate)

@@ -69,29 +69,28 @@ class Contents:
 
 
 def open_sheet(path: Path) -> Sheet:
-    with _open(path) as file:
-        lines, size = [], 0
-        for text in islice(file, _TOP_LINES):
-            lines.append(text)
-            size += len(text)
-            if size > _TOP_CHARACTERS and len(lines) > 20:
-                break
+    lines = _top_lines(path)
     delimiter = _delimiter(lines)
-    rows = [
-        (line, [_plain(cell) for cell in cells]) for line, cells in _rows(path, lines, delimiter)
-    ]
-    numeric = [cells for _, cells in rows if _count_numbers(cells) and not _is_comment(cells)]
+    whole = [(line, list(map(_plain, cells))) for line, cells in _rows(path, lines, delimiter)]
+    numeric = [cells for _, cells in whole if _count_numbers(cells) and not _is_comment(cells)]
     if not numeric:
         raise BadInput(f"{path} holds no rows of numbers", _SAVE_PLAINLY)
-    width = Counter(map(len, reversed(numeric))).most_common(1)[0][0]
-    usual = statistics.median_high(
-        _count_numbers(cells) for cells in numeric if len(cells) == width
-    )
+    width = _width([cells for _, cells in whole], numeric)
+    usual = statistics.median_high(_count_numbers(c) for c in numeric if len(c) >= width)
 
     def is_data(cells: list[str]) -> bool:
-        return 2 * _count_numbers(cells) >= usual and not _is_comment(cells)
+        """Whether numbers or gaps stand where the other rows have numbers."""
+        cells, numbers = _trimmed(cells), _count_numbers(cells)
+        places = numbers + cells.count("")
+        return (
+            numbers > 0 and (2 * places >= usual or places == len(cells)) and not _is_comment(cells)
+        )
 
-    first = next(n for n, (_, cells) in enumerate(rows) if len(cells) == width and is_data(cells))
+    rows = [(line, _trimmed(cells, width if is_data(cells) else 0)) for line, cells in whole]
+    full = [n for n, (_, cells) in enumerate(rows) if len(cells) == width and is_data(cells)]
+    if not full:
+        raise BadInput(f"{path} holds no full row of numbers", _SAVE_PLAINLY)
+    first = full[0]
     has_headings = any(len(cells) == width and not _is_comment(cells) for _, cells in rows[:first])
     if not has_headings and _names_columns(
         path, rows[first], [cells for _, cells in rows[first + 1 :]]
@@ -126,12 +125,17 @@ def read_contents(
     label: int | None,
     time: int | None,
     words: dict[str, int],
+    *,
     precise: bool,
+    gaps: bool,
 ) -> Contents:
-    """New labels are added to `words`. `precise` keeps float64, which holds any int32."""
+    """New labels are added to `words`.
+
+    `precise` keeps float64, which holds any int32. With `gaps`, a missing value becomes NaN.
+    """
     lines, labels, pauses = array("i"), array("i"), array("f")
     values = array("d" if precise else "f")
-    numbers, latest = _Numbers(sheet, features), None
+    numbers, latest = _Numbers(sheet, features, gaps), None
     clock = None if time is None else find_clock(sheet.column(time))
     for batch in _batches(sheet):
         lines.extend([line for line, _ in batch])
@@ -182,8 +186,8 @@ def _times(sheet: Sheet, clock: Clock, column: int, batch: list[Row]) -> list[fl
 class _Numbers:
     """Turns batches of rows into numbers, and watches which decimal mark the file uses."""
 
-    def __init__(self, sheet: Sheet, columns: Sequence[int]) -> None:
-        self._sheet, self._columns = sheet, columns
+    def __init__(self, sheet: Sheet, columns: Sequence[int], gaps: bool) -> None:
+        self._sheet, self._columns, self._gaps = sheet, columns, gaps
         self._first: dict[str, tuple[int, str]] = {}  # the first line and cell with each mark
         # The marks that are known not to group thousands. Where commas part the columns, points
         # mark decimals.
@@ -225,6 +229,8 @@ class _Numbers:
 
     def _one(self, line: int, row: list[str], column: int) -> float:
         cell = _plain(row[column])
+        if self._gaps and (not cell or cell.lower() in _MISSING):
+            return np.nan
         if not is_number(cell):
             place = f"{self._sheet.path}, line {line}, {self._sheet.title(column)}"
             raise BadInput(f"{place}: {cell[:40]!r} is not a number", _SAVE_PLAINLY)
@@ -233,6 +239,33 @@ class _Numbers:
 
 def _open(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
+
+
+def _top_lines(path: Path) -> list[str]:
+    lines, size = [], 0
+    with _open(path) as file:
+        for text in islice(file, _TOP_LINES):
+            lines.append(text)
+            size += len(text)
+            if size > _TOP_CHARACTERS and len(lines) > 20:
+                break
+    return lines
+
+
+def _width(rows: list[list[str]], numeric: list[list[str]]) -> int:
+    """That of most rows of numbers, with the last columns that have a heading but few values."""
+    usual = Counter(len(_trimmed(cells)) for cells in reversed(numeric)).most_common(1)[0][0]
+    above = rows[: rows.index(numeric[0])][-1:]
+    widest = max(len(_trimmed(cells)) for cells in above + numeric)
+    return max(usual, min(widest, *map(len, numeric)))
+
+
+def _trimmed(cells: list[str], least: int = 0) -> list[str]:
+    """Without the empty cells at the end, except to keep that many."""
+    end = len(cells)
+    while end > least and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
 
 
 def _delimiter(lines: Sequence[str]) -> str:
@@ -244,13 +277,11 @@ def _delimiter(lines: Sequence[str]) -> str:
 
 
 def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Without empty rows, or the empty cells at the end of a row."""
+    """Without those that are empty."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if cells:
+            if any(map(str.strip, cells)):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise BadInput(f"{path} is not a CSV file: {error}", _SAVE_PLAINLY) from None
@@ -263,7 +294,7 @@ def _batches(sheet: Sheet) -> Iterator[list[Row]]:
         for line, cells in _rows(sheet.path, file, sheet.delimiter):
             if line < start or _is_comment(cells):
                 continue
-            if len(cells) != width:
+            if len(cells) != width and len(cells := _trimmed(cells, width)) != width:
                 raise _wrong_width(sheet.path, line, len(cells), width)
             if len(batch) * width >= _BATCH_CELLS:
                 yield batch

@@ -62,7 +62,7 @@ class Images(DataFile):
             values[number] = encoding.to_real(pixels.reshape(port.tensor.shape))
         words, positions = self.files.labels(self.reading) or (None, None)
         samples = Samples(
-            [real_values(port, values, self.files.name)],
+            [real_values(graph, port, values, self.files.name)],
             None if positions is None else np.array(positions),
             self.files.notes,
             names=Names(self.files.name, range(len(paths))),

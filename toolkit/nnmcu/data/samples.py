@@ -12,6 +12,7 @@ import numpy as np
 
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import FLOAT32, Array, DType, Graph, Port, Shape
+from nnmcu.ops import takes_missing_values
 
 LARGEST_BYTES = 1 << 31  # of a data set, unpacked
 
@@ -151,10 +152,13 @@ def shaped(port: Port, array: Array) -> Array:
     )
 
 
-def real_values(port: Port, array: Array, place: Callable[[int], str] | None = None) -> Array:
+def real_values(
+    graph: Graph, port: Port, array: Array, place: Callable[[int], str] | None = None
+) -> Array:
     """The array in the type of the input's real values. One of the input's own type is raw.
 
-    `place` names a position along the first axis, which by default counts samples.
+    `place` names a position along the first axis, which by default counts samples. NaN passes only
+    where the graph takes it as a missing value.
     """
     tensor = port.tensor
     if array.dtype.kind not in "biuf":
@@ -169,6 +173,8 @@ def real_values(port: Port, array: Array, place: Callable[[int], str] | None = N
         return values
     else:
         wanted, valid = "a finite float32", np.isfinite(values)
+        if takes_missing_values(graph, tensor):
+            valid |= np.isnan(values)
     if valid.all():
         return values
     row, element = divmod(int(np.argmin(valid)), array[0].size)

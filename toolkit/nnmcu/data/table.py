@@ -17,6 +17,7 @@ from nnmcu.data.recordings import DataFile, Layout, Recording, Recordings, windo
 from nnmcu.data.samples import Samples, check_size, long_axes, reading_errors, real_values
 from nnmcu.errors import BadInput
 from nnmcu.ir.graph import INT32, Array, Graph, Port
+from nnmcu.ops import takes_missing_values
 from nnmcu.options import NO_LABEL
 from nnmcu.text import some
 
@@ -83,6 +84,7 @@ class Tables(DataFile):
         by_folder = None if labelled else self.files.labels(self.reading)
         ends = np.cumsum([layout.width for layout in layouts])
         precise = any(port.tensor.dtype == INT32 for port in graph.inputs)
+        gaps = any(takes_missing_values(graph, port.tensor) for port in graph.inputs)
 
         recordings: list[Recording] = []
         words: dict[str, int] = {}
@@ -94,18 +96,22 @@ class Tables(DataFile):
                 raise refusal(sheet, f"they differ from those of {first.path}")
             check_same_order(headings, _headings(sheet, roles), sheet.path)
             label, time = roles.label if labelled else None, roles.time if in_time else None
-            contents = read_contents(sheet, roles.features, label, time, words, precise)
+            contents = read_contents(
+                sheet, roles.features, label, time, words, precise=precise, gaps=gaps
+            )
             size_bytes += contents.values.nbytes
             check_size(self.files.root, size_bytes)
             place = partial(_place, self.files.name(number), contents.lines)
             parts = zip(graph.inputs, np.split(contents.values, ends[:-1], axis=1), strict=True)
-            inputs = [real_values(port, values, place) for port, values in parts]
+            inputs = [real_values(graph, port, values, place) for port, values in parts]
             whole = Recording(inputs, place, by_folder[1][number] if by_folder else contents.labels)
             recordings += [_part(whole, *span) for span in pairwise(_breaks(sheet, contents))]
 
         notes = [*self.files.notes, *first.notes, *_remarks(first, first_roles, labelled)]
-        if gaps := len(recordings) - len(self.files.paths):
-            notes.append(f"No sample spans the {gaps} gaps in the time of {self.files.root.name}.")
+        if pauses := len(recordings) - len(self.files.paths):
+            notes.append(
+                f"No sample spans the {pauses} gaps in the time of {self.files.root.name}."
+            )
         if time is not None and contents.pauses is None:
             notes.append(f"The times in {sheet.title(time)} cannot be read, so gaps go unnoticed.")
         labels = by_folder[0] if by_folder else None
