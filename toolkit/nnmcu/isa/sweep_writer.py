@@ -20,7 +20,8 @@ from nnmcu.ir.graph import DType
 from nnmcu.isa.allocate import OutOfRegisters, lifetimes, pool
 from nnmcu.isa.assembler import Assembler, Pointer, Residency
 from nnmcu.isa.cpu import Cpu
-from nnmcu.isa.instructions import Address, Bank, Register, RegisterFile
+from nnmcu.isa.instructions import Address, Bank, Instruction, Register, RegisterFile
+from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.routine import Signature
 from nnmcu.isa.sweeps import Step, Stream, Sweep, SweepMicrokernel
 
@@ -30,7 +31,7 @@ Term = tuple[int, int]  # a step, and its whole coefficient
 _Room = dict[RegisterFile, int]
 
 _MOST_UNROLLED_TAPS = 12
-_FREE_REGISTERS = 0, 2, 4  # left to the scheduler, so that it can start work early
+_FREE_REGISTERS = 0, 1, 3  # left to the scheduler, so that it can start work early
 _USES_IN_A_LOOP = 8  # what a use within a loop counts for, beside one outside
 
 
@@ -70,6 +71,11 @@ class SweepWriter:
         for step in sweep.steps:
             self.sizes.append(1 + sum(self.sizes[operand] for operand in step.operands))
         self.moving = [n for n, each in enumerate(sweep.streams) if any(each.strides) or each.taps]
+        self._shared = {step.number for step in sweep.steps if step.offset}
+        self._results = {step for _, step in sweep.results}
+        self._values: dict[int, Register] = {}
+        self._spilled: set[int] = set()
+        self._spills = False
         self.offsets: Offsets = ()
         self._makers: dict[Hashable, Callable[[], Register]] = {}
         self._files: dict[Hashable, RegisterFile] = {}
@@ -132,6 +138,40 @@ class SweepWriter:
         constant = expand(index, 1)
         return sorted(terms, key=lambda term: -self.sizes[term[0]]), constant
 
+    def computed(self, index: int, compute: Callable[[int], Register]) -> Register:
+        """A step's value at this position, computed once. An input may be read again."""
+        if self._spills and self.steps[index].operation == "read" and index not in self._results:
+            return compute(index)  # nothing is stored before the results are all known
+        if index not in self._values:
+            self._values[index] = value = compute(index)
+            if self._spills and (self.uses[index] > 1 or index in self._results):
+                self._spill(index, value)
+            return value
+        if index not in self._spilled:
+            return self._values[index]
+        value = Register(self._values[index].bank)
+        mnemonic = "vldrw.u32" if value.file == "vector" else "ldr"
+        self.asm.emit(mnemonic, (value,), address=self._slots[index])
+        return value
+
+    def _spill(self, index: int, value: Register) -> None:
+        mnemonic, words = ("vstrw.32", 4) if value.file == "vector" else ("str", 1)
+        if index not in self._slots:
+            self._slots[index], *_ = (self.asm.slot() for _ in range(words))
+        if self._slots[index].offset not in self.asm.reach(mnemonic):
+            raise OutOfRegisters
+        self.asm.emit(mnemonic, (), value, address=self._slots[index])
+        self._spilled.add(index)
+
+    def _drop_unused_loads(self) -> None:
+        """A writer may ask for a value only to have it computed early."""
+        used = {register for each in self.asm.code for register in each.uses}
+        self.asm.code = [
+            each
+            for each in self.asm.code
+            if not (each.kind is Kind.LOAD and used.isdisjoint(each.writes) and _is_plain(each))
+        ]
+
     def invariant(self, key: Hashable, make: Callable[[], Register]) -> Register:
         """A value that is the same at every position. It must not be changed."""
         if key in self._kept:
@@ -155,6 +195,16 @@ class SweepWriter:
         if words not in self._places:
             self._places[words] = 4 * sum(map(len, self._places))
         return self.asm.load(self._constants, self._places[words], mnemonic)
+
+    def place(self, stream: int, mnemonic: str, offset: int = 0, lanes: int = 1) -> Address:
+        """Of a stream's present values, `offset` further on. The access moves the pointer past
+        them, unless others near them are read too."""
+        described, pointer = self.sweep.streams[stream], self.pointers[stream]
+        size = described.dtype.itemsize
+        at, step = self.offsets[stream] + offset * size, lanes * described.strides[-1] * size
+        if step and not described.taps and stream not in self._shared:
+            return pointer.advancing(at, mnemonic, step)
+        return pointer.at(at, mnemonic)
 
     def single_value(self, stream: int) -> Register:
         """Of a stream that does not move."""
@@ -192,13 +242,19 @@ class SweepWriter:
     # ---- The routine.
 
     def microkernel(self) -> SweepMicrokernel | None:
-        """The fastest of a few, which keep more or less in registers."""
+        """If the registers run out, every value that is needed later waits on the stack."""
         if not all(step.fits(32) for step in self.steps):
             return None
-        try:
-            self._write(1, _Residents(0, ()))
-        except Unsupported:
-            return None
+        with suppress(Unsupported, OutOfRegisters):
+            for spills in (False, True):
+                self._spills = spills
+                if found := self._fastest():
+                    return found
+        return None
+
+    def _fastest(self) -> SweepMicrokernel | None:
+        """Of a few that keep more or less in registers."""
+        self._write(1, _Residents(0, ()))
         wanted = tuple(key for key, count in self._wanted.most_common() if count > 1)
         most = len(self.moving)
         if most > self.most_held_pointers:  # the others must pass through registers of that bank
@@ -263,6 +319,7 @@ class SweepWriter:
         self._places: dict[tuple[int, ...], int] = {}  # of the constants, in bytes
         self._wanted: Counter[Hashable] = Counter()
         self._kept: dict[Hashable, Register] = {}
+        self._slots: dict[int, Address] = {}  # of spilled steps
         self._depth, self._count = 0, 1
         self.pointers: dict[int, Pointer] = {}
         for rank, n in reversed(list(enumerate(self.moving))):
@@ -285,6 +342,7 @@ class SweepWriter:
 
         def write_position(active: int = self.lanes) -> None:
             self.active, before = active, len(self.asm.code)
+            self._values, self._spilled = {}, set()
             self.position()
             self._length = len(self.asm.code) - before
 
@@ -299,6 +357,7 @@ class SweepWriter:
 
         row_loops = tap_loops or _has_loops([whole], copies)
         self._nest(outer, copies // (whole + bool(rest)), write_row, row_loops, is_outermost=True)
+        self._drop_unused_loads()
 
     def _nest(
         self,
@@ -345,6 +404,11 @@ class SweepWriter:
                 pointer.move_to(end)
                 pointer.spill()
         self._depth -= 1
+
+
+def _is_plain(load: Instruction) -> bool:
+    """Whether it changes nothing but its result."""
+    return load.defines == load.writes
 
 
 def _unroll(count: int, inner: Sequence[int], copies: int) -> int:

@@ -61,6 +61,7 @@ class Step:
     operands: tuple[int, ...]
     bounds: tuple[int, int] | None  # None for a float
     number: int = 0
+    offset: int = 0  # of a read, in values: one stream can serve several parts of a tensor
 
     def fits(self, bits: int) -> bool:
         """Whether a signed integer of this many bits holds it. A float needs 32."""

@@ -13,7 +13,8 @@ from nnmcu.kernels.expressions import Expression, Int, Real
 
 LOAD_CYCLES, STORE_CYCLES, LOOP_CYCLES = 1.5, 1.25, 4
 _CONSTANTS_IN_REGISTERS = 4  # of those that no instruction can hold; the rest are made again
-_DUAL_ISSUE_PACE = 0.7
+_CYCLES_WITHOUT_SPILLS, _SPILL_SHARE = 50, 0.25  # longer integer code runs short of registers
+_DUAL_ISSUE_PACE, _UNROLLED_DUAL_ISSUE_PACE = 0.85, 0.65
 _LIBRARY_CYCLES = 190, 3000  # of any function that is not listed, with an FPU and without
 
 # With Thumb-2, and with Thumb-1. An operation that is not listed takes one cycle.
@@ -59,9 +60,9 @@ _FLOAT_CYCLES = {
     "rintf": (35, 150),
     "nn_sigmoid": (40, 1100),
     "nn_tanh": (35, 950),
-    "nn_exp": (64, 1200),
-    "nn_expm1": (64, 1200),
-    "nn_exp_unlimited": (68, 1250),
+    "nn_exp": (54, 1200),
+    "nn_expm1": (54, 1200),
+    "nn_exp_unlimited": (60, 1250),
 } | dict.fromkeys(RELATIONS, (3, 35))
 
 
@@ -89,13 +90,17 @@ def cycles_in_c(values: Sequence[Expression], isa: InstructionSet) -> float:
         if value.operands and not (isa.thumb2 and _is_absorbed(value, readers[value]))
     )
     long = {each.low for each in values if isinstance(each, Int) and abs(each.constant or 0) >> 12}
-    return cycles + max(len(long) - _CONSTANTS_IN_REGISTERS, 0)
+    cycles += max(len(long) - _CONSTANTS_IN_REGISTERS, 0)
+    is_integer = not any(isinstance(each, Real) for each in values)
+    return cycles + is_integer * _SPILL_SHARE * max(cycles - _CYCLES_WITHOUT_SPILLS, 0)
 
 
-def integer_pace(isa: InstructionSet) -> float:
+def integer_pace(isa: InstructionSet, is_unrolled: bool) -> float:
     """The share of those cycles that integer code takes on this core, which may issue in pairs."""
     addition = Instruction("add", (Register(),), (Register(), Register()))
-    return _DUAL_ISSUE_PACE if isa.cpu.timing.demand(addition).slots < 2 else 1
+    if isa.cpu.timing.demand(addition).slots > 1:
+        return 1
+    return _UNROLLED_DUAL_ISSUE_PACE if is_unrolled else _DUAL_ISSUE_PACE
 
 
 def _chance(value: Expression, reader: Expression) -> float:

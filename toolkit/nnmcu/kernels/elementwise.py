@@ -15,6 +15,8 @@ from nnmcu.kernels.kernel import Kernel, Overlap, Setting, collapse, dense_strid
 from nnmcu.kernels.sweeps import SweepBuilder
 from nnmcu.ops import Binary, Unary
 
+Place = tuple[int, int]  # the number of an input, and how many values after its start
+
 _LOADS = 8  # in a pass of a long loop over a short chain
 _LEAST_TO_UNROLL = 64  # values
 _MOST_WORDS_IN_A_NAME = 3
@@ -34,15 +36,16 @@ class Chain:
         read = dict.fromkeys(tensor for node in self.nodes for tensor in node.inputs)
         return [t for t in read if t not in made and not _is_literal(t)]
 
-    def kernels(self, setting: Setting) -> list[Kernel]:
-        """The loop in C, and a microkernel if the instruction set has one."""
+    def kernels(self, setting: Setting, places: Sequence[Place] = ()) -> list[Kernel]:
+        """The loop in C, and a microkernel if the instruction set has one. With the inputs'
+        `places`, those that lie in one buffer, as a recurrent cell's gates do, share a pointer."""
         size, widest = self.outputs[0].size, max(tensor.nbytes for tensor in self.outputs)
         overlaps = [
             Overlap(max(widest - tensor.nbytes, 0)) if tensor.size == size else None
             for tensor in self.inputs
         ]
         title = ", ".join(dict.fromkeys(_title(node.op) for node in self.nodes))
-        sweep = self._sweep("_".join(re.findall(r"\w+", title)[:_MOST_WORDS_IN_A_NAME]))
+        sweep = self._sweep("_".join(re.findall(r"\w+", title)[:_MOST_WORDS_IN_A_NAME]), places)
         lanes = self._lanes_in_c()
         write = functools.partial(sweep.write_c, lanes=lanes)
         kernels = [Kernel(title, sweep.cycles_in_c(setting.isa, lanes), write, overlaps=overlaps)]
@@ -59,16 +62,16 @@ class Chain:
             return 1
         return _LOADS // 2 if len(self.inputs) > 1 else _LOADS
 
-    def _sweep(self, name: str) -> SweepBuilder:
+    def _sweep(self, name: str, places: Sequence[Place]) -> SweepBuilder:
         shape, inputs = self.outputs[0].shape, self.inputs
         strides = [dense_strides(tensor.shape) for tensor in (self.outputs[0], *inputs)]
         loops = collapse(shape, *strides) or [(1, *[1] * len(strides))]
         counts, output_strides, *input_strides = zip(*loops, strict=True)
         sweep = SweepBuilder(name, counts)
-        values: dict[Tensor, Value] = {
-            tensor: sweep.read(f"in{n}", tensor.dtype, steps)
-            for n, (tensor, steps) in enumerate(zip(inputs, input_strides, strict=True))
-        }
+        values: dict[Tensor, Value] = {}
+        for n, (tensor, steps) in enumerate(zip(inputs, input_strides, strict=True)):
+            first, offset = places[n] if places and steps[-1] == 1 else (n, 0)
+            values[tensor] = sweep.read(f"in{first}", tensor.dtype, steps, offset)
         for node in self.nodes:
             operands = [values.get(tensor) or literal(tensor) for tensor in node.inputs]
             values[node.output] = formula(node)(*operands)

@@ -102,11 +102,9 @@ _INTEGER_BINARY = {
     "max": "max",
     "min": "min",
 }
-# TFLite's table, mirrored so that the sign needs no branch.
-_HALF_SIGMOID = np.append(TFLITE_SIGMOID_POINTS, 65535)
-_SIGMOID = Table(
-    "points", np.append(65536 - _HALF_SIGMOID[:0:-1], _HALF_SIGMOID).astype(np.uint16), 256
-)
+# TFLite's table less 32768, and mirrored so that the sign needs no branch.
+_RIGHT_HALF = np.append(TFLITE_SIGMOID_POINTS, 65535) - 32768
+_SIGMOID = Table("points", np.append(-_RIGHT_HALF[:0:-1], _RIGHT_HALF).astype(np.int16), 256)
 
 
 def literal(tensor: Tensor) -> Value:
@@ -188,12 +186,13 @@ def _curve(node: Node, curve: Any, x: Int) -> Int:
     assert isinstance(curve, ops.TfliteSigmoid), curve
     x = shifted(x * curve.multiplier, curve.shift)
     if curve.tanh:
-        x, bits, shift, plus = x.clamp(-65536, 65535), 8, 8, -32768
-    else:
-        x, bits, shift, plus = x.clamp(1 - (255 << 9), (255 << 9) - 1), 9, 10, 0
-    base, rise = _segment(_SIGMOID, x, bits)
-    y = base * (1 << bits) + rise + (x >> 31)
-    return shifted(y, shift, plus).assume(-32767 if curve.tanh else 0, 32767)
+        x = x.clamp(-65536, 65535)
+        base, rise = _segment(_SIGMOID, x, 8)
+        return (base + shifted(rise + (x >> 31), 8)).assume(-32767, 32767)
+    x = x.clamp(1 - (255 << 9), (255 << 9) - 1)
+    base, rise = _segment(_SIGMOID, x, 9)
+    doubled = base + ((rise + (x >> 31) + (32769 << 9)) >> 9)  # with 1 more, to round the half
+    return (doubled >> 1).assume(0, 32767)
 
 
 def _segment(points: Table, x: Int, step_bits: int) -> tuple[Int, Int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ from nnmcu.kernels.expressions import Expression, Int, Real, Table, Value, c_ope
 from nnmcu.kernels.kernel import Function
 
 _FLOAT_STARTS = {"sum": "0.0f", "prod": "1.0f", "max": "-INFINITY", "min": "INFINITY"}
-_BYTES_PER_OPERATION = 4
+_BYTES_PER_OPERATION, _CALL_BYTES = 3, 24
 _CYCLES_PER_STREAM = 2  # to list it for a microkernel
 
 
@@ -29,6 +29,7 @@ class _Access:
 
     start: str
     stream: Stream
+    offset: int = 0  # in values
 
 
 class SweepBuilder:
@@ -44,11 +45,15 @@ class SweepBuilder:
         self._writes: list[tuple[_Access, Value]] = []
         self._named: set[Expression] = set()
 
-    def read(self, start: str, dtype: DType, strides: Sequence[int]) -> Value:
-        return self.read_window(start, dtype, strides, None, ())
+    def read(self, start: str, dtype: DType, strides: Sequence[int], offset: int = 0) -> Value:
+        """Reads that differ only in `offset` share a pointer. Their values must be adjacent."""
+        assert not offset or strides[-1] == 1
+        value = folded(start, dtype, None, 1)
+        self._reads[value] = _Access(start, Stream(dtype, tuple(strides)), offset)
+        return value
 
     def read_window(
-        self, start: str, dtype: DType, strides: Sequence[int], fold: Fold | None, taps: Taps
+        self, start: str, dtype: DType, strides: Sequence[int], fold: Fold, taps: Taps
     ) -> Value:
         """The fold of a window at each position. Only a microkernel can compute it."""
         value = folded(start, dtype, fold, math.prod(count for count, _ in taps))
@@ -86,7 +91,7 @@ class SweepBuilder:
         each = cycles_in_c(self._expressions(), isa) + LOAD_CYCLES * len(self._reads)
         each += STORE_CYCLES * len(self._writes) + LOOP_CYCLES / min(unroll, self.counts[-1])
         if all(isinstance(value, Int) for _, value in self._writes):
-            each *= integer_pace(isa)
+            each *= integer_pace(isa, unroll > 1)
         return math.prod(self.counts[:-1]) * (each * self.counts[-1] + LOOP_CYCLES)
 
     def code_bytes_in_c(self, unroll: int = 1) -> int:
@@ -126,7 +131,7 @@ class SweepBuilder:
         def element(access: _Access, lane: int) -> str:
             strides = access.stream.strides
             at = plus(offset(indices[:-1], strides[:-1]), times(indices[-1], strides[-1]))
-            return f"{access.start}[{plus(at, lane * strides[-1])}]"
+            return f"{access.start}[{plus(at, access.offset, lane * strides[-1])}]"
 
         def declare(value: Expression, name: str, lane: int, text: str) -> None:
             names[lane][value] = name = f"{name}_{lane}" if lanes > 1 else name
@@ -161,55 +166,64 @@ class SweepBuilder:
 
     def tuned(self, isa: InstructionSet) -> TunedSweep | None:
         """None if the instruction set has no microkernel for it."""
-        starts: list[str | Table] = []
-        streams: list[Stream] = []
-        steps: dict[Step, int] = {}  # equal steps are computed once
-        numbers: dict[Expression, int] = {}  # of steps, and for tables of streams
-        still = (0,) * len(self.counts)
-
-        def add_stream(start: str | Table, stream: Stream) -> int:
-            for n, pair in enumerate(zip(starts, streams, strict=True)):
-                if pair[1] == stream and _is_same_start(pair[0], start):
-                    return n
-            starts.append(start)
-            streams.append(stream)
-            return len(streams) - 1
-
+        flat = _Flattening(self._reads, len(self.counts))
         for value in self._expressions():
-            if isinstance(value, Table):
-                numbers[value] = add_stream(value, Stream(value.values.dtype, still))
-                continue
-            assert isinstance(value, Int | Real)
-            name, operands, number = value.name, [numbers[each] for each in value.operands], 0
-            if name == "assume":
-                numbers[value] = operands[0]
-                continue
-            if value in self._reads:
-                name, number = (
-                    "read",
-                    add_stream(self._reads[value].start, self._reads[value].stream),
-                )
-            elif value.constant is not None:
-                name = "constant"
-                number = value.low if isinstance(value, Int) else float_bits(value.constant)
-            elif not operands:
-                dtype = INT32 if isinstance(value, Int) else FLOAT32
-                name, number = "read", add_stream(f"&{value.name}", Stream(dtype, still))
-            elif name == "lookup":
-                number = operands.pop(0)
-            bounds = (value.low, value.high) if isinstance(value, Int) else None
-            numbers[value] = steps.setdefault(
-                Step(name, tuple(operands), bounds, number), len(steps)
-            )
+            flat.add(value)
         results = []
         for access, value in self._writes:
-            results.append((len(streams), numbers[value]))
-            starts.append(f"&{access.start}" if access.stream.fold else access.start)
-            streams.append(access.stream)
-        sweep = Sweep(self.name, self.counts, tuple(streams), tuple(steps), tuple(results))
-        microkernel = isa.sweep_microkernel(sweep)
+            results.append((len(flat.streams), flat.numbers[value]))
+            flat.starts.append(f"&{access.start}" if access.stream.fold else access.start)
+            flat.streams.append(access.stream)
+        parts = tuple(flat.streams), tuple(flat.steps), tuple(results)
+        microkernel = isa.sweep_microkernel(Sweep(self.name, self.counts, *parts))
         folds = [(access.start, access.stream.dtype) for access, _ in self._folds()]
-        return TunedSweep(microkernel, starts, folds) if microkernel else None
+        return TunedSweep(microkernel, flat.starts, folds) if microkernel else None
+
+
+class _Flattening:
+    """Turns expressions into the numbered steps and streams of a `Sweep`. Equal ones are shared."""
+
+    def __init__(self, reads: Mapping[Expression, _Access], loops: int) -> None:
+        self.reads, self.still = reads, (0,) * loops
+        self.starts: list[str | Table] = []  # of the streams
+        self.streams: list[Stream] = []
+        self.steps: dict[Step, int] = {}
+        self.numbers: dict[Expression, int] = {}  # of a value's step, or of a table's stream
+
+    def add(self, value: Expression) -> None:
+        """After its operands."""
+        if isinstance(value, Table):
+            self.numbers[value] = self._stream(value, Stream(value.values.dtype, self.still))
+        elif value.operands and value.name == "assume":
+            self.numbers[value] = self.numbers[value.operands[0]]
+        else:
+            assert isinstance(value, Int | Real)
+            self.numbers[value] = self.steps.setdefault(self._step(value), len(self.steps))
+
+    def _step(self, value: Value) -> Step:
+        bounds = (value.low, value.high) if isinstance(value, Int) else None
+        operands = tuple(self.numbers[each] for each in value.operands)
+        if access := self.reads.get(value):
+            return Step(
+                "read", (), bounds, self._stream(access.start, access.stream), access.offset
+            )
+        if value.constant is not None:
+            number = value.low if isinstance(value, Int) else float_bits(value.constant)
+            return Step("constant", (), bounds, number)
+        if not operands:
+            variable = Stream(INT32 if bounds else FLOAT32, self.still)
+            return Step("read", (), bounds, self._stream(f"&{value.name}", variable))
+        if value.name == "lookup":
+            return Step("lookup", operands[1:], bounds, operands[0])
+        return Step(value.name, operands, bounds)
+
+    def _stream(self, start: str | Table, stream: Stream) -> int:
+        for n, known in enumerate(self.streams):
+            if known == stream and _is_same_start(self.starts[n], start):
+                return n
+        self.starts.append(start)
+        self.streams.append(stream)
+        return len(self.streams) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,7 +240,8 @@ class TunedSweep:
 
     @property
     def code_bytes(self) -> int:
-        return self.microkernel.routine.code_bytes + self.microkernel.constants.nbytes
+        call = _CALL_BYTES + _BYTES_PER_OPERATION * len(self.starts)
+        return call + self.microkernel.routine.code_bytes + self.microkernel.constants.nbytes
 
     def titled(self, title: str) -> str:
         return f"{title} ({self.microkernel.name})"

@@ -61,13 +61,12 @@ class ScalarSweep(SweepWriter):
         }
 
     def position(self) -> None:
-        self._values: dict[int, Register] = {}
         self._entries: dict[tuple[int, int], Register] = {}  # addresses, by table and index
         self._registers(*(step for _, step in self.sweep.results))
         for stream, step in self.sweep.results:
             mnemonic = scalar_access("str", self.sweep.streams[stream].dtype)
             value = self._register(step)
-            self.asm.emit(mnemonic, (), value, address=self._place(stream, mnemonic))
+            self.asm.emit(mnemonic, (), value, address=self.place(stream, mnemonic))
             self.pointers[stream].spill()
 
     def _register(self, index: int) -> Register:
@@ -76,9 +75,7 @@ class ScalarSweep(SweepWriter):
             return self.word(step.number)
         if step.operation not in self._handlers:
             raise Unsupported
-        if index not in self._values:
-            self._values[index] = self._handlers[step.operation](index)
-        return self._values[index]
+        return self.computed(index, self._handlers[step.operation])
 
     def _registers(self, *indices: int) -> list[Register]:
         found = {n: self._register(n) for n in self.longest_first(indices)}
@@ -97,21 +94,16 @@ class ScalarSweep(SweepWriter):
             return self._register(shift.operands[0]), Shift("asr", bits)
         return (self._register(index),)
 
-    def _place(self, stream: int, mnemonic: str) -> Address:
-        pointer, offset = self.pointers[stream], self.offsets[stream]
-        step = self.sweep.streams[stream].strides[-1] * self.sweep.streams[stream].dtype.itemsize
-        return pointer.advancing(offset, mnemonic, step) if step else pointer.at(offset, mnemonic)
-
     def _load(self, stream: int, place: Callable[[str], Address]) -> Register:
         mnemonic, value = scalar_access("ldr", self.sweep.streams[stream].dtype), Register()
         self.asm.emit(mnemonic, (value,), address=place(mnemonic))
         return value
 
     def _read(self, index: int) -> Register:
-        stream = self.steps[index].number
+        stream, offset = self.steps[index].number, self.steps[index].offset
         if self.is_invariant(index):
             return self.single_value(stream)
-        value = self._load(stream, functools.partial(self._place, stream))
+        value = self._load(stream, lambda mnemonic: self.place(stream, mnemonic, offset))
         self.pointers[stream].spill()
         return value
 
@@ -155,7 +147,7 @@ class ScalarSweep(SweepWriter):
     def _is_absorbed(self, index: int) -> bool:
         """Whether the instruction that adds this term can compute it too."""
         step = self.sole(index, "multiply", "shift_right")
-        if step is None or index in self._values:
+        if step is None:
             return False
         return step.operation == "multiply" or self.constant_of(step.operands[1]) is not None
 
@@ -256,7 +248,7 @@ class ScalarSweep(SweepWriter):
         if relation in ("<=", ">="):
             chosen, other = other, chosen
         self._registers(*(n for n in (chosen, other, first, second) if self.constant_of(n) is None))
-        value = self._own(other)
+        value, replacement = self._own(other), self._register(chosen)
         self.asm.emit("cmp", (), *self._registers(first, second))
-        self.asm.emit("movgt", (value,), self._register(chosen))
+        self.asm.emit("movgt", (value,), replacement)
         return value

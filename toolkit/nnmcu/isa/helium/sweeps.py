@@ -23,6 +23,7 @@ from nnmcu.isa.sweeps import Fold, Stream, Sweep, SweepMicrokernel, saturation_b
 
 _VECTOR_BITS = 128
 _BACKLOG_TO_SHARE = 3  # instructions that the integer pipe has beyond the multiplier's
+_MOST_STEPS_TO_SHARE = 32  # a longer sweep has no registers left for more multipliers
 _SIZE_LETTERS = {1: "b", 2: "h", 4: "w"}
 _CONDITIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _MIRRORED = {"<": ">", "<=": ">="}
@@ -124,7 +125,6 @@ class HeliumSweep(SweepWriter):
             self._set_predicate()
 
     def position(self) -> None:
-        self._values: dict[int, Register] = {}
         self._first_instruction = len(self.asm.code)
         self._vectors(*(step for _, step in self.sweep.results))
         for stream, step in self._folds:
@@ -170,9 +170,9 @@ class HeliumSweep(SweepWriter):
 
         if self.is_invariant(index):
             return self.invariant(("spread", index), spread)
-        if index not in self._values:
-            self._values[index] = spread() if self._is_uniform(index) else self._compute(index)
-        return self._values[index]
+        return self.computed(
+            index, (lambda _: spread()) if self._is_uniform(index) else self._compute
+        )
 
     def _vectors(self, *indices: int) -> list[Register]:
         found = {n: self.vector(n) for n in self.longest_first(indices)}
@@ -208,17 +208,14 @@ class HeliumSweep(SweepWriter):
         self.asm.emit(mnemonic, (result,), address=address, predicated=self._masks())
         return result
 
-    def _place(self, index: int) -> Address:
+    def _place(self, index: int, offset: int = 0) -> Address:
         """Of a stream's present lanes. Adjacent values are reached directly, others by a gather."""
         stream, pointer = self.sweep.streams[index], self.pointers[index]
-        size, stride, offset = stream.dtype.itemsize, stream.strides[-1], self.offsets[index]
-        mnemonic = f"vldr{_SIZE_LETTERS[size]}"
-        if stride == 1 and stream.taps:
-            return pointer.at(offset, mnemonic)
+        size, stride = stream.dtype.itemsize, stream.strides[-1]
         if stride == 1:
-            return pointer.advancing(offset, mnemonic, self.active * size)
+            return self.place(index, f"vldr{_SIZE_LETTERS[size]}", offset, self.active)
         offsets = self._constant_vector(tuple(lane * stride for lane in range(self.lanes)))
-        pointer.move_to(offset)
+        pointer.move_to(self.offsets[index])
         return Address(pointer.held(), index=offsets, index_shift=size.bit_length() - 1)
 
     def _store(self, index: int, value: Register) -> None:
@@ -234,7 +231,7 @@ class HeliumSweep(SweepWriter):
         totals = [self.copy(self.splat(self._identity(stream)))] if has_loops else []
 
         def visit() -> None:
-            value = self._load(stream, self._place(number))
+            value = self._load(stream, self._place(number, self.steps[index].offset))
             if totals:
                 self.asm.update(self._fold_mnemonic(stream), totals[0], value)
             else:
@@ -386,7 +383,8 @@ class HeliumSweep(SweepWriter):
         """A right shift is a product's upper half too, if the multiplier has less to do so far."""
         kinds = Counter(each.kind for each in self.asm.code[self._first_instruction :])
         backlog = kinds[Kind.VECTOR_INTEGER] + kinds[Kind.VECTOR_ROUNDING_SHIFT]
-        if bits < self.bits and backlog - kinds[Kind.VECTOR_MULTIPLY] >= _BACKLOG_TO_SHARE:
+        is_behind = backlog - kinds[Kind.VECTOR_MULTIPLY] >= _BACKLOG_TO_SHARE
+        if is_behind and bits < self.bits and len(self.steps) <= _MOST_STEPS_TO_SHARE:
             return self._new(
                 f"vq{rounding}dmulh.s{{}}", value, self.word(1 << self.bits - 1 - bits)
             )
@@ -436,14 +434,15 @@ class HeliumSweep(SweepWriter):
     def _select(self, index: int) -> Register:
         test, *choices = self.steps[index].operands
         relation, operands = self.steps[test].operation, self.steps[test].operands
-        kind = f"s{self.bits}"
+        kind = f"{'i' if relation in ('==', '!=') else 's'}{self.bits}"
         if self.steps[operands[0]].bounds is None:
             kind = "f32"
             if relation in _MIRRORED:  # "lt" and "le" would hold for NaN
                 relation, operands = _MIRRORED[relation], operands[::-1]
         self._vectors(*(n for n in (*choices, *operands) if not self._is_uniform(n)))
-        self.asm.emit(f"vcmp.{kind}", (), _CONDITIONS[relation], *self._vector_and_other(*operands))
-        return self.asm.new("vpsel", *self._vectors(*choices))
+        values, compared = self._vectors(*choices), self._vector_and_other(*operands)
+        self.asm.emit(f"vcmp.{kind}", (), _CONDITIONS[relation], *compared)
+        return self.asm.new("vpsel", *values)
 
     def _quantize(self, index: int) -> Register:
         source, *constants = self.steps[index].operands
