@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+import nnmcu
 from nnmcu.boards import load_board
 from nnmcu.errors import UnsupportedModel
 from nnmcu.ops import evaluate
 from nnmcu.passes import optimize
 from nnmcu.plan import plan
 from support.running import assert_runs_exactly
-from support.tflite_writer import Subgraph, Value, const, load, run_tflite_micro, write
+from support.tflite_writer import Subgraph, Value, const, load, run_tflite_micro, single, write
 
 TYPE_CODES = {"float32": 0, "int32": 2, "int16": 7}
 BOARDS = ["nucleo_l4r5zi", "pico"]
@@ -149,3 +150,18 @@ def test_arithmetic_on_unsigned_values_is_refused(tmp_path):
     model.show(model.add("MAXIMUM", [x, x], Value((4,), "uint32")))
     with pytest.raises(UnsupportedModel, match="uint32"):
         load(tmp_path, write(model))
+
+
+@pytest.mark.parametrize("scale", [0.5, None])
+def test_a_front_end_with_a_state_feeds_the_models_window_frame_by_frame(tmp_path, scale):
+    front, dtype = Model(), "int8" if scale else "float32"
+    front.show(front.cast(front.signal("Delay", [front.input((4,))], (4,), delay_length=1), "int8"))
+    (tmp_path / "front.tflite").write_bytes(write(front))
+    x, y = Value((1, 3, 4), dtype, scale), Value((1, 12), dtype, scale)
+    (tmp_path / "model.tflite").write_bytes(single("RESHAPE", [x, const(y.shape)], y))
+    signal = np.arange(1, 81, dtype=np.int16).reshape(20, 4)
+    model = nnmcu.load(tmp_path / "model.tflite", frontend=tmp_path / "front.tflite", calib=signal)
+    with nnmcu.connect(nnmcu.compile(model, "pico")) as device:
+        (windows,) = device.run(signal)
+    wanted = np.arange(68, 80) * (scale or 1)
+    np.testing.assert_allclose(windows[-1], wanted, rtol=0, atol=0 if scale else 0.2)

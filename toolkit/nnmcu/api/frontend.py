@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
 from nnmcu.api.input_types import with_encodings
 from nnmcu.data.samples import Encoding
-from nnmcu.frontends import Frontend, join
+from nnmcu.frontends import Frontend, join, time_axis
 from nnmcu.ir.graph import Array, Graph
 from nnmcu.ops import Spectrogram
+from nnmcu.passes import optimize
+from nnmcu.passes.streaming import stream
 
 
 def attached(front: Graph, model: Graph) -> Graph:
@@ -15,6 +20,9 @@ def attached(front: Graph, model: Graph) -> Graph:
     if model.inputs[0].tensor is front.inputs[0].tensor:
         return model
     features = front.outputs[0].tensor
+    if features.shape != model.inputs[0].tensor.shape:  # they are only the window's newest frames
+        axis = time_axis(model.inputs[0].tensor)
+        model = stream(optimize(model), features.shape[axis], axis).graph
     encoding = Encoding(features.dtype, features.scale, -features.zero_point * features.scale)
     return join(front, with_encodings(model, [encoding]))
 
@@ -26,10 +34,15 @@ def on_its_own(model: Graph, joined: Graph) -> Graph:
 
 def with_features(frontend: Frontend, inputs: Sequence[Array]) -> list[Array]:
     """Samples for the model on its own."""
-    return [frontend.features(inputs[0]), *inputs[1:]]
+    features, window = frontend.features(inputs[0]), frontend.taker
+    if window and features[0].size < window.size:
+        steps = np.concatenate([np.zeros(window.size, features.dtype), features.ravel()])
+        ends = sliding_window_view(steps, window.size)[features[0].size :: features[0].size]
+        features = ends.reshape(-1, *window.shape)
+    return [features, *inputs[1:]]
 
 
-def frames_axis(frontend: Frontend) -> int | None:
+def frames_axis(frontend: Frontend) -> int:
     """The axis of the features along which they follow time, if their shape shows it."""
     shape = frontend.graph.outputs[0].tensor.shape
     for node in frontend.graph.nodes:
@@ -37,4 +50,4 @@ def frames_axis(frontend: Frontend) -> int | None:
             frames = node.output.shape[len(node.inputs[0].shape) - 1]
             if frames in shape:
                 return shape.index(frames)
-    return next((axis for axis, length in enumerate(shape) if length > 1), None)
+    return time_axis(frontend.graph.outputs[0].tensor)

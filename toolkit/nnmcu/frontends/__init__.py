@@ -4,6 +4,6 @@ A front end is an ordinary graph. It is quantised on its own, so that its featur
 whichever model comes after it, and is then joined to the model.
 """
 
-from nnmcu.frontends.frontend import Frontend, join, read_frontend
+from nnmcu.frontends.frontend import Frontend, join, read_frontend, time_axis
 
-__all__ = ["Frontend", "join", "read_frontend"]
+__all__ = ["Frontend", "join", "read_frontend", "time_axis"]

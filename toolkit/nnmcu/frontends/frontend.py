@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +16,9 @@ from nnmcu.errors import BadInput
 from nnmcu.frontends.calls import Calls
 from nnmcu.frontends.integers import for_any_signal
 from nnmcu.importers import load_model
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Port, Shape, Tensor
-from nnmcu.ops import Builder, Convert, evaluate, verify
+from nnmcu.ir.graph import FLOAT32, INT32, Array, Graph, Port, Quant, Shape, Tensor
+from nnmcu.ops import Builder, Convert, Gather, constant, evaluate, verify
+from nnmcu.ops.movement import with_length
 from nnmcu.passes import optimize
 from nnmcu.quantize import quantize
 
@@ -32,6 +34,7 @@ class Frontend:
     source: Graph  # as imported
     graph: Graph  # in its final precision, once `quantized` has chosen that
     reading: Reading  # the user's, with the signal's rate and full scale if the file tells them
+    taker: Tensor | None  # the model's input
     is_calls: bool = False  # if so, its signal lies within the full scale
 
     def quantized(
@@ -39,7 +42,8 @@ class Frontend:
     ) -> Frontend:
         """In integers if it can be, unless the precision asks for floats."""
         graph = optimize(self.source)
-        if precision in ("float32", "float16"):
+        has_floats = any(node.output.dtype == FLOAT32 for node in graph.nodes)
+        if precision in ("float32", "float16") or not has_floats:
             return replace(self, graph=graph)
         if self.is_calls and (integers := for_any_signal(graph, self._full_scale)):
             for samples in filter(None, (calibration, test)):
@@ -85,8 +89,8 @@ def read_frontend(
         with errors_of(path):
             if len(graph.inputs) != 1 or len(graph.outputs) != 1:
                 raise BadInput("a front end must have one input and one output")
-            graph = graph if taker is None else _suited_to(graph, taker)
-        return Frontend(graph, graph, reading)
+            graph = graph if taker is None else _suited_to(graph, taker, streams)
+        return Frontend(graph, graph, reading, taker)
     calls, axes = Calls.read(path), long_axes(samples or ())
     rate_hz = calls.transform.rate_hz or reading.sample_rate
     with errors_of(path):
@@ -96,7 +100,7 @@ def read_frontend(
             )
         graph = _of_calls(calls, taker, axes[0] if len(axes) == 1 else None, streams)
     reading = replace(reading, sample_rate=rate_hz, full_scale=reading.full_scale or 1.0)
-    return Frontend(graph, graph, reading, is_calls=True)
+    return Frontend(graph, graph, reading, taker, is_calls=True)
 
 
 def _of_calls(calls: Calls, taker: Tensor | None, given: int | None, streams: bool) -> Graph:
@@ -119,21 +123,45 @@ def _of_calls(calls: Calls, taker: Tensor | None, given: int | None, streams: bo
     return replace(graph, notes=(note,))
 
 
-def _suited_to(graph: Graph, taker: Tensor) -> Graph:
-    """With its output in the input's shape. Plain integers of a quantised input's type are raw."""
+def _suited_to(graph: Graph, taker: Tensor, streams: bool) -> Graph:
+    """With its output in the input's shape. A front end with a state gives the next frames on each
+    run, so its output may be just the end of that."""
     (port,) = graph.outputs
-    y, builder = port.tensor, Builder(port.name)
-    own, wanted = long_axes(y.shape), long_axes(taker.shape)
-    if own != wanted and not (min(len(own), len(wanted)) == 1 and y.size == taker.size):
+    y, builder, shape = port.tensor, Builder(port.name), taker.shape
+    if graph.states and y.size < taker.size and taker.size % y.size == 0:
+        if streams:
+            raise BadInput("it has a state, and so streams the model already", "leave --stream out")
+        axis = time_axis(taker)
+        shape = with_length(shape, axis, max(shape[axis] * y.size // taker.size, 1))
+        note = (
+            f"Each run adds the front end's {y.size} values to the model's window of {taker.size}."
+        )
+        graph = replace(graph, notes=(*graph.notes, note))
+    own, wanted = long_axes(y.shape), long_axes(shape)
+    if y.size != math.prod(shape) or (own != wanted and min(len(own), len(wanted)) > 1):
         raise BadInput(
             f"its output has the shape {y.shape}, and the model's input {taker.shape}",
             "export the front end with the model's own layout and number of frames",
         )
-    if y.dtype == taker.dtype and taker.quant and not y.quant:
-        raw = builder.add(Convert(), y, to=(FLOAT32, None))
-        y = builder.binary("mul", builder.binary("sub", raw, taker.zero_point), taker.scale)
-    output = Port(port.name, builder.reshape(y, taker.shape))
+    if y.dtype != FLOAT32 and not y.quant and (taker.quant or taker.dtype == FLOAT32):
+        are_raw = y.dtype == taker.dtype  # and so the quantised input's own
+        y = _scaled(builder, y, taker.quant if taker.quant and are_raw else Quant(1.0))
+    output = Port(port.name, builder.reshape(y, shape))
     return replace(graph, nodes=(*graph.nodes, *builder.nodes), outputs=(output,))
+
+
+def time_axis(window: Tensor) -> int:
+    """The first axis that is longer than 1."""
+    return next((axis for axis, length in enumerate(window.shape) if length > 1), 0)
+
+
+def _scaled(builder: Builder, y: Tensor, quant: Quant) -> Tensor:
+    """The real values that plain integers stand for."""
+    if y.dtype.itemsize > 1:
+        raw = builder.add(Convert(), y, to=(FLOAT32, None))
+        return builder.binary("mul", builder.binary("sub", raw, quant.zero_point), quant.scale)
+    table = constant(np.arange(256).astype(y.dtype), quant)  # negative indices wrap
+    return builder.add(Gather(), table, builder.add(Convert(), y, to=(INT32, None)))
 
 
 def join(front: Graph, model: Graph) -> Graph:

@@ -23,13 +23,10 @@ class Transform:
     setting: Setting
     fft: Fft
     window: Array  # as long as the FFT
+    is_float: bool
     sample_type: ValueType
     shift: int = 0  # of a windowed integer sample
     power: int | None = None  # floats only: the last stage leaves magnitudes to this power
-
-    @property
-    def is_float(self) -> bool:
-        return self.sample_type == "float"
 
     @property
     def value_type(self) -> ValueType:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnmcu.ctext import c_float, c_type, plus, times
-from nnmcu.ir.graph import FLOAT32, INT16, INT32, Node
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
 from nnmcu.isa.fourier import ValueType
 from nnmcu.kernels.fourier import Transform
 from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned
@@ -16,14 +16,17 @@ from nnmcu.ops import Spectrogram
 from nnmcu.ops.band_sums import LOG_BITS, LOG_POINTS, ROOT_POINTS, ZERO_EXPONENT, BandSums
 from nnmcu.ops.fourier import Fft
 
-_CYCLES_PER_POINT_AND_LEVEL = 5
+_SAMPLE_TYPES: dict[DType, ValueType] = {FLOAT32: "float", INT16: "int16_t", INT32: "int32_t"}
+_FLOAT_CYCLES, _INTEGER_CYCLES = 4.4, 5.8  # for each point and level, on a Cortex-M4
 
 
 def spectrogram_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     assert isinstance(node.op, Spectrogram)
     writer, length = _Writer(node, node.op, setting), node.op.fft_length
     points = writer.signals * writer.frames * length
-    cycles = _CYCLES_PER_POINT_AND_LEVEL * points * math.log2(2 * length)
+    cycles = (
+        points * math.log2(2 * length) * (_INTEGER_CYCLES if node.op.scaling else _FLOAT_CYCLES)
+    )
     yield Kernel(f"fft {length}", cycles, writer.write, scratch_bytes=writer.scratch_bytes)
 
 
@@ -35,23 +38,26 @@ class _Writer:
         self.samples = self.source.shape[-1]
         self.signals = self.source.size // self.samples
         self.frames = self.output.shape[len(self.source.shape) - 1]
-        if op.scaling:
-            self.frame_dtype, scaling = INT32 if op.emphasis else INT16, op.scaling
-            kind: ValueType = "int32_t" if op.emphasis else "int16_t"
-            self.transform = Transform(setting, scaling.fft, scaling.window, kind, scaling.shift)
+        self.frame_dtype = self.source.dtype
+        if op.emphasis:
+            self.frame_dtype = INT32 if op.scaling else FLOAT32
+        kind = _SAMPLE_TYPES[self.frame_dtype]
+        if scaling := op.scaling:
+            self.transform = Transform(
+                setting, scaling.fft, scaling.window, False, kind, scaling.shift
+            )
         else:
-            self.frame_dtype, fft = FLOAT32, Fft.of(op.fft_length, widest_radix=8)
-            window, power = op.full_window * self.source.scale, op.power if fft.radices else None
-            self.transform = Transform(setting, fft, window, "float", power=power)
+            fft, window = Fft.of(op.fft_length, widest_radix=8), op.full_window * self.source.scale
+            power = op.power if fft.radices else None
+            self.transform = Transform(setting, fft, window, True, kind, power=power)
         last_start = (self.frames - 1) * op.hop - op.padding[0]
-        self.converts = self.source.dtype != self.frame_dtype or bool(op.emphasis)
         self.reaches_outside = op.padding[0] > 0 or last_start + op.fft_length > self.samples
 
     @property
     def scratch_bytes(self) -> int:
-        copies = self.converts or self.reaches_outside
+        copies = self.op.emphasis or self.reaches_outside
         frame_bytes = self.op.fft_length * self.frame_dtype.itemsize if copies else 0
-        return aligned(4 * self.op.fft_length + max(frame_bytes, 4))  # a word for `mirror[0]`
+        return aligned(4 * self.op.fft_length + max(frame_bytes, 4))  # and a word for bin 0's zero
 
     def write(self, f: Function) -> None:
         op, width = self.op, self.output.size // (self.signals * self.frames)
@@ -74,14 +80,14 @@ class _Writer:
         there, if it goes on."""
         op, kind = self.op, c_type(self.frame_dtype)
         f(f"const {c_type(self.source.dtype)} *samples = {signal};")
-        if not (self.converts or self.reaches_outside):
+        if not (op.emphasis or self.reaches_outside):
             f(f"const {kind} *x = samples + start;")
             return
         f.carve("copy", self.frame_dtype, 4 * op.fft_length)
         f(f"const {kind} *x = copy;")
-        if not self.converts:
+        if not self.op.emphasis:
             f(f"if (start >= 0 && start <= {self.samples - op.fft_length}) x = samples + start;")
-        with f.block("" if self.converts else "else"):
+        with f.block("" if op.emphasis else "else"):
             f(f"const int first = nn_clamp(-start, 0, {op.length});")
             f(f"const int last = nn_clamp({self.samples} - start, first, {op.length});")
             if op.emphasis:
@@ -89,8 +95,6 @@ class _Writer:
                 f(f"if (plain > first) copy[first] = {self._sample('0')};")
                 later = self._sample("start + i", may_be_first=False)
                 f(f"NN_UNROLL for (int i = plain; i < last; i++) copy[i] = {later};")
-            elif self.converts:
-                f("NN_UNROLL for (int i = first; i < last; i++) copy[i] = samples[start + i];")
             else:
                 size = self.frame_dtype.itemsize
                 f(f"nn_copy(copy + first, samples + start + first, (last - first) * {size});")

@@ -42,7 +42,7 @@ class FloatButterflies(ButterflyArithmetic):
             if step.kind == "constant":
                 return body.constants[_single(step.number)]
             if step not in body.values:
-                body.values[step] = body.load(step, "vldr")
+                body.values[step] = _load(body, step)
             return body.values[step]
 
         by_newton, waiting = _newton_roots(body.each), list[Step]()
@@ -64,6 +64,13 @@ class FloatButterflies(ButterflyArithmetic):
 
 def _single(number: float) -> float:
     return float(np.float32(number))
+
+
+def _load(body: Body, step: Step) -> Register:
+    if step.kind == "factor" or body.each.types[step.slot[0]] == "float":
+        return body.load(step, "vldr")
+    sample = body.asm.new("vmov", body.load(step, "ldrsh"), bank="float")
+    return body.asm.new("vcvt.f32.s32", sample)
 
 
 def _newton_roots(each: FourierPass) -> list[Step]:
