@@ -72,4 +72,5 @@ CORTEX_M33 = Timing(
     fetch=Fetch(4, 2, shares_bus=True),
     flash_word_cycles=0.6,
     code_cache_bytes=2304,
+    lead=3,
 )

@@ -171,4 +171,6 @@ CORTEX_M55 = Timing(
     bank_mask=0b1100,
     cache_line_bytes=32,
     code_cache_bytes=2048,
+    lead=3,
+    repays_search=True,
 )

@@ -104,4 +104,5 @@ CORTEX_M7 = Timing(
     cache_line_bytes=32,
     code_cache_bytes=2304,
     lead=3,
+    repays_search=True,
 )

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from nnmcu.isa.instructions import Instruction, Register
 
 Delay = tuple[Hashable, int]  # a register or the name of a unit, and a count of cycles
+_MOST_ENTRIES = 64  # beyond which a scoreboard drops those that are past, before it is copied
+_LONGEST_LEAD_CYCLES = 4  # by which an instruction may need something before it issues
 Snapshot = tuple[int, bool, frozenset[Delay]]
 
 
@@ -29,6 +31,11 @@ class Demand(NamedTuple):
     folds: bool = False  # it issues together with an instruction before it that `carries`
     carries: bool = False
     penalty_cycles: int = 0  # for which the core stops as it issues, as for an unaligned access
+
+    @property
+    def unit_slots(self) -> int:
+        """For how long its unit is busy. Wherever a core has units, that is twice its own issue."""
+        return 2 * self.slots
 
 
 def after(cycles: int, resources: Iterable[Hashable]) -> tuple[Delay, ...]:
@@ -64,6 +71,7 @@ class Timing:
     flash_word_cycles: float = 0  # what a word of data from flash costs the fetching of code
     code_cache_bytes: int = 1024  # the smallest that is common on chips with this core
     lead: int = 1  # the scheduler starts a slow result this many instructions early for each cycle
+    repays_search: bool = False  # the scheduler gains by going back over its choices
     aligns_loads: bool = False  # a 32-bit load is faster if it starts on a word of code
 
     @property
@@ -95,6 +103,15 @@ class Scoreboard:
         now = self.slot // 2
         pending = frozenset((each, at - now) for each, at in self._ready.items() if at >= now)
         return self.slot % 2, self._can_fold, pending
+
+    def copy(self) -> Scoreboard:
+        twin = Scoreboard.__new__(Scoreboard)
+        twin.slot, twin._can_fold = self.slot, self._can_fold
+        if len(self._ready) > _MOST_ENTRIES:
+            now = self.slot // 2 - _LONGEST_LEAD_CYCLES
+            self._ready = {each: at for each, at in self._ready.items() if at >= now}
+        twin._ready = self._ready.copy()
+        return twin
 
     def earliest(self, demand: Demand) -> int:
         """The slot in which the instruction would issue, if it came next."""
