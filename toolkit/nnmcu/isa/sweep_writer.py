@@ -30,6 +30,7 @@ Loop = tuple[int, Offsets]  # a count, and how far the streams move in each pass
 Term = tuple[int, int]  # a step, and its whole coefficient
 _Room = dict[RegisterFile, int]
 
+_LONGEST_ADVANCE = 255  # bytes by which an access can move its pointer
 _MOST_UNROLLED_TAPS = 12
 _FREE_REGISTERS = 0, 1, 3  # left to the scheduler, so that it can start work early
 _USES_IN_A_LOOP = 8  # what a use within a loop counts for, beside one outside
@@ -202,7 +203,7 @@ class SweepWriter:
         described, pointer = self.sweep.streams[stream], self.pointers[stream]
         size = described.dtype.itemsize
         at, step = self.offsets[stream] + offset * size, lanes * described.strides[-1] * size
-        if step and not described.taps and stream not in self._shared:
+        if 0 < abs(step) <= _LONGEST_ADVANCE and not described.taps and stream not in self._shared:
             return pointer.advancing(at, mnemonic, step)
         return pointer.at(at, mnemonic)
 

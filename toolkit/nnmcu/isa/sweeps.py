@@ -44,7 +44,7 @@ class Stream:
     """Values in memory that a sweep reads or writes.
 
     An input with a `fold` gives the sum, product or extreme of a window of `taps` at each position.
-    An output with one is a single value, for all the positions of a sweep that has one loop.
+    An output with one gets a single value for each run of the innermost loop.
     """
 
     dtype: DType

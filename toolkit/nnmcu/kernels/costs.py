@@ -34,7 +34,7 @@ _INTEGER_CYCLES = {
     "nn_shift_half_away": (4, 6),
     "nn_times": (12, 35),
     "nn_reciprocal": (60, 220),
-    "nn_root": (150, 200),
+    "nn_root": (50, 200),
     "nn_rescale_twice": (60, 150),
     "nn_quotient": (110, 330),
     "nn_inverse_root_q20": (200, 700),

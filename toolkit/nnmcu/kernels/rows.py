@@ -6,7 +6,10 @@ Each row takes a few sweeps, with some C between them for what the whole row sha
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,16 +17,17 @@ from nnmcu.ctext import c_float, c_type, plus, times
 from nnmcu.ir.fixed import INT32_MAX, INT32_MIN
 from nnmcu.ir.graph import FLOAT32, INT32, DType, Node
 from nnmcu.isa.sweeps import Fold
-from nnmcu.kernels.costs import float_cycles, integer_cycles
+from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, float_cycles, integer_cycles
 from nnmcu.kernels.expressions import Int, Real, Table, Value
 from nnmcu.kernels.formulas import interpolated
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, aligned
 from nnmcu.kernels.sweeps import SweepBuilder, TunedSweep
 from nnmcu.kernels.values import high_word, less_if_negative, q31_product, rescaled, shifted, stored
 from nnmcu.ops import Normalize, Softmax, gemmlowp
 from nnmcu.ops.rows import EXP_CURVE, RECIPROCAL_CURVE, UnitLength
 
 _LEAST_TO_UNROLL, _UNROLL = 256, 4  # values, and what NN_UNROLL asks for
+_MOST_ROWS_IN_A_BATCH = 32
 _INT64 = np.dtype(np.int64)
 
 
@@ -46,6 +50,88 @@ def row_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
             overlaps=overlaps,
             code_bytes=sum(each.code_bytes - key.code_bytes_in_c() for key, each in tuned.items()),
         )
+    if batch := _Batch.of(row, rows):
+        yield batch.kernel(title, overlaps)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Several rows for each call of a microkernel, which pays where they are short. What passes
+    between the sweeps and the C is kept in the scratch, in an array for each variable."""
+
+    row: _Row
+    rows: int  # in a batch
+    batches: int
+    tuned: Mapping[SweepBuilder, TunedSweep]
+
+    @staticmethod
+    def of(row: _Row, rows: int) -> _Batch | None:
+        size = next(n for n in range(_MOST_ROWS_IN_A_BATCH, 0, -1) if rows % n == 0)
+        if size == 1 or row.length == 1:
+            return None
+        tuned = {}
+        for sweep in row.sweeps:
+            if sweep.counts == (row.length,):
+                if not (found := sweep.for_rows(size, _array).tuned(row.isa)):
+                    return None
+                tuned[sweep] = found
+        return _Batch(row, size, rows // size, tuned)
+
+    def _arrays(self) -> dict[str, DType]:
+        named = (each.folds() | each.variables() for each in self.tuned)
+        return dict(ChainMap(*named))
+
+    def _array_bytes(self) -> list[int]:
+        return [aligned(self.rows * dtype.itemsize) for dtype in self._arrays().values()]
+
+    def kernel(self, title: str, overlaps: Sequence[Overlap]) -> Kernel:
+        row, sweeps = self.row, self.tuned.values()
+        in_c = sum(each.cycles_in_c(row.isa) for each in row.sweeps if each not in self.tuned)
+        each_row = row.shared_cycles + in_c + LOOP_CYCLES + LOAD_CYCLES * len(self._arrays())
+        return Kernel(
+            next(iter(sweeps)).titled(f"{title} of {self.rows} rows at once"),
+            self.batches * (self.rows * each_row + sum(each.cycles for each in sweeps)),
+            self._write,
+            scratch_bytes=sum(self._array_bytes()),
+            overlaps=overlaps,
+            code_bytes=sum(v.code_bytes - k.code_bytes_in_c() for k, v in self.tuned.items()),
+        )
+
+    def _write(self, f: Function) -> None:
+        arrays, filled = self._arrays(), set[str]()
+        f.carve_all({_array(name): dtype for name, dtype in arrays.items()}, self._array_bytes())
+        with f.loop("batch", self.batches) as batch:
+            self.row.declare_ends(f, times(batch, self.rows * self.row.length))
+            waiting: list[str | SweepBuilder] = []
+            for part in self.row.parts:
+                if isinstance(part, str) or part not in self.tuned:
+                    waiting.append(part)
+                    continue
+                if waiting:
+                    wanted = [name for name in part.variables() if name not in filled]
+                    self._write_between(f, waiting, filled, wanted)
+                self.tuned[part].write(f)
+                waiting, filled = [], {*filled, *part.variables(), *part.folds()}
+
+    def _write_between(
+        self, f: Function, parts: list[str | SweepBuilder], filled: set[str], wanted: list[str]
+    ) -> None:
+        """The C between two sweeps, which reads arrays that are `filled` and fills others."""
+        named = set(re.findall(r"\w+", " ".join(part for part in parts if isinstance(part, str))))
+        with f.loop("row", self.rows) as row:
+            for name, dtype in self._arrays().items():
+                if name in filled & named:
+                    f(f"const {c_type(dtype)} {name} = {_array(name)}[{row}];")
+            for part in parts:
+                if isinstance(part, str):
+                    f(part)
+                else:
+                    part.write_c(f)
+            f(*(f"{_array(name)}[{row}] = {name};" for name in wanted))
+
+
+def _array(variable: str) -> str:
+    return f"{variable}_by_row"
 
 
 class _Row:
@@ -70,11 +156,13 @@ class _Row:
     def sweeps(self) -> list[SweepBuilder]:
         return [part for part in self.parts if isinstance(part, SweepBuilder)]
 
+    def declare_ends(self, f: Function, start: str) -> None:
+        f(f"const {c_type(self.source.dtype)} *x = {plus('in0', start)};")
+        f(f"{c_type(self.output.dtype)} *y = {plus('out0', start)};")
+
     def write(self, tuned: Mapping[SweepBuilder, TunedSweep], f: Function) -> None:
         with f.loop("row", self.source.size // self.length) as row:
-            start = times(row, self.length)
-            f(f"const {c_type(self.source.dtype)} *x = {plus('in0', start)};")
-            f(f"{c_type(self.output.dtype)} *y = {plus('out0', start)};")
+            self.declare_ends(f, times(row, self.length))
             for part in self.parts:
                 if isinstance(part, str):
                     f(part)

@@ -193,11 +193,21 @@ NN_INLINE int32_t nn_divide_half_away(int32_t x, int32_t divisor) {
 
 /* The floor of the square root. */
 NN_SHARED uint32_t nn_root(uint32_t x) {
+#ifdef __ARM_FEATURE_IDIV /* Newton's steps fall towards it from above, and then stop falling */
+    if (x == 0) return 0;
+    const int half = (32 - __builtin_clz(x)) >> 1;
+    for (uint32_t root = ((1u << half) + (x >> half)) >> 1;;) {
+        const uint32_t next = (root + x / root) >> 1;
+        if (next >= root) return root;
+        root = next;
+    }
+#else
     uint32_t root = 0;
     for (uint32_t bit = 1u << 15; bit; bit >>= 1) {
         if ((root | bit) * (root | bit) <= x) root |= bit;
     }
     return root;
+#endif
 }
 
 /* 1 / (2 * half) in Q0.31, for `half` from 1/2 to 1, by Newton's method from 48/17 - 32/17 half. */

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -164,19 +164,49 @@ class SweepBuilder:
 
     # ---- By a microkernel.
 
+    def variables(self) -> dict[str, DType]:
+        """Those of the C around it that it reads."""
+        return {each.name: _variable_type(each) for each in self._variables()}
+
+    def folds(self) -> dict[str, DType]:
+        """The variables that it declares."""
+        return {access.start: access.stream.dtype for access, _ in self._folds()}
+
+    def _variables(self) -> list[Value]:
+        leaves = (each for each in self._expressions() if not each.operands)
+        values = (each for each in leaves if isinstance(each, Int | Real))
+        return [each for each in values if each.constant is None and each not in self._reads]
+
+    def for_rows(self, rows: int, array: Callable[[str], str]) -> SweepBuilder:
+        """A sweep of one loop, repeated for rows that follow one another. Only a microkernel can
+        compute it. Each variable becomes an `array` of that name, with a value for each row."""
+        (length,) = self.counts
+
+        def repeated(access: _Access) -> _Access:
+            stream = access.stream
+            if stream.fold:
+                return _Access(array(access.start), replace(stream, strides=(1, 0)))
+            return replace(access, stream=replace(stream, strides=(length, *stream.strides)))
+
+        sweep = SweepBuilder(self.name, (rows, length))
+        sweep._reads = {value: repeated(access) for value, access in self._reads.items()}
+        for value in self._variables():
+            sweep._reads[value] = _Access(array(value.name), Stream(_variable_type(value), (1, 0)))
+        sweep._writes = [(repeated(access), value) for access, value in self._writes]
+        return sweep
+
     def tuned(self, isa: InstructionSet) -> TunedSweep | None:
         """None if the instruction set has no microkernel for it."""
         flat = _Flattening(self._reads, len(self.counts))
         for value in self._expressions():
             flat.add(value)
-        results = []
+        results, folds = [], self.folds() if len(self.counts) == 1 else {}
         for access, value in self._writes:
             results.append((len(flat.streams), flat.numbers[value]))
-            flat.starts.append(f"&{access.start}" if access.stream.fold else access.start)
+            flat.starts.append(f"&{access.start}" if access.start in folds else access.start)
             flat.streams.append(access.stream)
         parts = tuple(flat.streams), tuple(flat.steps), tuple(results)
         microkernel = isa.sweep_microkernel(Sweep(self.name, self.counts, *parts))
-        folds = [(access.start, access.stream.dtype) for access, _ in self._folds()]
         return TunedSweep(microkernel, flat.starts, folds) if microkernel else None
 
 
@@ -211,7 +241,7 @@ class _Flattening:
             number = value.low if isinstance(value, Int) else float_bits(value.constant)
             return Step("constant", (), bounds, number)
         if not operands:
-            variable = Stream(INT32 if bounds else FLOAT32, self.still)
+            variable = Stream(_variable_type(value), self.still)
             return Step("read", (), bounds, self._stream(f"&{value.name}", variable))
         if value.name == "lookup":
             return Step("lookup", operands[1:], bounds, operands[0])
@@ -232,7 +262,7 @@ class TunedSweep:
 
     microkernel: SweepMicrokernel
     starts: Sequence[str | Table]
-    folds: Sequence[tuple[str, DType]]  # the variables that it sets
+    folds: Mapping[str, DType]  # the variables that it sets
 
     @property
     def cycles(self) -> float:
@@ -255,7 +285,7 @@ class TunedSweep:
             return moved.get(start, start)
 
         kernel, starts = self.microkernel, map(text, self.starts)
-        f(*(f"{c_type(dtype)} {name};" for name, dtype in self.folds))
+        f(*(f"{c_type(dtype)} {name};" for name, dtype in self.folds.items()))
         streams = f"(const void *const[]){{{', '.join(starts)}}}"
         constants = f.constant("constants", kernel.constants) if len(kernel.constants) else 0
         f.call(kernel.routine, streams, constants, kernel.count)
@@ -282,6 +312,10 @@ def fold_update(fold: Fold, dtype: DType, total: str, value: str) -> str:
     if fold in ("max", "min"):
         return f"{total} = nn_{fold}{'f' if dtype == FLOAT32 else ''}({total}, {value});"
     return f"{total} {'+' if fold == 'sum' else '*'}= {value};"
+
+
+def _variable_type(value: Value) -> DType:
+    return INT32 if isinstance(value, Int) else FLOAT32
 
 
 def _c_type_of(value: Expression) -> str:

@@ -298,7 +298,11 @@ class HeliumSweep(SweepWriter):
             if totals[0].file == "vector":
                 totals = (self._across_lanes(stream, totals[0]),)
             for n, word in enumerate(totals):
-                self.asm.emit("str", (), word, address=Address(self.address(index), 4 * n))
+                if index in self.moving:
+                    self.asm.store(word, self.pointers[index], self.offsets[index] + 4 * n)
+                    self.pointers[index].spill()
+                else:
+                    self.asm.emit("str", (), word, address=Address(self.address(index), 4 * n))
 
     def _across_lanes(self, stream: Stream, totals: Register) -> Register:
         mnemonic = self._fold_mnemonic(stream)
