@@ -323,3 +323,11 @@ def test_one_dilated_step_transposes_only_the_rows_that_it_reads():
     x, window = model.transpose(model.x, (0, 2, 3, 1)), Window((3, 3), dilation=(5, 1))
     graph = model.optimized(model.layer_of(Depthwise, x, (4, 3, 3), window=window))
     assert names(graph) == "Slice Transpose Depthwise4"
+
+
+@pytest.mark.parametrize(("axes", "found"), [((2, 3), True), ((1, 2), False)])
+def test_a_normalisation_over_several_axes(f, axes, found):
+    centred = f.binary("sub", f.x, f.add(Reduce("mean", axes), f.x))
+    variance = f.add(Reduce("mean", axes), f.unary("square", centred))
+    y = f.binary("div", centred, f.unary("sqrt", f.binary("add", variance, 1e-5)))
+    assert (f.ops(y) == "Normalize") == found

@@ -36,6 +36,7 @@ PASSES: tuple[Pass, ...] = (
     spectra.extend_spectrogram,
     spectra.absorb_framing,
     windows.batches_into_dilation,
+    idioms.recognise_normalization,  # as the file spells it, and again in the new layout
     layout.absorb_transpositions,
     moves.drop_idle_moves,
     duplicates.share_duplicates,

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Node, Tensor
+from nnmcu.ir.graph import FLOAT32, Array, Node, Shape, Tensor
 from nnmcu.ops import NO_CLAMP, RELU, Binary, Convert, Elementwise, Normalize, Reduce, Unary
 from nnmcu.passes.regions import Region, regions
 from nnmcu.passes.rewrite import Rewriter, rule
@@ -71,7 +71,8 @@ def _is_row_algebra(node: Node) -> bool:
     if not x.shape or any(each.dtype != FLOAT32 for each in node.inputs):
         return False
     if isinstance(op, Reduce):
-        return op.kind in _ALGEBRAIC and op.axes == (len(x.shape) - 1,) and op.clamp == NO_CLAMP
+        trailing = bool(op.axes) and math.prod(node.output.shape[min(op.axes) :]) == 1
+        return op.kind in _ALGEBRAIC and trailing and op.clamp == NO_CLAMP
     if isinstance(op, Binary):
         by_channel = all(each.data is None or each.size == each.shape[-1] for each in node.inputs)
         clamps = (NO_CLAMP, RELU) if node.output.shape[-1] == 1 else (NO_CLAMP,)  # of a variance
@@ -81,28 +82,35 @@ def _is_row_algebra(node: Node) -> bool:
 
 @rule(Binary)
 def recognise_normalization(at: Rewriter, node: Node, op: Binary) -> Tensor | None:
-    """Layer or RMS normalisation over the last axis, with any gain and offset."""
-    if any(x.data is not None for x in node.inputs) or node.output.shape[-1:] < (3,):
+    """Layer or RMS normalisation over the last axes, with any gain and offset."""
+    if any(x.data is not None for x in node.inputs):
         return None
     for region in reversed(list(regions(at, node, _is_row_algebra))):
-        reduces = any(isinstance(each.op, Reduce) for each in region.nodes)
-        if not reduces or region.root.shape != node.output.shape:
+        x, firsts = region.root, {min(n.op.axes) for n in region.nodes if isinstance(n.op, Reduce)}
+        if len(firsts) != 1 or x.shape != node.output.shape:
+            continue
+        outer = x.shape[: firsts.pop()]
+        row = (*[1] * len(outer), *x.shape[len(outer) :])
+        if math.prod(row) < 3:
             continue
         epsilons = {each.item() for each in region.constants if each.size == 1 and 0 < each < 1}
         for epsilon, centre in itertools.product(sorted(epsilons), (True, False)):
-            if fit := _gain_and_offset(region, Normalize(epsilon, centre)):
-                y = at.add(Normalize(epsilon, centre), region.root)
+            if fit := _gain_and_offset(region, row, Normalize(epsilon, centre)):
+                rows = x if math.prod(row) == row[-1] else at.reshape(x, (*outer, -1))
+                y = at.reshape(at.add(Normalize(epsilon, centre), rows), x.shape)
                 return at.binary("add", at.binary("mul", y, fit[0]), fit[1])
     return None
 
 
-def _gain_and_offset(region: Region, normalize: Normalize) -> tuple[Array, Array] | None:
-    """With which the region equals `normalize` on rows of all sizes, if it does."""
-    shape = (*[1] * (len(region.root.shape) - 1), region.root.shape[-1])
+def _gain_and_offset(
+    region: Region, shape: Shape, normalize: Normalize
+) -> tuple[Array, Array] | None:
+    """With which the region equals `normalize` on such rows of all sizes, if it does."""
     sizes = np.geomspace(normalize.epsilon**0.5 / 10, 1e3, 16).reshape(-1, *[1] * len(shape))
     rows = (np.random.default_rng(0).normal(0.3, 1, (16, *shape)) * sizes).astype(np.float32)
     offset = region(np.zeros_like(rows[:1]))[0]
-    found, normal = region(rows) - offset, normalize.real(rows)
+    found = region(rows) - offset
+    normal = normalize.real(rows.reshape(len(rows), -1)).reshape(rows.shape)
     gain = (found * normal).sum(0) / np.square(normal).sum(0)
     fits = np.abs(found - gain * normal) <= 2e-5 * (np.abs(gain) + np.abs(offset))
     return (gain, offset) if fits.all() else None
