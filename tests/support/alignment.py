@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-_ACCESS = re.compile(r"(?:^|; |\s)v(?:ldr|str)([hw])t?\.\w+ q\d, \[(\w+)")
+_ACCESS = re.compile(r"(?:^|; |\s)v(?:ldr|str)([hw])t?\.\w+ q\d, \[(?!sp)(\w+)")
 
 
 def with_alignment_checks(library):

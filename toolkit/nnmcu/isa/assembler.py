@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from enum import IntEnum
 
 from nnmcu.isa.allocate import OutOfRegisters, allocate
@@ -26,6 +29,7 @@ from nnmcu.isa.schedule import schedule
 
 _COUNT_SLOT = Address(STACK, 0)
 _REGISTER_ARGUMENTS = 4
+_RESCHEDULING = threading.Lock()  # it renumbers the registers of a routine that threads may share
 _VECTOR_ACCESSES = ("vldrb", "vldrh", "vldrw", "vstrb", "vstrh", "vstrw")
 
 
@@ -78,7 +82,8 @@ class Pointer:
 
     def advancing(self, offset: int, mnemonic: str, step: int) -> Address:
         """The same, but the access also moves the pointer `step` bytes on, if it can."""
-        if offset != self.position or step not in self.asm.reach(mnemonic):
+        reach = self.asm.reach(mnemonic)  # afterwards, it adds no more than it could subtract
+        if offset != self.position or step not in reach or step > -reach.start:
             return self.at(offset, mnemonic)
         self.position, self.changed = offset + step, True
         return Address(self.held(), step, advances=True)
@@ -288,14 +293,27 @@ class Assembler:
     def finish(self, signature: Signature) -> Routine:
         """Raises OutOfRegisters."""
         assert len(signature.pointers) == len(self.pointers)
+        build = functools.partial(self._build, signature, True)
         try:
-            code = schedule(self.code, self.cpu)
-            registers = allocate(code, self.cpu)
+            routine = build(thorough=False)
         except OutOfRegisters:  # there may be enough, but not in the banks that they must be in
             allocate(self.code, self.cpu)
-            code = schedule(self.code, self.cpu, hoists_core_registers=False)
-            registers = allocate(code, self.cpu)
-        return listing(signature, code, registers, self._slots, self.cpu)
+            build = functools.partial(self._build, signature, False)
+            routine = build(thorough=False)
+
+        @functools.cache
+        def rescheduled() -> Routine:
+            with _RESCHEDULING, suppress(OutOfRegisters):
+                return build(thorough=True)
+            return routine
+
+        if self.cpu.timing.repays_search:
+            return replace(routine, rescheduled=rescheduled)
+        return routine
+
+    def _build(self, signature: Signature, hoists_core_registers: bool, thorough: bool) -> Routine:
+        code = schedule(self.code, self.cpu, hoists_core_registers, thorough)
+        return listing(signature, code, allocate(code, self.cpu), self._slots, self.cpu)
 
 
 def assemble(

@@ -34,6 +34,7 @@ class InputLayout:
     move: Move | None = None  # one step of staging; without it, staging is a loop in C
     patch_move: Move | None = None  # if each output's inputs are then gathered into one run
     order: tuple[int, ...] = (0,)  # in which the microkernel meets each few adjacent values
+    shift: int = 0  # the bits by which the move shifts each value left
     word_aligned: bool = False  # every unit must start on a word
     zero_tail: bool = False  # what it reads past the last input must not change during a call
     # Whether a word holds two values as a + b * 2**16, and if so what brings them to that.
@@ -139,9 +140,6 @@ class MatrixMicrokernel:
     shapes: ClassVar[TileShapes]  # the tiles to try; a last group may have fewer channels
     depth: ClassVar[int] = 1
     channel_multiple: ClassVar[int] = 1  # a group's weights are padded to this many channels
-    unpack: ClassVar[Move | None] = (
-        None  # if it can read weights only once this has put them in RAM
-    )
     loop_cycles: ClassVar[int] = 8  # roughly, what each pass of a loop over units wastes
     one_pixel_only: ClassVar[bool] = False  # it serves only a dense layer with one row of inputs
 
@@ -149,6 +147,11 @@ class MatrixMicrokernel:
     def title(self) -> str:
         """What reports call it."""
         return self.name
+
+    @property
+    def unpack(self) -> Move | None:
+        """If it can read its weights only once this has brought them to RAM."""
+        return None
 
     @property
     def weight_bytes(self) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 CALL_CYCLES = 45  # for the arguments, the call, saving registers and the return
@@ -31,6 +32,8 @@ class Routine:
     loop_bytes: int = 0  # of the outermost loop, which is all that must stay in the cache
     stack_bytes: int = 0  # known only for assembly
     without_fpu: Routine | None = None  # the same in C, for a build that leaves the FPU out
+    # The same with its instructions in a better order, which takes too long for every candidate.
+    rescheduled: Callable[[], Routine] | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -43,6 +46,13 @@ class Routine:
     @property
     def parameters(self) -> tuple[str, ...]:
         return (*self.signature.pointers, "int count")
+
+    def final(self) -> Routine:
+        """As it is to be written, once it has been chosen."""
+        if self.rescheduled is None:
+            return self
+        better = self.rescheduled()
+        return replace(self, lines=better.lines, stack_bytes=better.stack_bytes, rescheduled=None)
 
     def cycles(self, count: int) -> float:
         return self.call_cycles + count * self.pass_cycles

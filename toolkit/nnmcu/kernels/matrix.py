@@ -25,7 +25,7 @@ from nnmcu.ir.graph import INT16, INT32, Node
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import InputLayout, MatrixMicrokernel
 from nnmcu.isa.portable.matrix import PortableMicrokernel
-from nnmcu.isa.routine import Routine
+from nnmcu.isa.routine import CALL_CYCLES, Routine
 from nnmcu.kernels.epilogue import epilogue_in_c, is_shift, table_name
 from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
@@ -37,9 +37,8 @@ from nnmcu.kernels.tiling import DRIVER_BYTES, Part, Placement, Tiling, best_til
 _Finish = Callable[[str, int], None]  # writes the code for a first channel, and a count of them
 _SUMS_AT_ONCE = 32
 _CYCLES_TO_FINISH_IN_C = 20
-_FETCH_CYCLES = 40
-_CYCLES_TO_COPY, _CYCLES_TO_UNPACK = 0.65, 2.5  # for each byte of weights in RAM
-_COPY_BLOCK_BYTES = 32
+_CYCLES_TO_COPY = 0.65  # for each byte, in C
+_COPY_BLOCK_BYTES, _LEAST_BLOCK_BYTES = 64, 16  # in a pass of a routine that copies weights
 _OTHER_CACHED_BYTES = 16
 _WORST_CASE_MARGIN = 1.15  # for what the costs leave out, such as waiting for code
 
@@ -167,13 +166,11 @@ class _Nest:
         return Setup(Kernel("weights to RAM", self._fetch_cycles(nbytes), write), nbytes)
 
     def _fetch_cycles(self, nbytes: int) -> float:
-        wait, unpack = (
-            self.tiling.setting.machine.flash_wait_cycles_per_byte,
-            self.microkernel.unpack,
-        )
-        if unpack:
-            wait *= unpack.source_bytes / unpack.target_bytes
-        return _FETCH_CYCLES + nbytes * (wait + (_CYCLES_TO_UNPACK if unpack else _CYCLES_TO_COPY))
+        """To bring this many bytes of weights to RAM."""
+        unpack, found = self.microkernel.unpack, self._fetch_routine(nbytes)
+        stored = nbytes * unpack.source_bytes / unpack.target_bytes if unpack else nbytes
+        copying = found[0].cycles(found[1]) if found else CALL_CYCLES + _CYCLES_TO_COPY * nbytes
+        return copying + stored * self.tiling.setting.machine.flash_wait_cycles_per_byte
 
     def _band_cycles(self, rows: int) -> float:
         machine = self.tiling.setting.machine
@@ -184,7 +181,9 @@ class _Nest:
     def _group_cycles(self, part: Part, rows: int) -> float:
         tiling, machine = self.tiling, self.tiling.setting.machine
         pixels = rows * self.staging.geometry.output[1]
-        passes, calls = (-(-rows // 2), 1 + rows % 2) if tiling.pairs_rows else (rows, 1)
+        passes, calls = rows, 1
+        if tiling.stacks_rows:
+            passes, calls = -(-rows // tiling.pixels), 1 + rows % 2
         cycles = part.routine.pass_cycles * passes
         cycles += part.routine.call_cycles * calls / self._groups_at_once(part)
         if not tiling.epilogue:
@@ -203,8 +202,9 @@ class _Nest:
         misses = (
             1 if nbytes + constants + _OTHER_CACHED_BYTES <= machine.data_cache_bytes else tiles
         )
-        if part.tile.streams_weights and timing.cache_line_bytes and self.staging.density == 1:
-            misses = 0  # preloads hide them
+        if part.tile.streams_weights and timing.cache_line_bytes:
+            # Preloads hide them. A row that is picked out has none, and costs a whole line.
+            misses = 0 if self.staging.density == 1 else 2
         per_byte = (
             misses * machine.flash_wait_cycles_per_byte + tiles * timing.flash_word_cycles / 4
         )
@@ -212,12 +212,10 @@ class _Nest:
 
     def _fetch_routine(self, nbytes: int) -> tuple[Routine, int] | None:
         """What brings this many bytes of weights to RAM, and its count; or None for `nn_copy`."""
-        isa, move = self.tiling.setting.isa, self.microkernel.unpack
-        block = math.gcd(nbytes, _COPY_BLOCK_BYTES // 2)
-        if move is None:
-            move, block = isa.word_move, _COPY_BLOCK_BYTES
-            if move is None or nbytes % block or self.placement != "group":
-                return None
+        isa, block = self.tiling.setting.isa, math.gcd(nbytes, _COPY_BLOCK_BYTES)
+        move = self.microkernel.unpack or isa.word_move
+        if move is None or (move is isa.word_move and block < _LEAST_BLOCK_BYTES):
+            return None
         stored = block * move.source_bytes // move.target_bytes
         return move.routine(((0, stored, block), (stored, 1, 1)), 1, isa.cpu), nbytes // block
 
@@ -283,12 +281,12 @@ class _Nest:
         self, f: Function, part: Part, band: str, weights: str, out: str, constants: str
     ) -> None:
         tiling, tile, rows = self.tiling, part.tile, self._rows
-        if not tiling.pairs_rows:
+        if not tiling.stacks_rows:
             count = self._groups_at_once(part) if tiling.single_pixel else rows
             f.call(part.routine, band, weights, out, constants, count)
             return
-        pairs = self.rows // 2 if rows.isdigit() else "rows / 2"
-        f.call(part.routine, band, weights, out, constants, pairs)
+        tiles = self.rows // tile.pixels if rows.isdigit() else f"rows / {tile.pixels}"
+        f.call(part.routine, band, weights, out, constants, tiles)
         odd = [height % 2 == 1 for height in self._bands]
         if any(odd):  # the last two rows again
             before = str(self.rows - 2) if rows.isdigit() else "(rows - 2)"

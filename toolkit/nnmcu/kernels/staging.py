@@ -167,7 +167,7 @@ class Staging:
     def _padding(self) -> np.generic:
         if self.layout.pairs == "by the move":
             return np.int32(self.source.zero_point * 0x10001)
-        padding: np.generic = self.dtype.type(self.source.zero_point)
+        padding: np.generic = self.dtype.type(self.source.zero_point << self.layout.shift)
         return padding
 
     @property

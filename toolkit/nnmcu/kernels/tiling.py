@@ -14,7 +14,7 @@ from nnmcu.ir.graph import INT32, Array
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import ConstantLayout, MatrixMicrokernel, Tile, TileLoop
 from nnmcu.isa.routine import Routine
-from nnmcu.kernels.kernel import Setting
+from nnmcu.kernels.kernel import Setting, aligned
 from nnmcu.kernels.staging import Staging
 
 # Where tiles read their weights: in flash, or in RAM, to which one group or all are copied.
@@ -72,9 +72,9 @@ class Tiling:
         return self.staging.geometry.output == (1, 1)
 
     @property
-    def pairs_rows(self) -> bool:
-        """Whether a tile's two pixels lie one above the other."""
-        return self.pixels == 2 and self.staging.geometry.output[1] % 2 == 1
+    def stacks_rows(self) -> bool:
+        """Whether a tile's pixels lie one above the other. Otherwise they lie side by side."""
+        return self.staging.geometry.output[1] % self.pixels != 0
 
     @functools.cached_property
     def epilogue(self) -> Epilogue | None:
@@ -88,8 +88,9 @@ class Tiling:
             return False
         if self.microkernel.one_pixel_only and not (geometry.is_flat and self.single_pixel):
             return False
-        height, width = geometry.output
-        return (self.pixels == 1 or height > 1 or width % 2 == 0) and bool(self.placements())
+        height = geometry.output[0]
+        fits = height >= self.pixels and (self.pixels == 2 or height % self.pixels == 0)
+        return (fits or not self.stacks_rows) and bool(self.placements())
 
     @property
     def _units(self) -> int:
@@ -165,10 +166,10 @@ class Tiling:
         width, (x_row, x_pixel) = self.staging.geometry.output[1], self.staging.strides
         out_pixel = self.output_bytes * (self.layer.op.channels if self.epilogue else channels)
         out_row = width * out_pixel
-        down, across = (2, 1) if self.pairs_rows else (1, self.pixels)
+        down, across = (self.pixels, 1) if self.stacks_rows else (1, self.pixels)
         rows = TileLoop(None, down * x_row, down * out_row)
         pixels = TileLoop(width // across, across * x_pixel, across * out_pixel)
-        x_step, out_step = (x_row, out_row) if self.pairs_rows else (x_pixel, out_pixel)
+        x_step, out_step = (x_row, out_row) if self.stacks_rows else (x_pixel, out_pixel)
         return replace(tile, loops=(rows, pixels), x_pixel_stride=x_step, out_pixel_stride=out_step)
 
     def _worthwhile_units(self, span: range) -> int:
@@ -184,8 +185,9 @@ class Tiling:
         if self.staging.layout.in_place and self.epilogue:
             return [height]
         bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32}
-        if self.pairs_rows:  # an odd last row is paired with the one above it, within its band
-            bands = {rows + rows % 2 for rows in bands} | {3, height}
+        if self.stacks_rows:  # an odd last row is paired with the one above it, within its band
+            bands = {aligned(rows, self.pixels) for rows in bands} | {height}
+            bands |= {3} if self.pixels == 2 else set()
             bands = {rows for rows in bands if rows > 1 and height % rows != 1}
         fitting = sorted(rows for rows in bands if rows <= height)
         return [rows for rows in fitting if rows * width <= _MOST_BAND_PIXELS] or fitting[:1]

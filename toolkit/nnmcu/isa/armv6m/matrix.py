@@ -37,7 +37,6 @@ class Paired(AssembledMicrokernel):
     name = "paired MUL"
     shapes = ((2, 4), (2, 3), (1, 4))
     depth = 2
-    unpack = PAIR
 
     @classmethod
     def staged(cls, depth: int, cpu: Cpu) -> Self:
@@ -47,6 +46,10 @@ class Paired(AssembledMicrokernel):
         else:
             layout = InputLayout(INT16, 2, move=PAIR, word_aligned=True, pairs="by the move")
         return cls(layout, cpu)
+
+    @property
+    def unpack(self) -> Move:
+        return PAIR
 
     @property
     def weight_bytes(self) -> int:

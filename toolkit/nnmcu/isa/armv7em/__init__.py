@@ -7,7 +7,17 @@ from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
 from nnmcu.isa.armv7em.crossed import Crossed
 from nnmcu.isa.armv7em.depthwise import DualDirectWriter, DualPlaneWriter
 from nnmcu.isa.armv7em.fourier import DspButterflies
-from nnmcu.isa.armv7em.matrix import INTERLEAVE, INTERLEAVED, Dot, Dual, Long, Wide, suits_packing
+from nnmcu.isa.armv7em.matrix import (
+    INTERLEAVE,
+    INTERLEAVED,
+    Dot,
+    Dual,
+    DualLong,
+    Long,
+    Wide,
+    suits_packing,
+)
+from nnmcu.isa.armv7em.scaled import scaled_microkernels
 from nnmcu.isa.armv7em.sparse import SparseLong, suits_long_sums
 from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
@@ -18,7 +28,7 @@ from nnmcu.isa.fpu.fourier import FloatButterflies
 from nnmcu.isa.fpu.matrix import STAGED, Single, float_microkernels
 from nnmcu.isa.fpu.output import float_epilogue
 from nnmcu.isa.fpu.winograd import FloatWinograd
-from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.layer import INT64, WeightedLayer
 from nnmcu.isa.microkernels import (
     DepthwiseMicrokernel,
     InputLayout,
@@ -72,9 +82,11 @@ class Armv7EM(Armv7M):
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
         if self.uses_fpu(layer):
             return float_microkernels(layer, self.cpu)
+        layouts = [self._halves(layer.input_type, depth), InputLayout(INT16, 2, in_place=True)]
+        if layer.input_type == INT16 and layer.sum_type == INT64:
+            return [DualLong(each, self.cpu) for each in layouts]
         if not layer.is_integer:
             return []
-        layouts = [self._halves(layer.input_type, depth), InputLayout(INT16, 2, in_place=True)]
         if layer.input_type == INT8:
             layouts[1] = InputLayout(INT8, 4, in_place=True, order=INTERLEAVED)
         packed = suits_packing(layer)
@@ -84,7 +96,7 @@ class Armv7EM(Armv7M):
             found += [Crossed(each, self.cpu, packed) for each in crossing]
         if layer.op.channels in (1, 3):
             found += [Dot(replace(each, unit=4), self.cpu) for each in layouts]
-        return found
+        return [*found, *scaled_microkernels(layer, depth, self.cpu)]
 
     def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
         return SparseLong(LIST, self.cpu) if suits_long_sums(layer) else None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import ClassVar
 
 import numpy as np
@@ -78,10 +81,13 @@ class Dual(AssembledMicrokernel):
 class _SmladWriter(TileWriter):
     def accumulate(self, xs: Sequence[Register], weights: Register, channel: int) -> None:
         for pixel, x in enumerate(xs):
-            if total := self.sums.get((pixel, channel)):
-                self.asm.emit("smlad", (total,), x, weights, total)
-            else:
-                self.sums[pixel, channel] = self.asm.new("smuad", x, weights)
+            self.add_product(pixel, channel, x, weights)
+
+    def add_product(self, pixel: int, channel: int, x: Register, weights: Register) -> None:
+        if total := self.sums.get((pixel, channel)):
+            self.asm.emit("smlad", (total,), x, weights, total)
+        else:
+            self.sums[pixel, channel] = self.asm.new("smuad", x, weights)
 
 
 class DualWriter(_SmladWriter):
@@ -112,6 +118,36 @@ class DualWriter(_SmladWriter):
         for pixel, channel in odd:
             self.asm.update("sub", self.sums[pixel, channel], self.sums[pixel, channel - 1])
         return {channel: 8 for _, channel in odd}
+
+
+@dataclass(frozen=True)
+class DualLong(Dual):
+    """The same with 64-bit sums, for long rows of int16 inputs."""
+
+    name = "SMLALD"
+    shapes = ((2, 2), (1, 4))
+
+    def epilogue(self, layer: WeightedLayer) -> None:
+        return None
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _DualLongWriter(self, asm, tile)
+
+
+class _LongSums(_SmladWriter):
+    """Each sum is a low and a high word."""
+
+    sum_words = 2
+
+    def add_product(self, pixel: int, channel: int, x: Register, weights: Register) -> None:
+        if not self.sums:
+            self.clear()
+        total = self.sums[pixel, 2 * channel], self.sums[pixel, 2 * channel + 1]
+        self.asm.emit("smlald", total, x, weights)
+
+
+class _DualLongWriter(_LongSums, DualWriter):
+    """Widens weights as `Dual` does."""
 
 
 @dataclass(frozen=True)
@@ -151,8 +187,8 @@ class _DotWriter(_SmladWriter):
 class Wide(AssembledMicrokernel):
     """For weights that are int16 already, because they are made at run time."""
 
-    name = "wide SMLAD"
-    shapes = ((2, 4),)
+    name: ClassVar[str] = "wide SMLAD"
+    shapes: ClassVar[TileShapes] = ((2, 4),)
     depth = 2
 
     @property
@@ -160,34 +196,33 @@ class Wide(AssembledMicrokernel):
         return 2
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _WideWriter(self, asm, tile)
+        return WideWriter(self, asm, tile)
 
 
-class _WideWriter(_SmladWriter):
-    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
-        for channel in range(self.tile.channels):
-            self.accumulate(xs, self.asm.load(self.weights, weights_at + 4 * channel), channel)
+class WideWriter(_SmladWriter):
+    """The shorter side of the tile stays in registers, while the longer one goes by."""
+
+    def step(self, x_at: int, weights_at: int) -> None:
+        asm, tile = self.asm, self.tile
+        load_x = functools.cache(lambda n: asm.load(self.x, x_at + n * tile.x_pixel_stride))
+        load_weights = functools.cache(lambda n: asm.load(self.weights, weights_at + 4 * n))
+        grid = itertools.product(range(tile.pixels), range(tile.channels))
+        for pixel, channel in (
+            grid if tile.pixels > tile.channels else sorted(grid, key=itemgetter(1))
+        ):
+            self.add_product(pixel, channel, load_x(pixel), load_weights(channel))
 
 
 @dataclass(frozen=True)
 class Long(Wide):
     """The same with 64-bit sums."""
 
-    name = "SMLALD"
+    name = "wide SMLALD"
     shapes = ((2, 2),)
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _LongWriter(self, asm, tile)
+        return _WideLongWriter(self, asm, tile)
 
 
-class _LongWriter(TileWriter):
-    sum_words = 2
-
-    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
-        if not self.sums:
-            self.clear()
-        for channel in range(self.tile.channels):
-            word = self.asm.load(self.weights, weights_at + 4 * channel)
-            for pixel, x in enumerate(xs):
-                total = self.sums[pixel, 2 * channel], self.sums[pixel, 2 * channel + 1]
-                self.asm.emit("smlald", total, x, word)
+class _WideLongWriter(_LongSums, WideWriter):
+    """Loads weights as `Wide` does."""
