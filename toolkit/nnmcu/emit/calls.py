@@ -7,7 +7,7 @@ from nnmcu.ctext import c_type, plus
 from nnmcu.emit.definitions import Definitions
 from nnmcu.kernels.kernel import Function
 from nnmcu.ops.describe import describe_type
-from nnmcu.plan.program import KernelCall, LayerId, Loop, Program, View
+from nnmcu.plan.program import KernelCall, LayerId, Loop, Program, places
 
 _LONGEST_NAME = 80
 
@@ -36,9 +36,10 @@ def define_call(
     program: Program, call: KernelCall, number: int, definitions: Definitions
 ) -> Invocation:
     """Adds the function and the constants of a call in the layer with this number."""
-    views = {f"in{n}": view for n, view in enumerate(call.reads)}
+    # Inputs that are parts of one tensor need one parameter, and so one register, between them.
+    parts = {n: place for n, place in enumerate(places(call.reads)) if place[0] != n}
+    views = {f"in{n}": view for n, view in enumerate(call.reads) if n not in parts}
     f = Function(definitions.routine)
-    _share_pointers(f, views)
     inputs = set(views)
     views |= {f"out{n}": view for n, view in enumerate(call.writes)}
     if call.scratch:
@@ -66,6 +67,11 @@ def define_call(
             Pointer(definitions.constant(values, f"{stem}_{name}", f"{label}: {name}"))
         )
     used = set(re.findall(r"\w+", "\n".join(f.lines)))
+    for n, (first, distance) in reversed(parts.items()):
+        if f"in{n}" in used:
+            used.add(f"in{first}")
+            kind, start = c_type(call.reads[n].tensor.dtype), plus(f"in{first}", distance)
+            f.lines.insert(0, f"    const {kind} *const in{n} = {start};")
     f(*(f"(void){name};" for name in [*views, *f.constants] if name not in used))
 
     reads, writes = (
@@ -76,15 +82,3 @@ def define_call(
     function = definitions.function(f"{stem}_{call.kind}", parameters, f.lines, remark)
     is_idle = call.kind == "copy" and arguments[0] == arguments[1]
     return Invocation(call.layer, function, tuple(arguments), is_idle)
-
-
-def _share_pointers(f: Function, inputs: dict[str, View]) -> None:
-    """Inputs that are parts of one tensor need one parameter, and so one register, between them."""
-    firsts: dict[object, str] = {}
-    for name, view in list(inputs.items()):
-        dtype = view.tensor.dtype
-        first = firsts.setdefault((view.buffer, view.loop_strides, dtype), name)
-        if first != name:
-            start = plus(first, (view.offset - inputs[first].offset) // dtype.itemsize)
-            f(f"const {c_type(dtype)} *const {name} = {start};")
-            del inputs[name]

@@ -63,9 +63,11 @@ def stack_bound(definitions: Definitions, entries: Mapping[str, CText], support:
         reached |= new
         waiting += new
     variables = max(len(_VARIABLE.findall(bodies[name])) for name in reached & set(bodies))
-    frame_bytes = aligned(
-        _FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * min(variables, _MOST_LIVE_VARIABLES)
-    )
+    # A caller passes parameters on its stack, and a sweep lists them on its own.
+    parameters = [len(function.parameters) for function in definitions.functions]
+    parameters += [signature.count(",") + 1 for signature in entries]
+    words = min(variables, _MOST_LIVE_VARIABLES) + 2 * max(parameters)
+    frame_bytes = aligned(_FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * words)
 
     @functools.cache
     def deepest(name: str) -> int:

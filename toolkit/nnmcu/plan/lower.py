@@ -13,7 +13,17 @@ from nnmcu.kernels.kernel import Kernel, Setting, aligned
 from nnmcu.machine import Machine
 from nnmcu.ops import Binary, Clip, Concat, Scan, Weighted, all_nodes
 from nnmcu.plan.fusion import chained, view_offset
-from nnmcu.plan.program import Alias, Buffer, KernelCall, LayerId, Loop, LoopEnd, Program, View
+from nnmcu.plan.program import (
+    Alias,
+    Buffer,
+    KernelCall,
+    LayerId,
+    Loop,
+    LoopEnd,
+    Program,
+    View,
+    places,
+)
 from nnmcu.plan.steps import StepList
 from nnmcu.plan.updates import Update, apply_updates
 
@@ -127,7 +137,7 @@ class _Lowering:
     def _chain(self, chain: Chain, inputs: list[View]) -> list[View]:
         code, layer = self.code, self.layer(chain.nodes[-1])
         made = [code.new(tensor) for tensor in chain.outputs]
-        kernels = chain.kernels(Setting(code.machine))
+        kernels = chain.kernels(Setting(code.machine), places(inputs))
         code.steps.append(KernelCall(inputs, made, layer, "elementwise", kernels, code.repeats))
         return list(made)
 

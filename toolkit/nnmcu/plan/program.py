@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -44,6 +45,16 @@ class View:
     def overlaps(self, other: View) -> bool:
         distance = other.offset - self.offset
         return other.buffer is self.buffer and -other.nbytes < distance < self.nbytes
+
+
+def places(views: Sequence[View]) -> list[tuple[int, int]]:
+    """For each view, the first that lies at a fixed distance from it, and how many values away."""
+    firsts: dict[object, int] = {}
+    found = []
+    for n, view in enumerate(views):
+        first = firsts.setdefault((view.buffer, view.loop_strides, view.tensor.dtype), n)
+        found.append((first, (view.offset - views[first].offset) // view.tensor.dtype.itemsize))
+    return found
 
 
 @dataclass(eq=False)
