@@ -22,6 +22,7 @@ Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT16: DType = np.dtype(np.float16)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT16: DType = np.dtype(np.int16)
