@@ -15,9 +15,10 @@ from nnmcu.isa.block import Block, Partial
 from nnmcu.isa.instructions import Instruction
 from nnmcu.isa.timing import Scoreboard
 
-_TRIES = 150  # without getting further, before a cycle is given up
-_FEWEST_TRIES = 20  # the same, once the block has had its share of them
-_TRIES_FOR_EACH_INSTRUCTION = 12
+_TRIES = 100  # without getting further, before a cycle is given up
+_FEWEST_TRIES = 8  # the same, once the block has had its share of them
+_TRIES_FOR_EACH_INSTRUCTION = 3
+_NEAR_ENOUGH = 1.02  # times the pace, for an order that is not worth a search
 _STEPS_BACK = 16
 _MOST_ENDINGS = 8
 _SEAM = 4  # the instructions at the top of a loop that its end can still delay
@@ -33,6 +34,8 @@ class _Step(NamedTuple):
 def improved(block: Block, order: list[int], branch: Instruction | None) -> list[int]:
     """The given order, or a faster one. With a `branch`, the block is the body of that loop."""
     search = _Search(block, branch)
+    if search.slots(order) <= _NEAR_ENOUGH * search.fewest_slots:
+        return order
     scoreboard = Scoreboard()
     if branch:
         search.play(scoreboard, order)
@@ -49,6 +52,7 @@ class _Search:
             (demand.unit_slots if demand.unit == unit else 0) if limits else demand.slots
             for demand, (unit, limits) in zip(block.demands, block.bottlenecks, strict=True)
         ]
+        self.fewest_slots = sum(self._paces)
 
     def play(self, scoreboard: Scoreboard, order: Iterable[int]) -> None:
         """With the branch, if there is one."""
@@ -58,8 +62,8 @@ class _Search:
             scoreboard.issue(self._block.timing.demand(self._branch))
             scoreboard.stall(self._block.timing.taken_cycles(self._branch))
 
-    def slots(self, order: list[int]) -> int:
-        """What the block takes. For a loop, two passes after the first: they may pair unlike."""
+    def slots(self, order: list[int]) -> float:
+        """What the block takes. In a loop, the mean of two later passes, which may pair unlike."""
         scoreboard = Scoreboard()
         self.play(scoreboard, order)
         if not self._branch:
@@ -67,7 +71,7 @@ class _Search:
         start = scoreboard.slot
         self.play(scoreboard, order)
         self.play(scoreboard, order)
-        return scoreboard.slot - start
+        return (scoreboard.slot - start) / 2
 
     def orders(self, scoreboard: Scoreboard) -> list[list[int]]:
         """Whole schedules, which differ only in their ends."""
@@ -104,15 +108,14 @@ class _Search:
         """`reached` has the best slot for each set of instructions that has been tried. Past
         `stuck_at` instructions, time that was allowed and not needed is taken back."""
         partial, due_slot = step
-        for _, place in self._block.choices(partial):
+        for place, profile in self._block.choices(partial, due_slot + 1):
             demand, pace = self._block.demands[place], self._paces[place]
             start = partial.scoreboard.earliest(demand)
             end, done = start + demand.slots, partial.done | 1 << place
-            if (start if pace else end) > due_slot + 1 or reached.get(done, end + 1) <= end:
+            if (not pace and end > due_slot + 1) or reached.get(done, end + 1) <= end:
                 continue
             longer = partial.copy()
-            if not self._block.take(longer, place):
-                continue
+            self._block.take(longer, place, profile)
             if longer.ready:
                 reached[done] = end
             next_due = due_slot + pace

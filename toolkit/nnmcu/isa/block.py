@@ -5,9 +5,10 @@ Instructions are known by their places in the written order, and a set of them i
 
 from __future__ import annotations
 
+import math
 from bisect import insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,13 +60,13 @@ class Block:
             for earlier in before:
                 self._successors[earlier].append(place)
                 self._predecessors[place] |= 1 << earlier
-        deadlines = _deadlines(self.demands, self._successors, lead)
+        self._deadlines = _deadlines(self.demands, self._successors, lead)
         self._ranks = [
             _FOR_EACH_PLACE * deadline
             - _FOR_LEADING * demand.leads
             - _FOR_BUSIEST_UNIT * (demand.unit == bottleneck.unit != "")
             for demand, deadline, bottleneck in zip(
-                self.demands, deadlines, self.bottlenecks, strict=True
+                self.demands, self._deadlines, self.bottlenecks, strict=True
             )
         ]
 
@@ -76,27 +77,46 @@ class Block:
     def soonest_first(self) -> list[int]:
         partial = self.start(Scoreboard())
         while partial.ready:
-            for _, place in self.choices(partial):
-                if self.take(partial, place):
-                    break
+            self.take(partial, *next(self.choices(partial)))
         return partial.order
 
-    def choices(self, partial: Partial) -> list[tuple[float, int]]:
-        """Ranks and places. First the soonest; then one that needs this very slot; then one that
-        feeds the busiest unit; then the most urgent. The first in the written order is there."""
-        earliest, demands, ranks = partial.scoreboard.earliest, self.demands, self._ranks
-        end = partial.ready[0] + WINDOW - 1
-        places = partial.ready[:_CHOICES]
-        return sorted([(earliest(demands[n]) + ranks[n], n) for n in places if n < end])
+    def choices(self, partial: Partial, by_slot: float = math.inf) -> Iterator[tuple[int, int]]:
+        """The places that can come next by a slot, best first, with the profiles that they leave.
 
-    def take(self, partial: Partial, place: int) -> bool:
-        """Adds the instruction, unless there would be too few registers."""
+        First the soonest; then one that needs this very slot; then one that feeds the busiest
+        unit; then the most urgent. Last come those that take a register from a more urgent one.
+        """
+        earliest, demands, ranks = partial.scoreboard.earliest, self.demands, self._ranks
+        first, hoisted = partial.ready[0], self._pressure.hoisted
+        places = [n for n in partial.ready[:_CHOICES] if n < first + WINDOW - 1]
+        starts = [(earliest(demands[n]), n) for n in places]
+        robbers = []
+        for _, place in sorted([(slot + ranks[n], n) for slot, n in starts if slot <= by_slot]):
+            if place == first:
+                yield place, partial.profile
+            elif (profile := hoisted(partial.profile, first, place, partial.done)) is None:
+                continue
+            elif self.timing.repays_search and self._robs(partial, place, profile, places):
+                robbers.append((place, profile))
+            else:
+                yield place, profile
+        yield from robbers
+
+    def _robs(self, partial: Partial, place: int, profile: int, places: list[int]) -> bool:
+        """Whether one of the other places is more urgent, and fits now but would not then."""
+        pressure, first, done = self._pressure, places[0], partial.done
+        return bool(pressure.born[place]) and any(
+            self._deadlines[other] < self._deadlines[place]
+            and pressure.born[other]
+            and pressure.hoisted(profile, first, other, done | 1 << place) is None
+            and pressure.hoisted(partial.profile, first, other, done) is not None
+            for other in places[1:]
+        )
+
+    def take(self, partial: Partial, place: int, profile: int) -> None:
+        """Adds one of the choices."""
         ready, first = partial.ready, partial.ready[0]
-        if place != first:
-            profile = self._pressure.hoisted(partial.profile, first, place, partial.done)
-            if profile is None:
-                return False
-            partial.profile = profile
+        partial.profile = profile
         partial.order.append(place)
         partial.done |= 1 << place
         partial.scoreboard.issue(self.demands[place])
@@ -106,7 +126,6 @@ class Block:
                 insort(ready, successor)
         if place == first and ready:
             partial.profile = self._pressure.advanced(partial.profile, ready[0] - first)
-        return True
 
 
 def _deadlines(demands: Sequence[Demand], successors: Sequence[list[int]], lead: int) -> list[int]:

@@ -56,7 +56,7 @@ class BlockPressure:
         counts = routine.counts[block.start : block.stop + 1]
         packed = b"".join([count.to_bytes(_PLACE_BYTES, "little") for count in counts])
         self.profile = int.from_bytes(packed, "little")
-        self._born = [0] * len(block)  # the counts of the registers whose lifetimes each starts
+        self.born = [0] * len(block)  # the counts of the registers whose lifetimes each starts
         users: dict[Register, list[int]] = {}
         for place, index in enumerate(block):
             instruction = routine.code[index]
@@ -70,7 +70,7 @@ class BlockPressure:
                 continue
             (first, last), one = routine.spans[register], _ONE[register.file]
             if first >= block.start:
-                self._born[first - block.start] += one
+                self.born[first - block.start] += one
             if last < block.stop:
                 all_users = keepers = 0
                 for place in places:
@@ -90,7 +90,7 @@ class BlockPressure:
         there would be too few registers.
         """
         passed, bit = _FIRST[place - first + 1], 1 << place
-        born = self._born[place]
+        born = self.born[place]
         change, afterwards = born * passed, 0
         for one, users, keepers in self._dying[place]:
             others = users & ~done ^ bit

@@ -6,6 +6,7 @@ gives each instruction two slots or more.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -84,7 +85,13 @@ class Timing:
         if address is None:
             access = instruction.address
             address = access.offset if access and not access.advances else 0
-        return self.rules(instruction, address)
+        return _demand(self, instruction, address, instruction.size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _demand(timing: Timing, instruction: Instruction, address: int, _size: int) -> Demand:
+    """An instruction's size is all that changes in it, when its routine is laid out."""
+    return timing.rules(instruction, address)
 
 
 class Scoreboard:

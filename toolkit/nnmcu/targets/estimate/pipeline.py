@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nnmcu.isa.instructions import STACK, Instruction
 from nnmcu.isa.opcodes import Kind
-from nnmcu.isa.timing import Demand, Scoreboard, Snapshot, Timing
+from nnmcu.isa.timing import Scoreboard, Snapshot, Timing
 from nnmcu.isa.timing.traits import words_moved
 from nnmcu.targets.estimate.blocks import Block, Origin
 from nnmcu.targets.estimate.disassembly import PROGRAM_COUNTER
@@ -55,7 +55,6 @@ class Pipeline:
         self.start = Step(0, [], None, _State(), {})
         self._successors: dict[tuple[Block, _State], dict[Variant, Step]] = {}
         self._variants: dict[object, Variant] = {}
-        self._demand = functools.cache(timing.demand)
         self._masks = functools.cache(self._telling_bits)
 
     def has_variants(self, block: Block) -> bool:
@@ -73,7 +72,7 @@ class Pipeline:
         return self._variants.setdefault(key, Variant(block, low_bits, key[2]))
 
     def follow(self, step: Step, variant: Variant) -> Step:
-        player = _Player(self.timing, self._demand, step.state)
+        player = _Player(self.timing, step.state)
         if step.variant:
             player.leave(step.variant.block, variant.block.start)
         issue_cycles = player.play(variant)
@@ -110,10 +109,8 @@ class Pipeline:
 class _Player:
     """A scoreboard, and the fetching of code that feeds it."""
 
-    def __init__(
-        self, timing: Timing, demand: Callable[[Instruction, int], Demand], state: _State
-    ) -> None:
-        self._timing, self._demand = timing, demand
+    def __init__(self, timing: Timing, state: _State) -> None:
+        self._timing = timing
         self._scoreboard = Scoreboard(state.scoreboard)
         self._fetched_cycle, self._open_loop = state.fetched_cycle, state.open_loop
         self._fetched_end = 0  # the address up to which code has arrived
@@ -154,7 +151,7 @@ class _Player:
         for instruction, place, end in zip(block.instructions, block.places, ends, strict=True):
             address = variant.low_bits.get(place.origin, 0) + place.offset & 15 if place else 0
             arrival = self._fetch(end) if fetch and instruction.kind is not Kind.LOOP_END else -1
-            self._scoreboard.issue(self._demand(instruction, address), arrival)
+            self._scoreboard.issue(self._timing.demand(instruction, address), arrival)
             issue_cycles.append(self.now)
             if place and fetch and fetch.shares_bus:
                 reads_flash = place.origin is PROGRAM_COUNTER or place.origin in variant.in_flash
