@@ -66,22 +66,28 @@ def allocate(code: Sequence[Instruction], cpu: Cpu) -> set[Register]:
     """Numbers every register, those with least choice first.
 
     It first tries to put the longest-lived values in high registers, which leaves the low ones to
-    the loads. That may fail where a linear scan cannot, so the scan is the second try.
+    the loads. That may fail where a linear scan cannot. A scan from the end comes next, since a
+    routine tends to start with a burst of loads that would push its sums into low registers.
     """
     spans, strict = lifetimes(code), list(_STRICT_BANKS)
 
-    def turn(register: Register, by_length: bool) -> tuple[int, int]:
+    def by_length(register: Register) -> tuple[int, int]:
         first, last = spans[register]
-        if register.fixed:
-            return -1, first
-        if register.bank in strict:
-            return strict.index(register.bank), first
-        if by_length and register.bank == "any" and last - first > _LONG_LIFETIME:
-            return len(strict), first - last
-        return len(strict) + 1, first
+        is_long = register.bank == "any" and last - first > _LONG_LIFETIME
+        return (0, first - last) if is_long else (1, first)
 
-    for by_length in (True, False) if cpu.thumb2 else (False,):
-        if _number(sorted(spans, key=functools.partial(turn, by_length=by_length)), spans, cpu):
+    def backwards(register: Register) -> tuple[int, int]:
+        return 0, -spans[register][1]
+
+    def forwards(register: Register) -> tuple[int, int]:
+        return 0, spans[register][0]
+
+    fixed = [each for each in spans if each.fixed]
+    bound = [each for each in spans if each.bank in strict and not each.fixed]
+    bound.sort(key=lambda each: (strict.index(each.bank), spans[each][0]))
+    free = [each for each in spans if each.bank not in strict and not each.fixed]
+    for order in (by_length, backwards, forwards) if cpu.thumb2 else (forwards,):
+        if _number([*fixed, *bound, *sorted(free, key=order)], spans, cpu):
             return set(spans)
     raise OutOfRegisters
 

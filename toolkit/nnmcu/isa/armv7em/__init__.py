@@ -22,7 +22,9 @@ from nnmcu.isa.armv7em.sparse import SparseLong, suits_long_sums
 from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
 from nnmcu.isa.armv7m import Armv7M
+from nnmcu.isa.contraction import Contraction
 from nnmcu.isa.fourier import ButterflyArithmetic
+from nnmcu.isa.fpu.contraction import fpu_contraction
 from nnmcu.isa.fpu.depthwise import FloatPlaneWriter
 from nnmcu.isa.fpu.fourier import FloatButterflies
 from nnmcu.isa.fpu.matrix import STAGED, Single, float_microkernels
@@ -38,6 +40,7 @@ from nnmcu.isa.microkernels import (
 )
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import Requirement
+from nnmcu.isa.routine import Routine
 from nnmcu.isa.sparse import LIST
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 
@@ -107,6 +110,11 @@ class Armv7EM(Armv7M):
         if operand == FLOAT32 and self.machine.has_fpu:
             return Single(STAGED, self.cpu)
         return super().product_microkernel(operand, total)
+
+    def contraction_routine(self, nest: Contraction) -> Routine:
+        if self.machine.has_fpu:
+            return fpu_contraction(nest, self.cpu)
+        return super().contraction_routine(nest)
 
     def depthwise_microkernels(
         self, layer: WeightedLayer, is_band: bool

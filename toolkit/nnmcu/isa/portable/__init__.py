@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnmcu.ir.graph import DType
+from nnmcu.isa.contraction import Contraction, contraction_in_c
 from nnmcu.isa.copies import Move
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.fourier import ButterflyArithmetic
@@ -17,6 +18,7 @@ from nnmcu.isa.microkernels import (
     WinogradMicrokernels,
 )
 from nnmcu.isa.portable.matrix import PortableMicrokernel
+from nnmcu.isa.routine import Routine
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 from nnmcu.isa.timing import Timing
 from nnmcu.machine import Machine
@@ -66,6 +68,10 @@ class InstructionSet:
     def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
         """For two operands that the nest packs at run time, with sums of the type `total`."""
         return PortableMicrokernel(InputLayout(operand), operand, total)
+
+    def contraction_routine(self, nest: Contraction) -> Routine:
+        """For float operands that both lie in RAM as they are, as those of training do."""
+        return contraction_in_c(nest)
 
     def depthwise_microkernels(
         self, layer: WeightedLayer, is_band: bool
