@@ -277,3 +277,20 @@ def test_missing_values_reach_a_model_of_trees():
     Path("x.csv").write_text("\n".join([",".join(f"f{n}" for n in range(x.shape[1])), *rows]))
     np.testing.assert_array_equal(nnmcu.load("xgboost.onnx", data="x.csv").data.inputs[0][:, 0], x)
     assert len(outputs("xgboost.onnx", "--data", "x.npy")) == 40
+
+
+def test_data_need_not_hold_a_state_that_is_fed_back():
+    path = ROOT / "tests/quantize/faults/ssm.onnx"
+    signal = np.sin(np.arange(50, dtype=np.float32))[:, None]
+    np.savetxt("log.csv", signal)
+    with device_for(nnmcu.load(path)) as device:
+        state, right = np.zeros(8, np.float32), []
+        for value in signal:
+            y, state = device.step(value, state)
+            right.append(y)
+        np.testing.assert_allclose(
+            outputs(path, "--data", "log.csv", "--precision", "float32"), right, atol=1e-6
+        )
+        assert nnmcu.compare(device, signal).passed
+        with pytest.raises(nnmcu.NnmcuError, match="the model's inputs are"):
+            device.run(signal)

@@ -15,8 +15,9 @@ from nnmcu.data.columns import check_same_order
 from nnmcu.data.indices import check_indices
 from nnmcu.data.labels import NOT_JUDGED, NoSuchLabel, UnclearLabels, check_classes
 from nnmcu.errors import BadInput
-from nnmcu.ir.graph import Array, Graph
+from nnmcu.ir.graph import FLOAT32, Array, Graph
 from nnmcu.options import NO_LABEL
+from nnmcu.quantize.streams import as_stream
 
 Data = str | PathLike[str] | Array | Sequence[Array] | Mapping[str, Array]
 
@@ -119,7 +120,7 @@ def samples_to_run(
     file: DataFile, source: Graph, stream: Stream | None
 ) -> tuple[Samples, Array | slice]:
     """The samples, and those of them to score. A stream's are the latest window after each hop."""
-    samples, scored = stream.windows(file, source) if stream else (file.samples(source), ALL)
+    samples, scored = stream.windows(file, source) if stream else (_samples(file, source), ALL)
     check_indices(source, samples)
     return samples, scored
 
@@ -142,11 +143,38 @@ def newest(samples: Samples, stream: Stream | None) -> Samples:
     return replace(samples, inputs=[stream.newest(windows) for windows in samples.inputs])
 
 
+def _samples(file: DataFile, source: Graph) -> Samples:
+    """Data need not hold the states that are fed back. They then start at zero, as in firmware."""
+    try:
+        return file.samples(source)
+    except BadInput:
+        others = tuple(port for port in source.inputs if port.fed_by is None)
+        has_states = isinstance(file, Arrays) and len(file.sample_shapes or ()) > len(others)
+        if not (source.feedback and others) or has_states:
+            raise
+    samples = file.samples(replace(source, inputs=others))
+    inputs, encodings = list(samples.inputs), [samples.encoding(n) for n in range(len(others))]
+    for number in sorted(source.feedback):
+        tensor = source.inputs[number].tensor
+        inputs.insert(
+            number,
+            np.zeros((len(samples), *tensor.shape), FLOAT32 if tensor.quant else tensor.dtype),
+        )
+        encodings.insert(number, None)
+    note = "The data holds no state, so it is run as one stream from a state of zero."
+    return replace(
+        samples,
+        inputs=list(as_stream(source, inputs)),
+        encodings=tuple(encodings),
+        notes=(*samples.notes, note),
+    )
+
+
 def _calibration_samples(file: DataFile, source: Graph, stream: Stream | None) -> Samples:
     """Calibration needs no labels, so they may be missing, and nothing is said of accuracy."""
 
     def read(file: DataFile) -> Samples:
-        return stream.calibration(file, source) if stream else file.samples(source)
+        return stream.calibration(file, source) if stream else _samples(file, source)
 
     try:
         samples = read(file)

@@ -82,7 +82,8 @@ def load(
     source, reading = imported.source, imported.frontend.reading if imported.frontend else reading
     streaming = Stream.of(source, stream, stream_axis, carry_state)
 
-    found = read_samples(files[0], files[1], source, streaming, reading)
+    expected = with_feedback(source, [], feedback)  # until the samples have had their say
+    found = read_samples(files[0], files[1], expected, streaming, reading)
     if found.given and reading.scales_pixels and not (found.hold_pixels or input_types):
         raise BadInput("the samples hold no pixels to scale", "only uint8 values are pixels")
     source = with_feedback(source, [each.inputs for each in reversed(found.given)], feedback)

@@ -86,7 +86,7 @@ class Model:
         Integers of the type that `load` got for an input mean what they meant then. Others of the
         compiled input's own type are raw.
         """
-        samples, scored = self._read(data)
+        samples, scored = self._read(data, self.source)
         inputs = list(samples.inputs)
         for number, port in enumerate(self.graph.inputs):
             if self._looks_raw(samples, number) and not self._loaded_as_real(number):
@@ -95,7 +95,9 @@ class Model:
 
     def raw_inputs(self, data: Data) -> list[Array]:
         """The data as the device takes it. An array of a quantised input's own type stays as is."""
-        samples, _ = self._read(data)
+        # Here it is the caller who feeds a state back, so the data must hold it.
+        ports = tuple(replace(port, fed_by=None) for port in self.source.inputs)
+        samples, _ = self._read(data, replace(self.source, inputs=ports))
         if self.stream and not samples.is_whole and not isinstance(data, str | PathLike):
             raise BadInput(
                 f"the data is no whole number of hops of {self.stream.hop} steps",
@@ -144,9 +146,9 @@ class Model:
         samples = self.data or self.calibration
         return self.to_raw(samples[:1]) if samples else self.random_inputs(1)
 
-    def _read(self, data: Data) -> tuple[Samples, Array | slice]:
+    def _read(self, data: Data, source: Graph) -> tuple[Samples, Array | slice]:
         file = open_data(data, self.request.reading)
-        samples, scored = samples_to_run(file, self.source, self.stream)
+        samples, scored = samples_to_run(file, source, self.stream)
         for known in filter(None, (self.data, self.calibration)):
             check_alike(known, samples)
         return samples, scored
