@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from nnmcu import ops
 from nnmcu.boards import load_board
 from nnmcu.emit.source import emit
-from nnmcu.isa.armv7m.direct import DirectWriter
+from nnmcu.isa.direct import DirectWriter
 from nnmcu.isa.helium.depthwise import VectorWriter
 from nnmcu.isa.microkernels import MatrixMicrokernel
 from nnmcu.isa.plane import PlaneWriter
@@ -19,15 +20,24 @@ from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
 from nnmcu.plan.lower import lower
 from nnmcu.plan.planner import pack
+from nnmcu.targets.emulator import Emulator
+from nnmcu.toolchain import build
 from support.layers import Layers, ordinary_layer
 from support.running import assert_runs_exactly
 
 SCALAR = {
-    "int8": ["zero-skipping MUL", "paired MUL", "MUL", "portable C in place", "depthwise, MUL"],
+    "int8": [
+        "zero-skipping MUL",
+        "depthwise, direct MUL",
+        "paired MUL",
+        "MUL",
+        "portable C in place",
+        "depthwise, MUL",
+    ],
     "int16": ["MUL", "portable C", "matrix product, portable C"],
     "float32": ["portable C", "portable C in place", "depthwise, portable C"],
 }
-THUMB2 = SCALAR | {kind: [*SCALAR[kind], "depthwise, direct MUL"] for kind in ("int8", "int16")}
+THUMB2 = SCALAR | {"int16": [*SCALAR["int16"], "depthwise, MUL", "depthwise, direct MUL"]}
 DSP = {
     "int8": [
         *(
@@ -64,6 +74,7 @@ DSP = {
         "Winograd F(4, 3), FPU",
         "matrix product, FPU",
         "depthwise, FPU",
+        "depthwise, direct FPU",
     ],
 }
 HELIUM = {
@@ -145,6 +156,19 @@ def test_every_microkernel_runs(board, dtype):
         assert_runs_exactly(rng, program, board)
         ran |= {technique(call.kernel) for call in program.calls}
     assert set(EXPECTED[board][dtype]) - ran == set()
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_float_routines_have_right_twins_for_builds_without_the_fpu(seed):
+    rng = np.random.default_rng(seed)
+    graph, machine = layers_for_every_microkernel(rng, "float32"), load_board("mps2_an386").machine
+    board = replace(load_board("mps2_an386"), fpu=False)
+
+    def without_fpu(library, _, inputs):
+        return Emulator(build(library, board), threads=1).run(inputs)
+
+    program = list(programs_with_every_technique(rng, graph, machine))[seed]
+    assert_runs_exactly(rng, program, board, run=without_fpu)
 
 
 def descendants(kind):

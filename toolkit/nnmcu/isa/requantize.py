@@ -46,9 +46,11 @@ class Split:
     """For 8-bit outputs on a core with no long multiply.
 
     With t = clamp(sum + bias, 0, span), it is (t * upper + (t * lower >> bits) + addend) >> SHIFT.
+    If it `dips`, the addend is less by `dip` where the layer's own sum, t + start, is negative.
     """
 
     bits: int
+    dips: bool = False
 
     SHIFT = 23
 
@@ -188,20 +190,23 @@ def solve_split(wanted: Requantization) -> tuple[Split, Constants] | None:
     span[varies] = steps.reaching[:, -1] - steps.short[:, 0]
     bits = 32 - int(span.max()).bit_length()
     multipliers = ints(np.rint(real * varies * 2.0 ** (Split.SHIFT + bits)))
-    fitted = _Steps.of(wanted, start).fit(
-        lambda t, m, _: t * m >> bits, multipliers, Split.SHIFT, []
-    )
+    steps, dips = _Steps.of(wanted, start), np.zeros_like(start)
+    fitted = steps.fit(lambda t, m, _: t * m >> bits, multipliers, Split.SHIFT, [])
+    if fitted is None and wanted.rescale.twice:
+        # TFLite rounds negative products as if they were one less, before its right shift.
+        right = wanted.rescale.right
+        dips = ints(np.where(varies & (right > 0), (1 << Split.SHIFT) >> right, 0))
+        steps = replace(steps, dip=dips[varies, None], dip_below=-start[varies, None])
+        fitted = steps.fit(lambda t, m, _: t * m >> bits, multipliers, Split.SHIFT, [])
     if fitted is None:
         return None
     upper, lower = np.divmod(fitted["multiplier"], 1 << bits)
     addend = np.where(varies, fitted["addend"], wanted.outputs(wanted.low) << Split.SHIFT)
-    return Split(bits), {
-        "bias": wanted.bias - start,
-        "span": span,
-        "upper": upper,
-        "lower": lower,
-        "addend": addend,
-    }
+    constants = {"bias": wanted.bias - start, "span": span, "upper": upper, "lower": lower}
+    constants["addend"] = addend
+    if dips.any():
+        constants |= {"start": np.where(varies, start, 0), "dip": dips}
+    return Split(bits, bool(dips.any())), constants
 
 
 @dataclass(frozen=True)
@@ -214,6 +219,8 @@ class _Steps:
     short: Ints
     can_reach: Array
     can_miss: Array
+    dip: Ints | int = 0  # what is taken off the product of a sum that is less than `dip_below`
+    dip_below: Ints | int = 0
 
     @staticmethod
     def of(wanted: Requantization, origin: Ints) -> _Steps:
@@ -239,6 +246,8 @@ class _Steps:
         """Constants for (product(sum, multiplier, bias) + addend) >> right, near `multipliers`."""
         floors = np.where(self.can_reach, self.levels << right, -(1 << 40))
         ceilings = np.where(self.can_miss, self.levels << right, 1 << 40)
+        floors = floors + self.dip * (self.reaching < self.dip_below)
+        ceilings = ceilings + self.dip * (self.short < self.dip_below)
         sides = np.stack([self.reaching, self.short, floors, ceilings])
         rows, found = np.flatnonzero(self.varies), np.zeros((3, len(multipliers)), np.int64)
         for attempt, (tilt, fraction) in enumerate(_nudges(fractions)):

@@ -4,11 +4,12 @@ no unaligned accesses."""
 from collections.abc import Sequence
 
 from nnmcu.ir.graph import INT8, INT32, DType
-from nnmcu.isa.armv6m.depthwise import UnsignedPlaneWriter
+from nnmcu.isa.armv6m.depthwise import Thumb1DirectWriter, UnsignedPlaneWriter
 from nnmcu.isa.armv6m.matrix import Paired, Plain, suits_pairs
 from nnmcu.isa.armv6m.output import SplitEpilogue, split_epilogue
 from nnmcu.isa.armv6m.sparse import SparseHalves
 from nnmcu.isa.copies import HALF, WIDEN, WORD, Move
+from nnmcu.isa.direct import direct_microkernels
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import DepthwiseMicrokernel, InputLayout, MatrixMicrokernel
 from nnmcu.isa.plane import plane_microkernels
@@ -54,8 +55,21 @@ class Armv6M(InstructionSet):
     def depthwise_microkernels(
         self, layer: WeightedLayer, is_band: bool
     ) -> Sequence[DepthwiseMicrokernel]:
-        split = split_epilogue(layer, self.cpu) if layer.input_type == INT8 else None
-        if split is None:
+        """For a single output pixel, a plane is never worth its copy."""
+        direct = [] if is_band else self.direct_depthwise(layer)
+        if direct and layer.node.output.shape[1:3] == (1, 1):
+            return direct
+        return direct + self.plane_depthwise(layer, is_band)
+
+    def direct_depthwise(self, layer: WeightedLayer) -> list[DepthwiseMicrokernel]:
+        epilogue = self._fused_epilogue(layer) if layer.is_integer else None
+        return direct_microkernels(Thumb1DirectWriter, self.cpu, layer, epilogue)
+
+    def plane_depthwise(self, layer: WeightedLayer, is_band: bool) -> list[DepthwiseMicrokernel]:
+        if layer.input_type != INT8 or not (epilogue := self._fused_epilogue(layer)):
             return []
-        epilogue = Epilogue(split.stage, split.constants)
         return plane_microkernels(UnsignedPlaneWriter, self.cpu, layer, epilogue, is_band)
+
+    def _fused_epilogue(self, layer: WeightedLayer) -> Epilogue | None:
+        split = split_epilogue(layer, self.cpu)
+        return split and Epilogue(split.stage, split.constants)

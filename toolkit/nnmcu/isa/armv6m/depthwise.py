@@ -9,6 +9,8 @@ import numpy as np
 from nnmcu.ir.graph import UINT8, Array
 from nnmcu.isa.assembler import Assembler
 from nnmcu.isa.copies import Location, Move
+from nnmcu.isa.direct import DirectWriter
+from nnmcu.isa.instructions import Register
 from nnmcu.isa.layer import Epilogue
 from nnmcu.isa.plane import Plane, PlaneWriter
 
@@ -44,7 +46,20 @@ class UnsignedPlaneWriter(PlaneWriter):
                 asm.emit("muls", (product,), weight, product)
                 asm.update("add", total, product)
         asm.barrier()
-        fetch = functools.cache(self.constant)
+        fetch = self.constant if "dip" in plane.constant_names else functools.cache(self.constant)
         for (_, place), total in sums.items():
             (value,) = plane.stage.finish(asm, fetch, [asm.new("mov", total)])
             asm.store(value, self.out, place, plane.stage.store)
+
+
+class Thumb1DirectWriter(DirectWriter):
+    """With the sums in the registers that cannot multiply."""
+
+    def add_product(
+        self, channel: int, mnemonics: tuple[str, str], x: Register, weight: Register
+    ) -> None:
+        self.asm.emit("muls", (x,), weight, x)
+        if total := self.sums.get(channel):
+            self.asm.update("add", total, x)
+        else:
+            self.sums[channel] = self.asm.new("mov", x, bank="high")

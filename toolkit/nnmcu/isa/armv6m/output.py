@@ -11,6 +11,7 @@ from nnmcu.isa.layer import Fetch, WeightedLayer
 from nnmcu.isa.requantize import Constants, Split, solve_split
 from nnmcu.isa.routine import Routine, Signature
 
+_IN_HIGH_REGISTERS = ("bias", "addend", "start", "dip")
 _SIGNATURE = Signature(
     "requantize",
     "Turns one channel's sums into int8 outputs.",
@@ -39,12 +40,20 @@ class SplitStage:
             asm.update("subs", t, fetch("span"))
             asm.update("ands", t, asm.new("asrs", t, 31))
             asm.update("adds", t, fetch("span"))
+            dip = self._dip(asm, fetch, t) if self.formula.dips else None
             low = asm.new("movs", t)
             asm.emit("muls", (low,), fetch("lower"), low)
             asm.emit("muls", (t,), fetch("upper"), t)
             asm.update("adds", t, asm.update("lsrs", low, self.formula.bits))
+            if dip:
+                asm.update("subs", t, dip)
             asm.update("asrs", asm.update("add", t, fetch("addend")), Split.SHIFT)
         return list(sums)
+
+    def _dip(self, asm: Assembler, fetch: Fetch, t: Register) -> Register:
+        negative = asm.update("asrs", asm.update("add", asm.new("movs", t), fetch("start")), 31)
+        dip = fetch("dip")
+        return asm.update("ands", negative, asm.new("mov", dip) if dip.bank == "high" else dip)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +69,11 @@ class SplitEpilogue:
 
     def in_c(self, biased: str) -> str:
         shifts = f"{self.stage.formula.bits}, {Split.SHIFT}"
-        return f"nn_split_rescale({biased}, span, upper, lower, addend, {shifts})"
+        addend = "addend"
+        if self.stage.formula.dips:
+            negative = f"nn_clamp({biased}, 0, span) + start < 0"
+            addend = f"nn_wrapping_add(addend, {negative} ? -dip : 0)"
+        return f"nn_split_rescale({biased}, span, upper, lower, {addend}, {shifts})"
 
 
 @functools.lru_cache(maxsize=4)  # the kernels of one layer ask again and again
@@ -80,7 +93,7 @@ def _routine(
         held = {}
         for number, name in enumerate(names):
             value = asm.load(constants, 4 * number)
-            held[name] = asm.new("mov", value, bank="high") if name in ("bias", "addend") else value
+            held[name] = asm.new("mov", value, bank="high") if name in _IN_HIGH_REGISTERS else value
         with asm.loop(None, {sums: sum_stride, out: out_stride}):
             biased = stage.bias(asm, held.__getitem__, [asm.load(sums, 0)], 0)
             asm.store(stage.finish(asm, held.__getitem__, biased)[0], out, 0, stage.store)

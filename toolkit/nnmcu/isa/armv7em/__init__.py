@@ -23,9 +23,10 @@ from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
 from nnmcu.isa.armv7m import Armv7M
 from nnmcu.isa.contraction import Contraction
+from nnmcu.isa.direct import direct_microkernels
 from nnmcu.isa.fourier import ButterflyArithmetic
 from nnmcu.isa.fpu.contraction import fpu_contraction
-from nnmcu.isa.fpu.depthwise import FloatPlaneWriter
+from nnmcu.isa.fpu.depthwise import FloatDirectWriter, FloatPlaneWriter
 from nnmcu.isa.fpu.fourier import FloatButterflies
 from nnmcu.isa.fpu.matrix import STAGED, Single, float_microkernels
 from nnmcu.isa.fpu.output import float_epilogue
@@ -116,12 +117,15 @@ class Armv7EM(Armv7M):
             return fpu_contraction(nest, self.cpu)
         return super().contraction_routine(nest)
 
-    def depthwise_microkernels(
-        self, layer: WeightedLayer, is_band: bool
-    ) -> Sequence[DepthwiseMicrokernel]:
+    def direct_depthwise(self, layer: WeightedLayer) -> list[DepthwiseMicrokernel]:
+        if self.uses_fpu(layer):
+            return direct_microkernels(FloatDirectWriter, self.cpu, layer, float_epilogue(layer))
+        return super().direct_depthwise(layer)
+
+    def plane_depthwise(self, layer: WeightedLayer, is_band: bool) -> list[DepthwiseMicrokernel]:
         if self.uses_fpu(layer) and (epilogue := float_epilogue(layer)):
             return plane_microkernels(FloatPlaneWriter, self.cpu, layer, epilogue, is_band)
-        return super().depthwise_microkernels(layer, is_band)
+        return super().plane_depthwise(layer, is_band)
 
     def winograd_microkernels(
         self, layer: WeightedLayer, depth: int

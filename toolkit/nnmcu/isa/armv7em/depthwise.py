@@ -8,7 +8,7 @@ from nnmcu.ir.graph import Array
 from nnmcu.isa.armv7em.matrix import INTERLEAVED, widen
 from nnmcu.isa.armv7em.output import DspStage
 from nnmcu.isa.armv7m.depthwise import IntegerPlaneWriter
-from nnmcu.isa.armv7m.direct import GROUP, DirectWriter
+from nnmcu.isa.direct import GROUP, DirectWriter
 from nnmcu.isa.instructions import Register, Shift
 from nnmcu.isa.plane import Taps
 
@@ -34,7 +34,6 @@ class DualDirectWriter(DirectWriter):
     """Loads whole words. For int8 inputs, each channel's values of two taps share a word."""
 
     name = "direct SMLAD"
-    stage = DspStage
 
     @classmethod
     def pack(cls, weights: Array, input_bytes: int) -> Array:

@@ -1,15 +1,14 @@
 """ARMv7-M: Cortex-M3. Thumb-2 adds long multiplies, saturation and unaligned accesses."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnmcu.isa.armv6m import Armv6M
 from nnmcu.isa.armv6m.matrix import Paired, Plain
 from nnmcu.isa.armv6m.sparse import SparseHalves
 from nnmcu.isa.armv7m.depthwise import IntegerPlaneWriter
-from nnmcu.isa.armv7m.direct import DirectWriter
 from nnmcu.isa.armv7m.output import HighWordStage
 from nnmcu.isa.copies import WORD
+from nnmcu.isa.direct import DirectWriter, direct_microkernels
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import DepthwiseMicrokernel, MatrixMicrokernel
 from nnmcu.isa.portable import Requirement
@@ -57,10 +56,9 @@ class Armv7M(Armv6M):
     def separate_epilogue(self, layer: WeightedLayer) -> None:
         return None
 
-    def depthwise_microkernels(
-        self, layer: WeightedLayer, is_band: bool
-    ) -> Sequence[DepthwiseMicrokernel]:
-        direct = [] if is_band else self.direct_writer.microkernels(self.cpu, layer)
-        if direct and layer.node.output.shape[1:3] == (1, 1):
-            return direct
-        return direct + self.plane_writer.microkernels(self.cpu, layer, is_band)
+    def direct_depthwise(self, layer: WeightedLayer) -> list[DepthwiseMicrokernel]:
+        epilogue = self.plane_writer.stage.epilogue(layer) if layer.is_integer else None
+        return direct_microkernels(self.direct_writer, self.cpu, layer, epilogue)
+
+    def plane_depthwise(self, layer: WeightedLayer, is_band: bool) -> list[DepthwiseMicrokernel]:
+        return self.plane_writer.microkernels(self.cpu, layer, is_band)

@@ -1,12 +1,14 @@
 """Depthwise convolution on the FPU."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnmcu.ctext import CText, offset, plus
 from nnmcu.ir.graph import FLOAT32
+from nnmcu.isa.direct import GROUP, DirectShape, DirectWriter
 from nnmcu.isa.fpu.output import FloatStage
 from nnmcu.isa.instructions import Register
 from nnmcu.isa.plane import Plane, RowWriter, Taps
@@ -21,7 +23,7 @@ class FloatPlaneWriter(RowWriter):
 
     @classmethod
     def completed(cls, routine: Routine, plane: Plane) -> Routine:
-        return replace(routine, without_fpu=_in_c(plane))
+        return replace(routine, without_fpu=_plane_in_c(plane))
 
     def multiply(
         self, total: Register | None, x: Register, w: Register, taps: Taps, held: tuple[int, ...]
@@ -30,7 +32,7 @@ class FloatPlaneWriter(RowWriter):
         return self.asm.new("vadd.f32", total, self.asm.new("vmul.f32", x, w))
 
 
-def _in_c(plane: Plane) -> Routine:
+def _plane_in_c(plane: Plane) -> Routine:
     assert isinstance(plane.stage, FloatStage)
     window, pitch, c = plane.window, plane.pitch_bytes // 4, CText()
     multiplier, taps = plane.output[2] // plane.source[2], math.prod(window.size)
@@ -50,3 +52,45 @@ def _in_c(plane: Plane) -> Routine:
             to = plus(offset(at, plane.steps(plane.output, 1)), "n")
             c(f"((float *)out)[{to}] = {plane.stage.in_c('sum')};")
     return Routine(plane.signature, tuple(c.lines), 0, 0, language="C")
+
+
+class FloatDirectWriter(DirectWriter):
+    """A multiply and an add for each weight."""
+
+    name = "direct FPU"
+    weight_type = FLOAT32
+
+    @classmethod
+    def completed(cls, routine: Routine, shape: DirectShape) -> Routine:
+        return replace(routine, without_fpu=_direct_in_c(shape))
+
+    def accumulate(self, taps: Sequence[int], weights_at: int) -> None:
+        asm = self.asm
+        for n, tap in enumerate(taps):
+            for channel in range(GROUP):
+                x = asm.load(self.x, tap + 4 * channel, "vldr")
+                weight = asm.load(self.constants, weights_at + 4 * (GROUP * n + channel), "vldr")
+                product = asm.new("vmul.f32", x, weight)
+                if self.sums.setdefault(channel, product) is not product:
+                    asm.update("vadd.f32", self.sums[channel], product)
+
+
+def _direct_in_c(shape: DirectShape) -> Routine:
+    assert isinstance(shape.stage, FloatStage)
+    c, window, channels = CText(), shape.window, shape.channels
+    row = shape.width * channels
+    c("(void)plane, (void)count;")
+    with c.loop("channel", channels), c.loops("i", shape.output) as at:
+        group = f"channel / {GROUP} * {shape.group_bytes // 4}"
+        c(f"const float *w = (const float *)constants + {group};")
+        lane = f"channel % {GROUP}"
+        bias = plus(len(shape.taps) * GROUP, lane if shape.constants.own else 0)
+        c("float sum = 0.0f;")
+        with c.loops("k", window.size) as tap:
+            steps = np.multiply([*window.stride, *window.dilation], [row, channels] * 2).tolist()
+            weight = plus(offset(tap, (window.size[1] * GROUP, GROUP)), lane)
+            x = plus(offset(at + tap, steps), "channel")
+            c(f"sum += ((const float *)input)[{x}] * w[{weight}];")
+        to = plus(offset(at, (shape.output[1] * channels, channels)), "channel")
+        c(f"((float *)out)[{to}] = {shape.stage.in_c(f'sum + w[{bias}]')};")
+    return Routine(shape.signature, tuple(c.lines), 0, 0, language="C")

@@ -13,12 +13,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from nnmcu.ir.graph import INT8, INT32, UINT8, Array
-from nnmcu.isa.armv7m.output import HighWordStage
+from nnmcu.ir.graph import INT8, INT32, UINT8, Array, DType
 from nnmcu.isa.assembler import Assembler, assemble
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Register
-from nnmcu.isa.layer import OutputStage, WeightedLayer
+from nnmcu.isa.layer import Epilogue, OutputStage, WeightedLayer
 from nnmcu.isa.microkernels import ConstantLayout, DepthwiseMicrokernel
 from nnmcu.isa.plane import DEPTHWISE_POINTERS
 from nnmcu.isa.routine import Routine, Signature
@@ -31,7 +30,7 @@ _UNROLLED_TAPS = 16
 
 
 @dataclass(frozen=True)
-class _Shape:
+class DirectShape:
     """All that a routine depends on."""
 
     writer: type[DirectWriter]
@@ -43,51 +42,74 @@ class _Shape:
     stage: OutputStage
     constants: ConstantLayout
 
+    @property
+    def taps(self) -> list[int]:
+        """The bytes to each tap's inputs, from the window's corner."""
+        (down, across), pixel = self.window.dilation, self.channels * self.input_bytes
+        places = np.ndindex(self.window.size)
+        return [(row * down * self.width + column * across) * pixel for row, column in places]
+
+    @property
+    def tap_bytes(self) -> int:
+        """Of a group's weights for one tap."""
+        return GROUP * self.writer.weight_type.itemsize
+
+    @property
+    def group_bytes(self) -> int:
+        """Of a group's weights, and the constants that follow them."""
+        return len(self.taps) * self.tap_bytes + self.constants.nbytes(GROUP)
+
+    @property
+    def signature(self) -> Signature:
+        size = "x".join(map(str, self.window.size))
+        what = f"Filters four channels at a time with {size} taps, straight from the input."
+        return Signature(f"depthwise_{size}", what, DEPTHWISE_POINTERS)
+
+
+def direct_microkernels(
+    writer: type[DirectWriter], cpu: Cpu, layer: WeightedLayer, epilogue: Epilogue | None
+) -> list[DepthwiseMicrokernel]:
+    op, (_, _, width, depth) = layer.op, layer.node.inputs[0].shape
+    _, rows, columns, channels = layer.node.output.shape
+    assert isinstance(op, Depthwise)
+    suits = op.window.padding == NO_PADDING and rows * columns <= _MOST_PIXELS
+    if not (epilogue and suits and GROUP <= channels == depth):
+        return []
+    layout, size = ConstantLayout.of(epilogue.constants, GROUP), layer.input_type.itemsize
+    sizes = op.window, width, depth, (rows, columns), size
+    if (routine := _routine(DirectShape(writer, *sizes, epilogue.stage, layout), cpu)) is None:
+        return []
+    blocks = []
+    for first in range(0, channels, GROUP):
+        group = range(first, min(first + GROUP, channels))
+        weights = np.pad(op.matrix[group], ((0, GROUP - len(group)), (0, 0))).T
+        stored = writer.pack(weights.astype(writer.weight_type), size)
+        words = np.array(layout.pack(epilogue.constants, group)).astype(INT32)
+        blocks += [stored.ravel().view(UINT8), words.view(UINT8)]
+    constants, spare = np.concatenate(blocks).view(layer.sum_type), -channels % GROUP * size
+    count, nothing = channels // GROUP, INT8.type(0)
+    return [DepthwiseMicrokernel(writer.name, routine, count, constants, 0, nothing, spare)]
+
 
 class DirectWriter:
     """Writes one routine, with a load of each input and each weight. A subclass may do better."""
 
     name: ClassVar[str] = "direct MUL"
-    stage: ClassVar[type[HighWordStage]] = HighWordStage
-
-    @classmethod
-    def microkernels(cls, cpu: Cpu, layer: WeightedLayer) -> list[DepthwiseMicrokernel]:
-        op, (_, _, width, depth) = layer.op, layer.node.inputs[0].shape
-        _, rows, columns, channels = layer.node.output.shape
-        assert isinstance(op, Depthwise)
-        suits = op.window.padding == NO_PADDING and rows * columns <= _MOST_PIXELS
-        if not (suits and layer.is_integer and GROUP <= channels == depth):
-            return []
-        if (epilogue := cls.stage.epilogue(layer)) is None:
-            return []
-        layout, size = ConstantLayout.of(epilogue.constants, GROUP), layer.input_type.itemsize
-        shape = _Shape(cls, op.window, width, depth, (rows, columns), size, epilogue.stage, layout)
-        if (routine := _routine(shape, cpu)) is None:
-            return []
-        blocks = []
-        for first in range(0, channels, GROUP):
-            group = range(first, min(first + GROUP, channels))
-            weights = np.pad(op.matrix[group], ((0, GROUP - len(group)), (0, 0))).T
-            words = np.array(layout.pack(epilogue.constants, group)).astype(INT32)
-            blocks += [cls.pack(weights, size).ravel().view(UINT8), words.view(UINT8)]
-        constants, spare = np.concatenate(blocks).view(INT32), -channels % GROUP * size
-        count, nothing = channels // GROUP, INT8.type(0)
-        return [DepthwiseMicrokernel(cls.name, routine, count, constants, 0, nothing, spare)]
+    weight_type: ClassVar[DType] = INT8
 
     @classmethod
     def pack(cls, weights: Array, input_bytes: int) -> Array:
         """A group's weights as they are stored, from an array [taps, channels]."""
-        return np.ascontiguousarray(weights)
+        return weights
 
-    def __init__(self, asm: Assembler, shape: _Shape) -> None:
+    @classmethod
+    def completed(cls, routine: Routine, shape: DirectShape) -> Routine:
+        return routine
+
+    def __init__(self, asm: Assembler, shape: DirectShape) -> None:
         self.asm, self.shape = asm, shape
-        self.x, _, self.out, self.constants = asm.arguments(False, False, False, False)
+        self.x, _, self.out, self.constants = asm.arguments(False, False, not asm.thumb2, False)
         self.sums: dict[int, Register] = {}
-        (down, across), pixel = shape.window.dilation, shape.channels * shape.input_bytes
-        self.taps = [
-            (row * down * shape.width + column * across) * pixel
-            for row, column in np.ndindex(shape.window.size)
-        ]
 
     def accumulate(self, taps: Sequence[int], weights_at: int) -> None:
         """Adds the products of these taps, each given by the bytes to its inputs, to `sums`."""
@@ -112,7 +134,7 @@ class DirectWriter:
         steps = {
             self.x: GROUP * shape.input_bytes,
             self.out: GROUP * shape.stage.output_bytes,
-            self.constants: GROUP * len(self.taps) + shape.constants.nbytes(GROUP),
+            self.constants: shape.group_bytes,
         }
         with self.asm.loop(None, steps):
             self._group(GROUP)
@@ -128,33 +150,34 @@ class DirectWriter:
             asm.loop(columns, {self.x: across * x_pixel, self.out: out_pixel}),
         ):
             self._reduce()
-            loaded = functools.cache(functools.partial(asm.load, self.constants))
+            load = functools.partial(asm.load, self.constants, mnemonic=stage.load)
+            loaded = functools.cache(load) if asm.thumb2 else load
             for channel in range(channels):
 
                 def fetch(name: str, channel: int = channel) -> Register:
-                    return loaded(GROUP * len(self.taps) + shape.constants.offset(name, channel))
+                    weights = len(shape.taps) * shape.tap_bytes
+                    return loaded(weights + shape.constants.offset(name, channel))
 
-                biased = stage.bias(asm, fetch, [self.sums[channel]], 0)
-                (value,) = stage.finish(asm, fetch, biased)
+                total = self.sums[channel]
+                total = asm.new("mov", total) if total.bank == "high" else total
+                (value,) = stage.finish(asm, fetch, stage.bias(asm, fetch, [total], 0))
                 asm.store(value, self.out, channel * stage.output_bytes, stage.store)
 
     def _reduce(self) -> None:
         """Many taps that are evenly spaced run in a loop, after those that are left over."""
-        taps, self.sums = self.taps, {}
+        taps, tap_bytes, self.sums = self.shape.taps, self.shape.tap_bytes, {}
         body = _UNROLLED_TAPS // 2
         passes = (len(taps) - 2) // body
         if len(taps) <= _UNROLLED_TAPS or len(set(np.diff(taps))) > 1:
             self.accumulate(taps, 0)
             return
         # The loop takes whole pairs of taps from the start; the rest come first, to start the sums.
-        self.accumulate(taps[passes * body :], GROUP * passes * body)
-        with self.asm.loop(passes, {self.x: taps[body], self.constants: GROUP * body}):
+        self.accumulate(taps[passes * body :], tap_bytes * passes * body)
+        with self.asm.loop(passes, {self.x: taps[body], self.constants: tap_bytes * body}):
             self.accumulate(taps[:body], 0)
 
 
 @functools.lru_cache(maxsize=256)
-def _routine(shape: _Shape, cpu: Cpu) -> Routine | None:
-    size = "x".join(map(str, shape.window.size))
-    what = f"Filters four channels at a time with {size} taps, straight from the input."
-    signature = Signature(f"depthwise_{size}", what, DEPTHWISE_POINTERS)
-    return assemble(signature, lambda asm: shape.writer(asm, shape).write(), cpu)
+def _routine(shape: DirectShape, cpu: Cpu) -> Routine | None:
+    routine = assemble(shape.signature, lambda asm: shape.writer(asm, shape).write(), cpu)
+    return routine and shape.writer.completed(routine, shape)
