@@ -5,8 +5,8 @@ labels, branches or barriers, the scheduler then takes again and again the instr
 issue soonest. `isa.dependencies` and `isa.pressure` say which it may take, so scheduling never
 changes what a routine does, and never makes it run out of registers.
 
-That is quick enough for every candidate kernel. For those that are chosen, `isa.backtrack` then
-goes back over the choices that led to a stall.
+That is quick enough for every candidate kernel. For those that are chosen, `isa.search` then looks
+for a better order.
 """
 
 from __future__ import annotations
@@ -14,15 +14,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from nnmcu.isa.backtrack import improved
 from nnmcu.isa.block import Block
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Instruction
 from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.pressure import BlockPressure, Pressure
+from nnmcu.isa.search import improved
 
 _LEAST_SHARE = 0.02  # of the instructions that a routine runs, for a block to be worth a search
-_SHORT_BLOCK = 160  # one that is searched twice: the second time, slow results start sooner
 
 
 def schedule(
@@ -48,13 +47,10 @@ def schedule(
         if fences or len(span) == 1:
             ordered += written
             continue
-        registers, timing = BlockPressure(pressure, span), cpu.timing
-        block = Block(written, registers, timing, timing.lead)
+        block = Block(written, BlockPressure(pressure, span), cpu.timing)
         order = block.soonest_first()
         if thorough and len(span) * written[0].repeats >= least_runs:
-            order = improved(block, order, branch := _own_branch(code, span))
-            if len(span) <= _SHORT_BLOCK:
-                order = improved(Block(written, registers, timing, 2 * timing.lead), order, branch)
+            order = improved(block, order, _own_branch(code, span))
         ordered += [written[place] for place in order]
     return ordered
 

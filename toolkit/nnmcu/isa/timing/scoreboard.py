@@ -38,6 +38,11 @@ class Demand(NamedTuple):
         """For how long its unit is busy. Wherever a core has units, that is twice its own issue."""
         return 2 * self.slots
 
+    def mirrored(self) -> Demand:
+        """The same with time running backwards, where it waits for those that use its results."""
+        needs = tuple((each, -delay) for each, delay in self.holds)
+        return Demand(needs, tuple((each, -delay) for each, delay in self.needs), self.slots)
+
 
 def after(cycles: int, resources: Iterable[Hashable]) -> tuple[Delay, ...]:
     return tuple([(each, cycles) for each in resources])
@@ -72,7 +77,7 @@ class Timing:
     flash_word_cycles: float = 0  # what a word of data from flash costs the fetching of code
     code_cache_bytes: int = 1024  # the smallest that is common on chips with this core
     lead: int = 1  # the scheduler starts a slow result this many instructions early for each cycle
-    repays_search: bool = False  # the scheduler gains by going back over its choices
+    repays_search: bool = False  # its issue rules are strict enough for a search to gain
     aligns_loads: bool = False  # a 32-bit load is faster if it starts on a word of code
 
     @property
