@@ -10,13 +10,15 @@ from hypothesis import strategies as st
 
 from nnmcu import ops
 from nnmcu.boards import load_board
+from nnmcu.emit.source import emit
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import INT8, INT16, Quant
 from nnmcu.plan import plan
 from support.layers import SEEDS, Layers
-from support.running import assert_runs_exactly
+from support.running import assert_runs_exactly, in_emulator
 
-BOARDS = ["nucleo_l4r5zi", "mps2_an385", "pico"]
+BOARDS = ["nucleo_l4r5zi", "mps2_an385", "pico", "mps3_an547"]
+ONE_OF_EACH_KIND = ["nucleo_l4r5zi", "pico", "mps3_an547"]  # DSP, plain C and Helium
 EVERY_PAIR = (np.indices((256, 256)).reshape(2, 64, 1024) - 128).astype(INT8)
 
 
@@ -62,7 +64,7 @@ def test_every_sum_is_requantised_exactly(board, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("board", BOARDS[::2])
+@pytest.mark.parametrize("board", ONE_OF_EACH_KIND)
 def test_every_pair_of_operands(board, seed):
     rng = np.random.default_rng(seed)
     layers = Layers(rng, "int8")
@@ -72,7 +74,8 @@ def test_every_pair_of_operands(board, seed):
     assert_runs_exactly(rng, program, board, inputs=list(EVERY_PAIR))
 
 
-def test_every_int16_value_through_the_curves():
+@pytest.mark.parametrize("board", ONE_OF_EACH_KIND)
+def test_every_int16_value_through_the_curves(board):
     rng = np.random.default_rng(0)
     layers = Layers(rng, "int16")
     x, to = layers.input(1024), (INT16, Quant(2**-15))
@@ -80,16 +83,46 @@ def test_every_int16_value_through_the_curves():
     for multiplier, shift, tanh in [(3, 0, False), (6, 0, True), (30000, 12, False), (3, 1, True)]:
         op = ops.Unary("tanh", curve=ops.TfliteSigmoid(multiplier, shift, tanh))
         outputs.append(layers.builder.add(op, x, to=to))
-    program = plan(layers.builder.finish([x], outputs), load_board(BOARDS[0]).machine)
+    program = plan(layers.builder.finish([x], outputs), load_board(board).machine)
     every = np.arange(-32768, 32768, dtype=INT16).reshape(64, 1024)
-    assert_runs_exactly(rng, program, BOARDS[0], inputs=[every])
+    assert_runs_exactly(rng, program, board, inputs=[every])
 
 
-def test_float_functions_have_float32_precision():
-    rng = np.random.default_rng(0)
-    layers = Layers(rng, "float32")
-    x = layers.input(1024)
-    outputs = [layers.add(ops.Unary(name), x) for name in ("tanh", "sigmoid")]
-    program = plan(layers.builder.finish([x], outputs), load_board(BOARDS[0]).machine)
-    sweeps = np.float32([np.linspace(-limit, limit, 1024) for limit in (1e-3, 5, 10, 200)])
-    assert_runs_exactly(rng, program, BOARDS[0], tolerance=4e-7, inputs=[sweeps])
+@pytest.mark.parametrize("board", ONE_OF_EACH_KIND)
+def test_every_sum_is_averaged_exactly(board):
+    """Division by a constant is a product, which must still send halves away from zero."""
+    layers, outputs, inputs = Layers(np.random.default_rng(0), "int8"), [], []
+    for taps in (2, 3, 6, 10, 12):
+        sums = np.arange(-128 * taps, 127 * taps + 1)
+        inputs.append(((sums + np.arange(taps)[:, None]) // taps).astype(INT8)[None, None, None])
+        x = layers.input(1, 1, taps, len(sums))
+        outputs.append(layers.add(ops.Pool("average", ops.Window((1, taps))), x))
+    program = plan(layers.builder.finish(layers.inputs, outputs), load_board(board).machine)
+    assert_runs_exactly(layers.rng, program, board, inputs=inputs)
+
+
+def float_results(name, board, values):
+    layers = Layers(np.random.default_rng(0), "float32")
+    x = layers.input(len(values))
+    graph = layers.builder.finish([x], [layers.add(ops.Unary(name, 0.25, 0.5), x)])
+    program = plan(graph, load_board(board).machine)
+    assert ("Helium" in program.calls[0].kernel.title) == (board == "mps3_an547")
+    return in_emulator(emit(program), board, [values[None]])[0][0]
+
+
+@pytest.mark.parametrize("board", ["nucleo_l4r5zi", "mps3_an547"])
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "exp", "elu", "gelu", "softsign"])
+def test_float_functions_have_float32_precision(name, board):
+    limits = 1e-3, 5, 10, 200, 3e38
+    values = np.float32([np.linspace(-limit, limit, 501) for limit in limits]).ravel()
+    with np.errstate(over="ignore"):
+        wanted = ops.Unary(name, 0.25, 0.5).real(values).astype(np.float32)
+    floor = {"sigmoid": 2e-7, "gelu": 2e-7}.get(name, 2e-38)  # these take one value from another
+    np.testing.assert_allclose(float_results(name, board, values), wanted, rtol=5e-7, atol=floor)
+
+
+@pytest.mark.parametrize("name", ["abs", "ceil", "floor", "round", "sign", "threshold_relu"])
+def test_helium_steps_where_the_reference_does(name):
+    values = np.append(np.arange(-100, 101) / 4, [1e9, -1e9, 2**23 - 0.5]).astype(np.float32)
+    wanted = ops.Unary(name, 0.25, 0.5).real(values).astype(np.float32)
+    np.testing.assert_array_equal(float_results(name, "mps3_an547", values), wanted)

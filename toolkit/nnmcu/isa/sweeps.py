@@ -36,7 +36,6 @@ from nnmcu.isa.routine import Routine
 
 Fold = Literal["sum", "prod", "max", "min"]
 Taps = tuple[tuple[int, int], ...]  # nested loops, each as a count and a stride in values
-RELATIONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.instructions import Instruction, Register
-from nnmcu.isa.sweeps import RELATIONS, saturation_bits
+from nnmcu.isa.sweeps import saturation_bits
 from nnmcu.kernels.expressions import Expression, Int, Real
+from nnmcu.ops.logic import RELATIONS
 
 LOAD_CYCLES, STORE_CYCLES, LOOP_CYCLES = 1.5, 1.25, 4
 _CONSTANTS_IN_REGISTERS = 4  # of those that no instruction can hold; the rest are made again

@@ -17,7 +17,8 @@ import numpy as np
 from nnmcu.ctext import c_float
 from nnmcu.ir.fixed import INT32_MAX, INT32_MIN
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.isa.sweeps import RELATIONS, saturation_bits
+from nnmcu.isa.sweeps import saturation_bits
+from nnmcu.ops.logic import RELATIONS
 
 
 class Expression:
@@ -67,6 +68,14 @@ class Int(Expression):
     @property
     def constant(self) -> int | None:
         return self.low if self.low == self.high else None
+
+    def compare(self, relation: str, other: Expression) -> Int:
+        """A constant, if the bounds decide it."""
+        assert isinstance(other, Int)
+        low, high = self.low - other.high, self.high - other.low
+        differences = np.array([low, min(max(low, 0), high), high], object)
+        answers = RELATIONS[relation](differences, np.zeros(3, object))
+        return Int.apply(relation, int(answers.all()), int(answers.any()), self, other)
 
     def named(self, text: str) -> Int:
         """A leaf with the same bounds."""
@@ -124,7 +133,14 @@ class Int(Expression):
 
     def choose(self, a: Int, b: Int) -> Int:
         """Of a test: `a` where it holds, and `b` elsewhere."""
+        if self.constant is not None:
+            return a if self.constant else b
         return Int.apply("select", min(a.low, b.low), max(a.high, b.high), self, a, b)
+
+    def choose_real(self, a: Real, b: Real) -> Real:
+        if self.constant is not None:
+            return a if self.constant else b
+        return Real.apply("select", self, a, b)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,7 +242,8 @@ def _written(value: Expression, names: Names) -> tuple[str, int]:
     if name == "assume":
         return _written(operands[0], names)
     if name == "float_negate":
-        return f"-{c_operand(operands[0], names)}", _SUM
+        text = c_operand(operands[0], names)
+        return text[1:] if text.startswith("-") else f"-{text}", _SUM
     if name == "select":
         a, b = (c_operand(each, names, _SUM) for each in operands[1:])
         return f"{c_text(operands[0], names)} ? {a} : {b}", _LOOSE

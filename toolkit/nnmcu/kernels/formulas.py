@@ -25,7 +25,7 @@ _call, _ZERO, _ONE = Real.apply, Real.of(0), Real.of(1)
 
 
 def _where(x: Real, relation: str, limit: float, a: Real, b: Real) -> Real:
-    return Real.apply("select", x.compare(relation, Real.of(limit)), a, b)
+    return x.compare(relation, Real.of(limit)).choose_real(a, b)
 
 
 def _softplus_of_negative(x: Real) -> Real:
@@ -140,7 +140,7 @@ def _compare(node: Node, op: Compare, *operands: Any) -> Value:
         operands = tuple(rescaled(raw - each.zero_point, rescale) for raw, each, rescale in triples)
     test: Int = operands[0].compare(op.relation, operands[1])
     if not node.output.quant:
-        return Real.apply("select", test, _ONE, _ZERO)
+        return test.choose_real(_ONE, _ZERO)
     false, true = node.output.to_raw(np.array([0.0, 1.0])).tolist()
     return test.choose(Int.of(true), Int.of(false))
 
@@ -155,7 +155,7 @@ def _select(node: Node, op: Select, condition: Value, *choices: Any) -> Value:
             for raw, tensor, rescale in zip(choices, node.inputs[1:], op.rescales, strict=True)
         )
     if node.output.dtype == FLOAT32:
-        return Real.apply("select", test, *choices).clamp(*op.clamp)
+        return test.choose_real(*choices).clamp(*op.clamp)
     return test.choose(*choices)
 
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +23,11 @@ from nnmcu.kernels.values import divided, stored
 from nnmcu.ops import ArgMax, Pool, Reduce
 from nnmcu.ops.window import NO_PADDING
 
+_AXES = "row", "column"
 _LANES = 4  # channels at a time, in C
 _FINISH_CYCLES = 8  # for each output
 _PACKED_CYCLES_PER_VALUE = 1
-_ARGMAX_CYCLES_PER_VALUE = 8
+_ARGMAX_CYCLES_PER_VALUE = 7
 _MOST_POOLING_ROUTINES = 25  # as many as a 5x5 window with padding all round needs
 
 
@@ -62,7 +64,7 @@ class _Accumulation:
             with f.loop("c", whole, step=_LANES) as first:
                 self._lanes(f, first, _LANES)
         if self.channels > whole:
-            with f.block():
+            with f.block() if whole else nullcontext():
                 self._lanes(f, str(whole), self.channels - whole)
 
     def _lanes(self, f: Function, first: str, lanes: int) -> None:
@@ -218,17 +220,18 @@ class _Pooling:
             return Int(f"{table}[{index}]", int(values.min()), int(values.max()))
 
         with f.loops("i", node.output.shape[:3]) as (image, *at):
-            corner = [
-                times(at[axis], window.stride[axis])
-                if window.padding[axis] == (0, 0)
-                else varying("first", self._firsts(axis), at[axis]).text
-                for axis in (0, 1)
-            ]
-            source = offset((image, *corner), dense_strides(node.inputs[0].shape)[:3])
+            strides = dense_strides(node.inputs[0].shape)
+            corner = (
+                times(at[n], window.stride[n] * strides[1 + n])
+                if window.padding[n] == (0, 0)
+                else times(varying(f"first_{axis}", self._firsts(n), at[n]).text, strides[1 + n])
+                for n, axis in enumerate(_AXES)
+            )
+            source = plus(times(image, strides[0]), *corner)
             _declare_ends(
                 f, node, source, offset((image, *at), dense_strides(node.output.shape)[:3])
             )
-            inside = [varying("inside", self._inside(axis), at[axis]) for axis in (0, 1)]
+            inside = [varying(f"{_AXES[n]}s_inside", self._inside(n), at[n]) for n in (0, 1)]
             taps, most = inside[0] * inside[1], math.prod(window.size)
             if taps.low == most:
                 self._whole_windows().write(f)
@@ -236,15 +239,21 @@ class _Pooling:
             if taps.high == most:
                 with f.block(f"if ({c_text(taps, {})} == {most})"):
                     self._whole_windows().write(f)
-            with f.block("else" if taps.high == most else ""):
+            with f.block("else") if taps.high == most else nullcontext():
                 divisor = taps
                 if self.op.kind == "average" and self.op.counted_padding != NO_PADDING:
-                    rows, columns = (varying("counted", self._counted(n), at[n]) for n in (0, 1))
+                    rows, columns = (
+                        varying(f"{_AXES[n]}s_counted", self._counted(n), at[n]) for n in (0, 1)
+                    )
                     divisor = rows * columns
                 is_float = node.output.dtype == FLOAT32
                 if self.op.kind == "average" and is_float and divisor.constant is None:
                     f(f"const float share = 1.0f / (float){divisor.text};")
-                loops = zip((each.text for each in inside), self._tap_strides(), strict=True)
+                loops = zip(
+                    (each.constant or each.text for each in inside),
+                    self._tap_strides(),
+                    strict=True,
+                )
                 self._accumulation(list(loops), taps, divisor).write(f)
 
     def _runs(self, axis: int) -> list[range]:
@@ -351,12 +360,16 @@ def argmax_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     length, inner = shape[op.axis], math.prod(shape[op.axis + 1 :])
 
     def write(f: Function) -> None:
+        if length == 1:
+            f.fill("out0", np.int32(0), node.output.nbytes)
+            return
         with f.loops("i", [math.prod(shape[: op.axis]), inner]) as at:
             _declare_ends(f, node, offset(at, (length * inner, 1)), offset(at, (inner, 1)))
-            f("int best = 0;")
-            with f.loop("k", length) as k:
+            f("int32_t best = 0;", f"{c_type(node.inputs[0].dtype)} extreme = x[0];")
+            with f.loop("k", length, start=1) as k:
                 beats = ("<" if op.smallest else ">") + ("=" if op.last else "")
-                f(f"if (x[{times(k, inner)}] {beats} x[{times('best', inner)}]) best = {k};")
+                value = f"x[{times(k, inner)}]"
+                f(f"if ({value} {beats} extreme) extreme = {value}, best = {k};")
             f("*y = best;")
 
     yield Kernel("argmax", _ARGMAX_CYCLES_PER_VALUE * node.inputs[0].size, write)

@@ -307,8 +307,9 @@ class _Row:
         source, length, total = self.source, self.length, Int.of(0)
         sweep, x = self._integers("sum_of_squares")
         x -= source.zero_point
-        sweep.fold("squares", _INT64 if (x * x * length).is_wide else INT32, "sum", x * x)
-        variance = times("(int64_t)squares", length)
+        is_wide = (x * x * length).is_wide
+        sweep.fold("squares", _INT64 if is_wide else INT32, "sum", x * x)
+        variance = times("squares" if is_wide else "(int64_t)squares", length)
         if op.centre:
             sweep.fold("total", INT32, "sum", x)
             total = Int("total", x.low * length, x.high * length)

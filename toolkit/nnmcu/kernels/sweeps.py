@@ -15,7 +15,7 @@ from nnmcu.isa import InstructionSet
 from nnmcu.isa.fpu.output import float_bits
 from nnmcu.isa.sweeps import Fold, Step, Stream, Sweep, SweepMicrokernel, Taps
 from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, STORE_CYCLES, cycles_in_c, integer_pace
-from nnmcu.kernels.expressions import Expression, Int, Real, Table, Value, c_operand, c_text
+from nnmcu.kernels.expressions import Expression, Int, Names, Real, Table, Value, c_operand, c_text
 from nnmcu.kernels.kernel import Function
 
 _FLOAT_STARTS = {"sum": "0.0f", "prod": "1.0f", "max": "-INFINITY", "min": "INFINITY"}
@@ -158,7 +158,7 @@ class SweepBuilder:
                 if fold:
                     f(fold_update(fold, dtype, access.start, text))
                     continue
-                if dtype.itemsize < 4:
+                if dtype.itemsize < INT32.itemsize and not _is_entry(value, dtype, names[lane]):
                     text = cast(c_operand(value, names[lane]), dtype)
                 f(f"{element(access, lane)} = {text};")
 
@@ -312,6 +312,12 @@ def fold_update(fold: Fold, dtype: DType, total: str, value: str) -> str:
     if fold in ("max", "min"):
         return f"{total} = nn_{fold}{'f' if dtype == FLOAT32 else ''}({total}, {value});"
     return f"{total} {'+' if fold == 'sum' else '*'}= {value};"
+
+
+def _is_entry(value: Value, dtype: DType, names: Names) -> bool:
+    """Whether its text is an entry of a table of this type, which needs no cast."""
+    table = value.operands[0] if value.name == "lookup" and value not in names else None
+    return isinstance(table, Table) and table.values.dtype == dtype
 
 
 def _variable_type(value: Value) -> DType:

@@ -376,8 +376,9 @@ class HeliumSweep(SweepWriter):
             return self._new("vshl.s{}", self.vector(source), self._negated(amount))
         bits = min(bits, self.bits)
         if self.sole(source, "add", "subtract"):
-            terms, constant = self.terms(source)
-            if constant == 1 << bits - 1:
+            (terms, constant), bounds = self.terms(source), self.steps[source].bounds
+            fits = bounds and bounds[0] - constant >= -(1 << self.bits - 1)
+            if constant == 1 << bits - 1 and fits:
                 is_plain = len(terms) == 1 and terms[0][1] == 1
                 value = self.vector(terms[0][0]) if is_plain else self._add_up(terms, 0)
                 return self._shifted(value, bits, rounding="r")
