@@ -19,7 +19,7 @@ from support.layers import SEEDS
 from support.running import assert_runs_exactly, plan_at_random
 
 PCM = INT16, Quant(2.0**-15)
-LENGTHS = [1, 2, 6, 11, 16, 21, 26, 32, 35, 64, 66, 96, 100, 128, 256, 400, 512, 1024]
+LENGTHS = [1, 2, 6, 11, 16, 21, 26, 32, 35, 37, 64, 74, 96, 100, 128, 256, 400, 512, 1024]
 BOARDS = {"m4": "nucleo_l4r5zi", "m3": "mps2_an385", "m0": "pico", "portable": "mps2_an386"}
 
 
@@ -88,7 +88,7 @@ def test_kernels_equal_the_reference(integers, core, seed):
 @pytest.mark.parametrize("widest_radix", [4, 8])
 def test_the_integer_fft_of_any_length_is_accurate(widest_radix):
     rng = np.random.default_rng(0)
-    for length in [*range(1, 70), 400, 401, 480, 1024, 2048]:
+    for length in [*range(1, 70), 400, 401, 480, 551, 1024, 2048]:
         fft, frames = Fft.of(length, widest_radix), rng.integers(-(2**19), 2**19, (2, length))
         real, imaginary = fft.integer(frames)
         exact = np.fft.rfft(frames) / 2**fft.halvings

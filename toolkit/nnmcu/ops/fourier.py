@@ -22,7 +22,7 @@ from nnmcu.ir.graph import Array
 from nnmcu.ops import butterflies
 from nnmcu.ops.butterflies import Butterfly, Slot, Step, Twiddles, smallest_factor
 
-_LARGEST_PRIME_RADIX = 7
+_LARGEST_PRIME_RADIX = 31  # a prime's butterfly grows as its square, and this one's is 8 kB
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Fft:
             rest //= primes[-1]
         leaf = math.prod(p for p in primes if p > _LARGEST_PRIME_RADIX)
         radices, twos = [p for p in primes if 2 < p <= _LARGEST_PRIME_RADIX], primes.count(2)
+        if leaf == 1 and radices and radices[-1] > 7:  # whose butterfly is cheapest on real values
+            leaf = radices.pop()
         if leaf == 1:  # leaves need no twiddle factors, so they are as long as they can be
             bits = min(twos, 3 if twos == 5 or widest_radix == 4 else 4)  # 32 is best as 8 by 4
             leaf, twos = 1 << bits, twos - bits
@@ -85,7 +87,7 @@ class Fft:
     @property
     def has_long_leaves(self) -> bool:
         """Those have no butterfly: each of their bins is a sum over all their samples."""
-        return self.leaf > 16 or smallest_factor(self.leaf) > _LARGEST_PRIME_RADIX
+        return smallest_factor(self.leaf) > _LARGEST_PRIME_RADIX
 
     @property
     def leaf_samples(self) -> Ints:
