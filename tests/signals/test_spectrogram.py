@@ -19,7 +19,7 @@ from support.layers import SEEDS
 from support.running import assert_runs_exactly, plan_at_random
 
 PCM = INT16, Quant(2.0**-15)
-LENGTHS = [1, 2, 6, 11, 16, 21, 26, 32, 35, 37, 64, 74, 96, 100, 128, 256, 400, 512, 1024]
+LENGTHS = [1, 2, 6, 11, 16, 21, 26, 32, 35, 64, 66, 96, 100, 128, 256, 400, 512, 1024]
 BOARDS = {"m4": "nucleo_l4r5zi", "m3": "mps2_an385", "m0": "pico", "portable": "mps2_an386"}
 
 

@@ -22,6 +22,7 @@ from nnmcu.ops.fourier import split_factor
 
 ValueType = Literal["float", "int16_t", "int32_t"]
 _BYTES = {"float": 4, "int16_t": 2, "int32_t": 4}
+_SPILLED_BYTES_PER_STEP = 4  # at most, by a compiler that has only the 8 registers of Thumb-1
 _POINTERS = ("low", "high", "table")
 
 
@@ -180,7 +181,9 @@ def _in_c(each: FourierPass) -> Routine:
             c(f"const {each.low_type} {name} = {text};")
         for (side, number), step in butterfly.stores.items():
             c(f"{side}_at[{each.position(side, number)}] = {names[step]};")
-    return Routine(each.signature, tuple(c.lines), CALL_CYCLES, 0, language="C")
+    frame_bytes = 0 if each.is_float else _SPILLED_BYTES_PER_STEP * len(butterfly.steps)
+    lines = tuple(c.lines)
+    return Routine(each.signature, lines, CALL_CYCLES, 0, language="C", stack_bytes=frame_bytes)
 
 
 def _formula(each: FourierPass, step: Step) -> str:

@@ -37,6 +37,11 @@ class Transform:
         """Whether to compute factors, which is faster than to wait for them."""
         return self.is_float and self.setting.machine.flash_wait_cycles_per_byte > 0.3
 
+    @property
+    def scratch_values(self) -> int:
+        """Of 4 bytes, from the spectrum's start. One more than its own is always there."""
+        return self.fft.length + (self.fft.leaf if self.fft.has_long_leaves else 1)
+
     def write(self, f: Function, frame: str, spectrum: str) -> None:
         isa = self.setting.isa
         arithmetic = isa.butterfly_arithmetic(self.is_float)
@@ -114,22 +119,34 @@ class Transform:
         return values.astype(FLOAT32) if self.is_float else q15(values).astype(INT16)
 
     def _write_long_leaves(self, f: Function, frame: str, spectrum: str) -> None:
-        """Each bin is a sum over the whole leaf."""
-        fft, length = self.fft, self.fft.leaf
+        """Each bin is a sum over the whole leaf, whose length is odd. The sums and differences of
+        its mirrored samples are first put in `folded`."""
+        fft, length, kind = self.fft, self.fft.leaf, self.value_type
         window = f.constant("window", self.window.astype(FLOAT32 if self.is_float else INT16))
         starts = f.constant("starts", fft.leaf_samples[:, 0].astype(np.uint32))
-        factors = f.constant("circle", self._factors(fft.leaf_factors))
-        term = "{} * {}" if self.is_float else "nn_signal_times({}, {})"
-        with f.loop("leaf", fft.leaves) as leaf, f.loop("k", length // 2 + 1) as k:
-            f(f"{self.value_type} real = 0, imaginary = 0;")
-            with f.block(f"for (int n = 0, step = 0; n < {length}; n++)"):
-                f(f"const uint32_t at = {starts}[{leaf}] + (uint32_t)n * {fft.leaves};")
-                value = windowed(self.sample_type, self.shift).format(
-                    f"{frame}[at]", f"{window}[at]"
+        circle = f.constant("circle", self._factors(fft.leaf_factors))
+        add = "{0} += {1} * {2};" if self.is_float else "{0} = nn_signal_plus_times({0}, {1}, {2});"
+
+        def sample(n: str) -> str:
+            at = f"{starts}[{leaf}] + (uint32_t)({n}) * {fft.leaves}"
+            return windowed(self.sample_type, self.shift).format(
+                f"{frame}[{at}]", f"{window}[{at}]"
+            )
+
+        f(f"{kind} *const folded = {spectrum} + {fft.length};")
+        with f.loop("leaf", fft.leaves) as leaf:
+            f(f"{kind} *result = {spectrum} + {leaf} * {length};")
+            f(f"const {kind} first = {sample('0')};")
+            with f.loop("n", length // 2 + 1, start=1) as n:
+                f(
+                    f"const {kind} a = {sample(n)};",
+                    f"const {kind} b = {sample(f'{length} - {n}')};",
                 )
-                f(f"const {self.value_type} value = {value};")
-                f(f"real += {term.format('value', f'{factors}[2 * step]')};")
-                f(f"imaginary += {term.format('value', f'{factors}[2 * step + 1]')};")
-                f(f"step += step + {k} < {length} ? {k} : {k} - {length};")
-            f(f"{spectrum}[{leaf} * {length} + {k}] = real;")
-            f(f"if ({k}) {spectrum}[{leaf} * {length} + {length} - {k}] = imaginary;")
+                f(f"folded[2 * {n} - 2] = a + b, folded[2 * {n} - 1] = a - b;")
+            with f.loop("k", length // 2 + 1) as k:
+                f(f"{kind} real = {'first' if self.is_float else 'first >> 1'}, imaginary = 0;")
+                with f.block(f"for (int n = 0, step = 0; n < {length - 1}; n += 2)"):
+                    f(f"step += step + {k} < {length} ? {k} : {k} - {length};")
+                    f(add.format("real", "folded[n]", f"{circle}[2 * step]"))
+                    f(add.format("imaginary", "folded[n + 1]", f"{circle}[2 * step + 1]"))
+                f(f"result[{k}] = real;", f"if ({k}) result[{length} - {k}] = imaginary;")

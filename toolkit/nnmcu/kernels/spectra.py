@@ -57,7 +57,7 @@ class _Writer:
     def scratch_bytes(self) -> int:
         copies = self.op.emphasis or self.reaches_outside
         frame_bytes = self.op.fft_length * self.frame_dtype.itemsize if copies else 0
-        return aligned(4 * self.op.fft_length + max(frame_bytes, 4))  # and a word for bin 0's zero
+        return aligned(4 * self.transform.scratch_values + frame_bytes)
 
     def write(self, f: Function) -> None:
         op, width = self.op, self.output.size // (self.signals * self.frames)
@@ -83,7 +83,7 @@ class _Writer:
         if not (op.emphasis or self.reaches_outside):
             f(f"const {kind} *x = samples + start;")
             return
-        f.carve("copy", self.frame_dtype, 4 * op.fft_length)
+        f.carve("copy", self.frame_dtype, 4 * self.transform.scratch_values)
         f(f"const {kind} *x = copy;")
         if not self.op.emphasis:
             f(f"if (start >= 0 && start <= {self.samples - op.fft_length}) x = samples + start;")

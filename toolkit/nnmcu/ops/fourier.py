@@ -22,7 +22,7 @@ from nnmcu.ir.graph import Array
 from nnmcu.ops import butterflies
 from nnmcu.ops.butterflies import Butterfly, Slot, Step, Twiddles, smallest_factor
 
-_LARGEST_PRIME_RADIX = 31  # a prime's butterfly grows as its square, and this one's is 8 kB
+_LARGEST_PRIME_RADIX = 7  # a prime's butterfly grows as its square
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,6 @@ class Fft:
             rest //= primes[-1]
         leaf = math.prod(p for p in primes if p > _LARGEST_PRIME_RADIX)
         radices, twos = [p for p in primes if 2 < p <= _LARGEST_PRIME_RADIX], primes.count(2)
-        if leaf == 1 and radices and radices[-1] > 7:  # whose butterfly is cheapest on real values
-            leaf = radices.pop()
         if leaf == 1:  # leaves need no twiddle factors, so they are as long as they can be
             bits = min(twos, 3 if twos == 5 or widest_radix == 4 else 4)  # 32 is best as 8 by 4
             leaf, twos = 1 << bits, twos - bits
@@ -130,10 +128,12 @@ class Fft:
                 results[..., position] = value
             return results
         cosines, sines = q15(self.leaf_factors).T
+        later = np.arange(1, self.leaf // 2 + 1)  # each is paired with its mirror image
+        sums, gaps = (samples[..., later] + sign * samples[..., -later] for sign in (1, -1))
         for k in range(self.leaf // 2 + 1):
-            steps = k * np.arange(self.leaf) % self.leaf
-            results[..., -k] = high_16(samples, sines[steps]).sum(-1)
-            results[..., k] = high_16(samples, cosines[steps]).sum(-1)
+            steps = k * later % self.leaf
+            results[..., -k] = high_16(gaps, sines[steps]).sum(-1)
+            results[..., k] = high_16(sums, cosines[steps]).sum(-1) + (samples[..., 0] >> 1)
         return results
 
 
