@@ -16,6 +16,7 @@ LOAD_CYCLES, STORE_CYCLES, LOOP_CYCLES = 1.5, 1.25, 4
 _CONSTANTS_IN_REGISTERS = 4  # of those that no instruction can hold; the rest are made again
 _CYCLES_WITHOUT_SPILLS, _SPILL_SHARE = 50, 0.25  # longer integer code runs short of registers
 _DUAL_ISSUE_PACE, _UNROLLED_DUAL_ISSUE_PACE = 0.85, 0.65
+_THUMB1_PACE, _THUMB1_FLOAT_PACE = 1.5, 2.3
 _LIBRARY_CYCLES = 190, 3000  # of any function that is not listed, with an FPU and without
 
 # With Thumb-2, and with Thumb-1. An operation that is not listed takes one cycle.
@@ -72,7 +73,8 @@ def integer_cycles(operation: str, isa: InstructionSet) -> float:
 
 
 def float_cycles(operation: str, isa: InstructionSet) -> float:
-    return _FLOAT_CYCLES.get(operation, _LIBRARY_CYCLES)[not isa.machine.has_fpu]
+    cycles = _FLOAT_CYCLES.get(operation, _LIBRARY_CYCLES)[not isa.machine.has_fpu]
+    return cycles if isa.thumb2 else cycles * _THUMB1_FLOAT_PACE
 
 
 def cycles_in_c(values: Sequence[Expression], isa: InstructionSet) -> float:
@@ -97,7 +99,9 @@ def cycles_in_c(values: Sequence[Expression], isa: InstructionSet) -> float:
 
 
 def integer_pace(isa: InstructionSet, is_unrolled: bool) -> float:
-    """The share of those cycles that integer code takes on this core, which may issue in pairs."""
+    """A factor for a loop of integer code: a core may issue in pairs, or be short of registers."""
+    if not isa.thumb2:
+        return _THUMB1_PACE
     addition = Instruction("add", (Register(),), (Register(), Register()))
     if isa.cpu.timing.demand(addition).slots > 1:
         return 1

@@ -46,7 +46,7 @@ class Chain:
         ]
         title = ", ".join(dict.fromkeys(_title(node.op) for node in self.nodes))
         sweep = self._sweep("_".join(re.findall(r"\w+", title)[:_MOST_WORDS_IN_A_NAME]), places)
-        lanes = self._lanes_in_c()
+        lanes = self._lanes_in_c(setting.isa.thumb2)
         write = functools.partial(sweep.write_c, lanes=lanes)
         kernels = [Kernel(title, sweep.cycles_in_c(setting.isa, lanes), write, overlaps=overlaps)]
         if tuned := sweep.tuned(setting.isa):
@@ -56,10 +56,12 @@ class Chain:
             ]
         return [*kernels, *channel_table_kernels(self.nodes, self.inputs, self.outputs, setting)]
 
-    def _lanes_in_c(self) -> int:
+    def _lanes_in_c(self, has_thumb2: bool) -> int:
         long_formula = any(isinstance(n.op, Unary) and n.op.curve is None for n in self.nodes)
         if len(self.nodes) > 2 or long_formula or self.outputs[0].size < _LEAST_TO_UNROLL:
             return 1
+        if not has_thumb2:  # loads do not overlap there, and there are few registers
+            return 1 if len(self.inputs) > 1 else _LOADS // 2
         return _LOADS // 2 if len(self.inputs) > 1 else _LOADS
 
     def _sweep(self, name: str, places: Sequence[Place]) -> SweepBuilder:

@@ -15,7 +15,14 @@ from nnmcu.ctext import c_type, cast, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, INT32, Array, Node
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.sweeps import Fold, Taps
-from nnmcu.kernels.costs import LOAD_CYCLES, LOOP_CYCLES, STORE_CYCLES, float_cycles, integer_cycles
+from nnmcu.kernels.costs import (
+    LOAD_CYCLES,
+    LOOP_CYCLES,
+    STORE_CYCLES,
+    float_cycles,
+    integer_cycles,
+    integer_pace,
+)
 from nnmcu.kernels.expressions import Int, Real, Value, c_text
 from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
 from nnmcu.kernels.sweeps import SweepBuilder, TunedSweep, fold_start, fold_update, folded
@@ -56,7 +63,8 @@ class _Accumulation:
             each = LOAD_CYCLES + integer_cycles(self.fold, isa)
         loops = LOOP_CYCLES / min(self.channels, _LANES) * (1 + self.most_taps // _LANES)
         finish = _FINISH_CYCLES if self.fold == "sum" else STORE_CYCLES
-        return self.node.output.size * (finish + loops + each * self.most_taps)
+        pace = 1 if dtype == FLOAT32 else integer_pace(isa, is_unrolled=True)
+        return self.node.output.size * (finish + loops + each * self.most_taps) * pace
 
     def write(self, f: Function) -> None:
         whole = self.channels - self.channels % _LANES

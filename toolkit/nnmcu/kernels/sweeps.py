@@ -90,7 +90,7 @@ class SweepBuilder:
     def cycles_in_c(self, isa: InstructionSet, unroll: int = 1) -> float:
         each = cycles_in_c(self._expressions(), isa) + LOAD_CYCLES * len(self._reads)
         each += STORE_CYCLES * len(self._writes) + LOOP_CYCLES / min(unroll, self.counts[-1])
-        if all(isinstance(value, Int) for _, value in self._writes):
+        if not any(isinstance(value, Real) for value in self._expressions()):
             each *= integer_pace(isa, unroll > 1)
         return math.prod(self.counts[:-1]) * (each * self.counts[-1] + LOOP_CYCLES)
 
