@@ -92,6 +92,7 @@ HELIUM = {
     ],
     "float32": [
         *(f"Helium float{where}" for where in ("", " in place")),
+        "Helium float dot",
         "Winograd F(4, 3), Helium float",
         "matrix product, Helium float",
         "depthwise, Helium float",
@@ -118,7 +119,7 @@ def layers_for_every_microkernel(rng, dtype):
         x, column = layers.input(1, taps + 1 - variant, 1, 10), ops.Window((taps, 1))
         outputs.append(ordinary_layer(layers, ops.Depthwise, (10, taps, 1), x, window=column))
         outputs.append(ordinary_layer(layers, ops.Dense, (125, 124), layers.input(1, 124), variant))
-        outputs.append(ordinary_layer(layers, ops.Dense, (1, 70), layers.input(1 + variant, 70)))
+        outputs.append(ordinary_layer(layers, ops.Dense, (1, 72), layers.input(1 + variant, 72)))
         outputs.append(ordinary_layer(layers, ops.Dense, (9, 14), layers.input(5, 14), variant))
     if dtype == "int8":  # the second layer's inputs come from a ReLU
         x = ordinary_layer(layers, ops.Dense, (90, 12), layers.input(1, 12), rectifies=True)

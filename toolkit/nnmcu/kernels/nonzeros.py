@@ -42,12 +42,12 @@ class NonzeroStaging(Staging):
         return _CYCLES_PER_LIST + _CYCLES_PER_INPUT * self.geometry.depth
 
     def write(self, f: Function, source: str, row: str, rows: str, most_rows: int) -> str:
-        depth, row = self.geometry.depth, ROW_BYTES << 16
+        depth, step = self.geometry.depth, ROW_BYTES << 16
         f(f"const int8_t *const x = {source};")
-        f(f"int32_t *entry = band + 1, pending = {-row}, total = 0;")
+        f(f"int32_t *entry = band + 1, pending = {-step}, total = 0;")
         with f.loops("i", [depth], unroll=True) as (i,):
-            f(f"const int32_t steps = x[{i}] + 128;", f"pending += {row};", "total += steps;")
+            f(f"const int32_t steps = x[{i}] + 128;", f"pending += {step};", "total += steps;")
             f("if (steps) *entry++ = pending, pending = steps;")
-        f("band[0] = 128 * total;", f"*entry++ = {plus('pending', -(depth - 1) * row)};")
+        f("band[0] = 128 * total;", f"*entry++ = {plus('pending', -(depth - 1) * step)};")
         f(*(f"((volatile int32_t *)entry)[{n}] = 0;" for n in range(ENTRIES_AT_ONCE)))
         return "band"

@@ -72,4 +72,4 @@ class Armv6M(InstructionSet):
 
     def _fused_epilogue(self, layer: WeightedLayer) -> Epilogue | None:
         split = split_epilogue(layer, self.cpu)
-        return split and Epilogue(split.stage, split.constants)
+        return Epilogue(split.stage, split.constants) if split else None

@@ -7,7 +7,7 @@ from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
 from nnmcu.isa.armv7em import Armv7EM
 from nnmcu.isa.fpu.winograd import FloatWinograd
 from nnmcu.isa.helium.depthwise import vector_depthwise
-from nnmcu.isa.helium.matrix import DotBytes, DotHalves, DotLong, Floats
+from nnmcu.isa.helium.matrix import LANES, DotBytes, DotHalves, DotLong, FloatDots, Floats
 from nnmcu.isa.helium.staging import PATCHES, ROWS
 from nnmcu.isa.helium.sweeps import sweep_microkernel
 from nnmcu.isa.layer import WeightedLayer
@@ -41,6 +41,9 @@ class Helium(Armv7EM):
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
         if self.uses_fpu(layer):
             halves, in_place = layer.op.weights.itemsize == 2, InputLayout(FLOAT32, in_place=True)
+            if layer.op.channels < LANES and depth % LANES == 0 and not halves:
+                dense = (replace(each, unit=LANES) for each in (_FLOATS, in_place))
+                return [FloatDots(each, self.cpu) for each in dense]
             return [Floats(each, self.cpu, halves) for each in (_FLOATS, in_place)]
         if layer.input_type == INT8 and layer.sum_type == INT32:
             kind = DotBytes

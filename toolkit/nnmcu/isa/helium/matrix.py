@@ -107,6 +107,23 @@ class Floats(_VectorMicrokernel):
         return _FloatWriter(self, asm, tile)
 
 
+@dataclass(frozen=True)
+class FloatDots(_VectorMicrokernel):
+    """For fewer channels than a vector has lanes: each sum is a vector along the inputs, whose
+    lanes are added at the end. The depth must be whole vectors, as garbage times 0 may be NaN."""
+
+    name = "Helium float dot"
+    shapes = ((1, 3),)
+    depth = LANES
+
+    @property
+    def weight_bytes(self) -> int:
+        return 4
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _FloatDotWriter(self, asm, tile)
+
+
 class _VectorWriter(TileWriter):
     """Finishes and stores vectors of four channels."""
 
@@ -291,3 +308,26 @@ class _FloatWriter(_VectorWriter):
             for fetch, vectors in self.by_channels(self.sums):
                 stage.finish(self.asm, fetch, vectors)
         self.store_vectors(self.sums, self.out)
+
+
+class _FloatDotWriter(TileWriter):
+    load = "vldrw.32"
+
+    def zero(self) -> Register:
+        return self.asm.new("vmov.i32", 0, bank="vector")
+
+    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
+        for channel in range(self.tile.channels):
+            weights = self.asm.load(self.weights, weights_at + 4 * LANES * channel, self.load)
+            if total := self.sums.get((0, channel)):
+                self.asm.emit("vfma.f32", (total,), weights, xs[0])
+            else:
+                self.sums[0, channel] = self.asm.new("vmul.f32", weights, xs[0])
+
+    def settle(self) -> dict[int, int]:
+        asm = self.asm
+        for place, total in self.sums.items():
+            asm.update("vadd.f32", total, asm.new("vrev64.32", total))
+            asm.update("vadd.f32", total, asm.new("vmov.32", Lane(total, 2), bank="any"))
+            self.sums[place] = asm.new("vmov.32", Lane(total, 0), bank="any")
+        return {}
