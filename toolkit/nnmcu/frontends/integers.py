@@ -17,7 +17,7 @@ _HEADROOM = 1.25  # over what the loudest and the quietest test signals give
 
 
 def for_any_signal(graph: Graph, full_scale: float) -> Graph | None:
-    """A front end in 16 bits, with ranges that hold any signal up to the full scale.
+    """A front end in 16 bits, with ranges for signals from silence to the full scale.
 
     There is none if it gives a linear spectrum, whose useful range depends on the recordings.
     """
