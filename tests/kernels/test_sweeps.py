@@ -214,3 +214,12 @@ def test_a_stream_may_take_long_strides(board, dtype):
     layers = Layers(seeded(board, dtype), dtype)
     outputs = [layers.add(ops.Transpose((1, 0)), layers.input(5, n)) for n in (17, 128, 300)]
     assert share(run_layers(layers, outputs, board), board) == 1
+
+
+def test_helium_divides_and_takes_roots_exactly():
+    layers = Layers(seeded(), "float32")
+    a, b, each_row = layers.input(3, 23), layers.input(3, 23), layers.input(3, 1)
+    root = layers.add(ops.Unary("sqrt"), layers.add(ops.Unary("abs"), b))
+    quotients = [layers.add(ops.Binary("div"), *pair) for pair in ((a, b), (root, each_row))]
+    outputs = [layers.add(ops.Binary("mul"), quotients[0], a), quotients[1]]
+    assert share(run_layers(layers, outputs, HELIUM, tolerance=0), HELIUM) == 1

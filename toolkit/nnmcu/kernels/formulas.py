@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ Formula = Callable[..., Value]
 # The tail is exp(-x * x / 2) times a series in 1 / (1 + scale * x), fitted for an error of 1e-8.
 _TAIL_SCALE, _TAIL_END = 0.28, 13.0
 _TAIL_SERIES = -0.1065502, 0.3929812, -0.24216622, 0.2731878, 0.06574018, 0.11680723
-_SOFTSIGN_END = 2.0**30  # from here on, the result rounds to 1
+_TWICE_ATANH_SERIES = [2 / n for n in range(13, 1, -2)]
+_SOFTSIGN_END, _MISH_END = 2.0**30, 20.0  # from here on, their ratios round to 1
 _call, _ZERO, _ONE = Real.apply, Real.of(0), Real.of(1)
 
 
@@ -28,18 +29,34 @@ def _where(x: Real, relation: str, limit: float, a: Real, b: Real) -> Real:
     return x.compare(relation, Real.of(limit)).choose_real(a, b)
 
 
-def _softplus_of_negative(x: Real) -> Real:
-    return _call("log1pf", _call("nn_exp", _call("float_negate", _call("fabsf", x))))
+def _series(x: Real, coefficients: Sequence[float]) -> Real:
+    """A polynomial with no constant term, from the highest power down."""
+    total = x * coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = (total + coefficient) * x
+    return total
+
+
+def _softplus(x: Real) -> Real:
+    """max(x, 0) + log(1 + u) for u = exp(-|x|). That logarithm is 2 * atanh(u / (2 + u))."""
+    u = _call("nn_exp", _call("float_negate", _call("fabsf", x)))
+    s = u * _call("nn_moderate_reciprocal", u + 2)
+    return x.clamp(0, np.inf) + s * (_series(s * s, _TWICE_ATANH_SERIES) + 2)
+
+
+def _mish(x: Real) -> Real:
+    """tanh(log(1 + u)) is n / (n + 2), for n = u * (u + 2)."""
+    u = _call("nn_exp_unlimited", x.clamp(-np.inf, _MISH_END))
+    n = u * (u + 2)
+    return x * (n * _call("nn_moderate_reciprocal", n + 2)).clamp(-np.inf, 1)
 
 
 def _gelu(x: Real) -> Real:
     """max(x, 0), less |x| times the normal distribution's tail beyond |x|."""
     size = _call("fabsf", x).clamp(-np.inf, _TAIL_END)
     t = _call("nn_moderate_reciprocal", size * _TAIL_SCALE + 1)
-    series = t * _TAIL_SERIES[0]
-    for coefficient in _TAIL_SERIES[1:]:
-        series = (series + coefficient) * t
-    return x.clamp(0, np.inf) - size * series * _call("nn_exp", size * size * -0.5)
+    tail = _series(t, _TAIL_SERIES) * _call("nn_exp", size * size * -0.5)
+    return x.clamp(0, np.inf) - size * tail
 
 
 def _softsign(x: Real) -> Real:
@@ -67,7 +84,7 @@ FLOAT_UNARY: dict[str, Callable[[Real, float, float], Real]] = {
     "hard_swish": lambda x, a, b: x * (x * 0.16666667 + 0.5).clamp(0, 1),
     "log": lambda x, a, b: _call("logf", x),
     "log_from_one": lambda x, a, b: _call("logf", x.clamp(1, np.inf)),
-    "mish": lambda x, a, b: x * _call("nn_tanh", _call("log1pf", _call("nn_exp", x))),
+    "mish": lambda x, a, b: _mish(x),
     "neg": lambda x, a, b: _call("float_negate", x),
     "reciprocal": lambda x, a, b: _ONE / x,
     "round": lambda x, a, b: _call("rintf", x),
@@ -75,7 +92,7 @@ FLOAT_UNARY: dict[str, Callable[[Real, float, float], Real]] = {
     "sigmoid": lambda x, a, b: _call("nn_sigmoid", x),
     "sign": lambda x, a, b: _where(x, ">", 0, _ONE, _where(x, "<", 0, Real.of(-1), _ZERO)),
     "sin": lambda x, a, b: _call("sinf", x),
-    "softplus": lambda x, a, b: x.clamp(0, np.inf) + _softplus_of_negative(x),
+    "softplus": lambda x, a, b: _softplus(x),
     "softsign": lambda x, a, b: _softsign(x),
     "sqrt": lambda x, a, b: _call("sqrtf", x),
     "square": lambda x, a, b: x * x,

@@ -1,4 +1,7 @@
-"""Functions of floats on Helium, which has no division and takes no branch for a lane."""
+"""Functions of floats on Helium, which has no division and takes no branch for a lane.
+
+Helium takes subnormal numbers for zero, and its minimum and maximum drop a NaN where C keeps it.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,8 @@ _LOG_2_PARTS = 0.693359375, -2.1219444e-4  # any exponent times the first is exa
 _EXP_SERIES = 0.0013934, 0.008363, 0.041666467, 0.16666576, 0.5, 1.0
 _RECIPROCAL_BITS = 0x7EF311C7  # less a float's bits, this is its reciprocal to within 5.1%
 _MOST_STEPS = 1 << 20  # that a float counts closely enough for the limits of `quantized`
+_WINDOWS = [Register("vector", number, fixed=True) for number in range(2)]
+_SINGLES = [Register("float", number, fixed=True) for number in range(8)]  # their lanes
 
 
 @dataclass(frozen=True)
@@ -127,6 +132,20 @@ FUNCTIONS: dict[str, Callable[[FloatWriter, Register], Register]] = {
     "nn_sigmoid": FloatWriter.sigmoid,
     "nn_tanh": FloatWriter.tanh,
 }
+
+
+def lane_by_lane(asm: Assembler, mnemonic: str, *operands: Register) -> Register:
+    """An instruction that only the FPU has, on each lane. S registers are the lanes of Q registers,
+    which the scheduler does not know, so it is kept from moving anything past them."""
+    asm.barrier()
+    for number, operand in enumerate(operands):
+        asm.emit("vmov", (_WINDOWS[number],), operand)
+    asm.barrier()
+    for lane in range(4):
+        singles = [_SINGLES[4 * number + lane] for number in range(len(operands))]
+        asm.emit(mnemonic, (singles[0],), *singles)
+    asm.barrier()
+    return asm.new("vmov", _WINDOWS[0])
 
 
 def across_lanes(asm: Assembler, mnemonic: str, x: Register) -> Register:

@@ -57,6 +57,7 @@ _WITH_SCALARS = {
     "float_subtract": "vsub.f32",
     "float_multiply": "vmul.f32",
 }
+_ON_THE_FPU = {"float_divide": "vdiv.f32", "sqrtf": "vsqrt.f32"}
 _COMMUTATIVE = {"multiply", "high_product", "float_add", "float_multiply"}
 _ONLY_ON_WORDS = {"high", "high_rounded", "high_product"}
 
@@ -327,6 +328,8 @@ class HeliumSweep(SweepWriter):
             return self._new(_WITH_SCALARS[name], *self._vector_and_other(*operands))
         if name in _ON_VECTORS:
             return self._new(_ON_VECTORS[name], *self._vectors(*operands))
+        if name in _ON_THE_FPU:
+            return floats.lane_by_lane(self.asm, _ON_THE_FPU[name], *self._vectors(*operands))
         if name in floats.FUNCTIONS:
             return floats.FUNCTIONS[name](self._floats(), self.vector(operands[0]))
         raise Unsupported
