@@ -170,7 +170,7 @@ def test_a_long_run_is_sampled_without_losing_a_layer(monkeypatch):
     each = "for (volatile int n = 0; n < {}; n++) y[n & 7] = x[n & 7] * 0.3f + table[n & 1023];"
     layers = {f"{turns} turns": each.format(turns) for turns in (30_000, 5, 3000, 9000, 1)}
     exact = profile("pico", layers)
-    monkeypatch.setattr(estimator, "_EXACT_INSTRUCTIONS", 1000)
+    monkeypatch.setattr(estimator, "_EXACT_CYCLES", 1000)
     sampled = profile("pico", layers)
     assert sampled != exact and sampled == profile("pico", layers)
     assert sampled.layer_cycles == pytest.approx(exact.layer_cycles, rel=0.03, abs=700)

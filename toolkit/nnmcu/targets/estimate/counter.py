@@ -6,9 +6,10 @@ of IT blocks. Reading registers is slow, so a block's pointers are mostly only s
 """
 
 import ctypes
-from collections import Counter
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import unicorn
@@ -35,7 +36,7 @@ _IN_UNICORN = (
     arm.UC_ARM_REG_LR,
 )
 _REGISTER_IDS = dict(zip(CORE_REGISTERS, _IN_UNICORN, strict=False))
-_NEVER = 1 << 62
+_RUNS_TO_CHECK = 1000  # between two looks at the limit, in a block with nothing to sample
 _TOUCH_BYTES = 8  # accesses that lie this close together count as one in a cache
 
 
@@ -57,8 +58,8 @@ class _Site:
     line_cycles: dict[int, int]  # the flash lines of its code, and the cycles spent in each
     literal_lines: tuple[int, ...]
     touches: list[_Touch]
-    runs_to_sample: int
-    gaps: Iterator[int] = field(default_factory=sample_gaps)
+    gaps: Iterator[int]  # the runs between two samples
+    runs_to_sample: int = 1
     fetched_at: int = -1  # the memories' `code_changes` when it last ran
     confidence: int = 1  # that its branch is taken, from 0 to 3
     target: int = 0  # of that branch, the last time
@@ -77,6 +78,7 @@ class CycleCounter:
         self._misprediction_cycles = timing.misprediction_cycles
         self._sites: dict[int, _Site] = {}
         self._step, self._core_cycles = self.pipeline.start, 0
+        self.stops_after_cycles = math.inf  # roughly, and not counting stalls
         self._last: _Site | None = None
         self._error: Exception | None = None
         self._word = ctypes.c_uint32()
@@ -121,8 +123,7 @@ class CycleCounter:
             site = self._sites.get(address) or self._decode(address, size)
             site.runs_to_sample -= 1
             if not site.runs_to_sample:
-                site.variant = self.pipeline.variant(site.variant.block, self._value)
-                site.runs_to_sample = next(site.gaps)
+                self._sample(site)
             step = self._step.successors.get(site.variant)
             self._step = step = step or self.pipeline.follow(self._step, site.variant)
             if self._misprediction_cycles:
@@ -137,6 +138,12 @@ class CycleCounter:
                 self._memories.read(line)
         except Exception as error:  # ctypes would drop it, and leave a wrong count
             self._error = error
+            self._engine.emu_stop()
+
+    def _sample(self, site: _Site) -> None:
+        site.variant = self.pipeline.variant(site.variant.block, self._value)
+        site.runs_to_sample = next(site.gaps)
+        if self._core_cycles > self.stops_after_cycles:
             self._engine.emu_stop()
 
     def _predict(self, site: _Site, address: int) -> None:
@@ -178,8 +185,8 @@ class CycleCounter:
         code = self.disassembly.read(address, self.disassembly.count(address, address + size))
         block = Block(address, code)
         variant, line_bytes = self.pipeline.variant(block), self._flash.line_bytes
-        runs_to_sample = 1 if self.pipeline.has_variants(block) else _NEVER
-        site = _Site(variant, block.end, {}, (), self._timed_accesses(block), runs_to_sample)
+        gaps = sample_gaps() if self.pipeline.has_variants(block) else repeat(_RUNS_TO_CHECK)
+        site = _Site(variant, block.end, {}, (), self._timed_accesses(block), gaps)
         if self._flash.wait_states:
             site.line_cycles = self._line_cycles(variant)
             literals = (each for each in block.places if each and each.origin is PROGRAM_COUNTER)
@@ -188,11 +195,12 @@ class CycleCounter:
         return site
 
     def _line_cycles(self, variant: Variant) -> dict[int, int]:
-        ends = self.pipeline.follow(self.pipeline.start, variant).issue_cycles
+        ends = self.pipeline.follow(self._step, variant).issue_cycles
         addresses, line_bytes = variant.block.addresses, self._flash.line_bytes
-        line_cycles = Counter({addresses[0] // line_bytes: 0})
+        line_cycles = {addresses[0] // line_bytes: 0}
         for end_address, start, end in zip(addresses[1:], [0, *ends], ends, strict=False):
-            line_cycles[(end_address - 1) // line_bytes] += end - start
+            line = (end_address - 1) // line_bytes
+            line_cycles[line] = line_cycles.get(line, 0) + end - start
         return line_cycles
 
     def _timed_accesses(self, block: Block) -> list[_Touch]:

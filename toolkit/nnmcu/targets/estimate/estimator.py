@@ -5,6 +5,7 @@ So every cycle is counted only at first, and then in windows: as each layer star
 intervals. Between them a second core counts instructions, at the last window's cycles apiece.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,7 +13,7 @@ from nnmcu.errors import TargetError
 from nnmcu.targets.direct import DirectCore
 from nnmcu.targets.estimate.counter import CycleCounter
 
-_EXACT_INSTRUCTIONS = 50_000_000
+_EXACT_CYCLES = 75_000_000
 _WINDOW_INSTRUCTIONS = 200_000
 _STRIDES, _LONGEST_STRIDE_INSTRUCTIONS = 128, 80_000  # between two windows
 
@@ -36,7 +37,11 @@ class Estimator:
     def estimate(self, inputs: Sequence[bytes]) -> Counter[int]:
         """The cycles by layer number, which is -1 before the first layer."""
         self._counting.begin(inputs)
-        window, instructions = _EXACT_INSTRUCTIONS, 0
+        self._counter.stops_after_cycles = _EXACT_CYCLES  # Unicorn's own limit would slow it down
+        self._counting.advance()
+        self._counter.stops_after_cycles = math.inf
+        self._counting.engine.ctl_flush_tb()  # so that it counts instructions in all of its code
+        window, instructions = _WINDOW_INSTRUCTIONS, 0
         while not self._counting.finished:
             if self._stopped:
                 raise TargetError("the estimate was stopped")
@@ -48,7 +53,6 @@ class Estimator:
                 strode = self._stride(instructions + window)
                 self._spent[self._layer] += strode * (self._counter.cycles - start) // window
                 instructions = 0 if self._layer_changed else instructions + window + strode
-            window = _WINDOW_INSTRUCTIONS
         self._spent[self._layer] += self._counter.cycles - self._layer_start
         return self._spent
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nnmcu.isa.instructions import STACK, Instruction
@@ -41,7 +41,7 @@ class Step:
     """One run of a block, with the branch that led to it."""
 
     cycles: int
-    issue_cycles: list[int]  # of each instruction, from the start of the step
+    issue_cycles: list[int]  # of each instruction, from the start of the block
     variant: Variant | None
     state: _State  # after it
     successors: dict[Variant, Step]
@@ -55,6 +55,7 @@ class Pipeline:
         self.start = Step(0, [], None, _State(), {})
         self._successors: dict[tuple[Block, _State], dict[Variant, Step]] = {}
         self._variants: dict[object, Variant] = {}
+        self._played = functools.cache(self._play)
         self._masks = functools.cache(self._telling_bits)
 
     def has_variants(self, block: Block) -> bool:
@@ -73,13 +74,18 @@ class Pipeline:
 
     def follow(self, step: Step, variant: Variant) -> Step:
         player = _Player(self.timing, step.state)
+        falls_through = bool(step.variant and step.variant.block.end == variant.block.start)
         if step.variant:
-            player.leave(step.variant.block, variant.block.start)
-        issue_cycles = player.play(variant)
-        state = player.state()
-        successors = self._successors.setdefault((variant.block, state), {})
-        step.successors[variant] = Step(player.now, issue_cycles, variant, state, successors)
+            player.leave(step.variant.block, taken=not falls_through)
+        played = self._played(variant, player.state(), falls_through and bool(self.timing.fetch))
+        step.successors[variant] = replace(played, cycles=player.now + played.cycles)
         return step.successors[variant]
+
+    def _play(self, variant: Variant, state: _State, falls_through: bool) -> Step:
+        player = _Player(self.timing, state)
+        issue_cycles = player.play(variant, falls_through)
+        successors = self._successors.setdefault((variant.block, state := player.state()), {})
+        return Step(player.now, issue_cycles, variant, state, successors)
 
     def call_cycles(self) -> int:
         """Of a call to an empty function with one constant argument, from a new place."""
@@ -124,9 +130,9 @@ class _Player:
         fetched_cycle = max(self._fetched_cycle - self.now, -1 - lead_cycles)
         return _State(self._scoreboard.snapshot(), fetched_cycle, self._open_loop)
 
-    def leave(self, block: Block, target: int) -> None:
+    def leave(self, block: Block, taken: bool) -> None:
         """Goes on from a block that has been played, as if any branch had been predicted."""
-        last, taken = block.instructions[-1], target != block.end
+        last = block.instructions[-1]
         cycles = self._timing.taken_cycles(last) if taken else 0
         if last.kind is Kind.LOOP_END:
             if taken != (self._open_loop == block.end):  # the first pass, or the last
@@ -139,14 +145,13 @@ class _Player:
         if cycles:
             self._scoreboard.stall(cycles)
             self._fetched_cycle = self.now - 1
-        if not taken:
-            self._fetched_end = self._aligned_end(block.end)
 
-    def play(self, variant: Variant) -> list[int]:
+    def play(self, variant: Variant, falls_through: bool) -> list[int]:
         """Returns the cycle in which each instruction issues."""
         block, fetch, issue_cycles = variant.block, self._timing.fetch, []
-        if fetch and not self._fetched_end:
-            self._fetched_end = block.start - block.start % fetch.block_bytes
+        if fetch:  # without a jump, the code that the last block ended in is there already
+            start = block.start + fetch.block_bytes - 1 if falls_through else block.start
+            self._fetched_end = start - start % fetch.block_bytes
         ends = block.addresses[1:]
         for instruction, place, end in zip(block.instructions, block.places, ends, strict=True):
             address = variant.low_bits.get(place.origin, 0) + place.offset & 15 if place else 0
@@ -157,9 +162,6 @@ class _Player:
                 reads_flash = place.origin is PROGRAM_COUNTER or place.origin in variant.in_flash
                 self._fetched_cycle += words_moved(instruction) if reads_flash else 0
         return issue_cycles
-
-    def _aligned_end(self, address: int) -> int:
-        return address + -address % self._timing.fetch.block_bytes if self._timing.fetch else 0
 
     def _fetch(self, end: int) -> int:
         """The cycle in which the code up to this address is there, or -1 if it was already."""

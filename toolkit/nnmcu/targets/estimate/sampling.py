@@ -6,4 +6,4 @@ from itertools import chain, repeat
 
 def sample_gaps() -> Iterator[int]:
     """The runs from each sample to the next. Primes keep in step with few loops around it."""
-    return chain(repeat(1, 8), repeat(5, 16), repeat(13, 64), repeat(61))
+    return chain(repeat(1, 4), repeat(5, 8), repeat(13, 32), repeat(61))
