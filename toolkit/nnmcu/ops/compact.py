@@ -33,7 +33,7 @@ def byte_grid(weights: Array) -> ByteGrid | None:
     rows = weights.reshape(len(weights), -1)
     if weights.dtype != FLOAT32 or weights.size < LEAST_WEIGHTS or rows.shape[1] < _LEAST_ROW:
         return None
-    scales = []
+    scales: list[float] = []
     for row in rows:
         if (step := _step(row, scales[-1] if scales else 1.0)) is None:
             return None

@@ -49,7 +49,7 @@ class HalfSums:
         """What each sample's inputs are multiplied by."""
         peaks = np.abs(values, dtype=np.float32).reshape(len(values), -1).max(1)
         exponents = (peaks.view(np.int32) >> FRACTION_BITS).clip(*PEAK_EXPONENTS) - FLOAT_BIAS
-        return np.ldexp(np.float32(1), self.exponent - exponents)
+        return np.asarray(np.ldexp(np.float32(1), self.exponent - exponents))
 
     def outputs(self, patches: Array, powers: Array, matrix: Array, bias: Array) -> Array:
         """Before the clamp. `patches` is [samples, ..., inputs]."""
