@@ -1,6 +1,5 @@
 """Every microkernel runs, and equals the reference: not only those that the planner would pick."""
 
-import re
 import shutil
 import subprocess
 import zlib
@@ -16,14 +15,12 @@ from nnmcu.isa.direct import DirectWriter
 from nnmcu.isa.helium.depthwise import VectorWriter
 from nnmcu.isa.microkernels import MatrixMicrokernel
 from nnmcu.isa.plane import PlaneWriter
-from nnmcu.plan.check import check_plan
-from nnmcu.plan.choose import Choice, Chooser
-from nnmcu.plan.lower import lower
-from nnmcu.plan.planner import pack
 from nnmcu.targets.emulator import Emulator
 from nnmcu.toolchain import build
+from support.compact import COMPACT_MICROKERNELS
 from support.layers import Layers, ordinary_layer
 from support.running import assert_runs_exactly
+from support.techniques import programs_with_every_technique, technique
 
 SCALAR = {
     "int8": [
@@ -101,10 +98,6 @@ HELIUM = {
 EXPECTED = {"pico": SCALAR, "mps2_an385": THUMB2, "nucleo_l4r5zi": DSP, "mps3_an547": HELIUM}
 
 
-def technique(kernel):
-    return re.sub(r", \d+x\d+ tiles", "", kernel.title)
-
-
 def layers_for_every_microkernel(rng, dtype):
     layers, outputs = Layers(rng, dtype, mixed=False), []
     same = ops.Window((3, 3)).same(5, 8)
@@ -129,23 +122,6 @@ def layers_for_every_microkernel(rng, dtype):
     a, b = layers.input(1, 3, 11), layers.input(1, 11, 6)
     outputs.append(layers.add(ops.MatMul(), a, b))
     return layers.builder.finish(layers.inputs, outputs)
-
-
-def programs_with_every_technique(rng, graph, machine):
-    """The first program has each layer's first technique, the second its second, and so on."""
-    chooser = Chooser(lower(graph, machine))
-    offers = {}
-    for step, options in chooser.options.items():
-        for option in options:
-            offers.setdefault(step, {}).setdefault(technique(option.kernel), []).append(
-                option.kernel
-            )
-    for turn in range(max(map(len, offers.values()))):
-        chosen = {
-            step: rng.choice(list(kernels.values())[turn % len(kernels)])
-            for step, kernels in offers.items()
-        }
-        yield check_plan(pack(chooser, Choice(chosen, 0, 0)))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
@@ -183,6 +159,7 @@ def descendants(kind):
 )
 def test_no_microkernel_is_missing_from_that_list(base, prefix):
     listed = {title for core in EXPECTED.values() for titles in core.values() for title in titles}
+    listed |= COMPACT_MICROKERNELS  # which test_compact_weights.py and test_halves.py run
     listed |= {title.removeprefix("matrix product, ") for title in listed}
     ours = [each for each in (base, *descendants(base)) if each.__module__.startswith("nnmcu.")]
     assert {prefix + each.name for each in ours if hasattr(each, "name")} - listed == set()

@@ -126,7 +126,8 @@ class Instruction:
         if self.opcode.accumulates:
             self.sources, self.accumulators = self.sources[:-1], self.sources[-1:]
         elif self.opcode.merges or any(isinstance(each, Lane) for each in self.results):
-            self.accumulators = self.writes
+            widens = self.mnemonic.endswith(".f32.f16")  # and so fills every lane
+            self.accumulators = () if widens else self.writes
         self.uses, self.defines = self.sources + self.accumulators, self.writes
         if self.address:
             self.uses += self.address.registers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -34,6 +34,12 @@ class WeightedLayer:
     def op(self) -> Weighted:
         assert isinstance(self.node.op, Weighted)
         return self.node.op
+
+    @property
+    def stored_weights(self) -> Array:
+        """As a matrix. For float weights on a grid they are its steps, and sums need its scale."""
+        grid = self.op.byte_grid
+        return grid.steps.reshape(self.op.channels, -1) if grid else self.op.matrix
 
     @property
     def input_type(self) -> DType:
@@ -116,6 +122,12 @@ class Epilogue:
 
     stage: OutputStage
     constants: Constants
+
+    def with_scale(self, layer: WeightedLayer, factor: float = 1.0) -> Epilogue:
+        """With one more constant: the scale of the layer's `byte_grid`, times `factor`."""
+        assert layer.op.byte_grid
+        scale = (layer.op.byte_grid.scale * factor).view(INT32)
+        return replace(self, constants=self.constants | {"scale": scale})
 
     @property
     def by_channel(self) -> Array:

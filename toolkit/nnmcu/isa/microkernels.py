@@ -14,7 +14,7 @@ from typing import ClassVar, Literal, Protocol
 import numpy as np
 
 from nnmcu.ir.graph import Array, DType
-from nnmcu.isa.copies import Move
+from nnmcu.isa.copies import CopyLoop, Move
 from nnmcu.isa.layer import Epilogue, OutputStage, WeightedLayer
 from nnmcu.isa.requantize import Constants
 from nnmcu.isa.routine import Routine, Signature
@@ -208,6 +208,19 @@ class DepthwiseMicrokernel:
     padding: np.generic
     overread_bytes: int = 0
     fills_plane: bool = False  # it needs `padding` everywhere at first, even with no border
+
+
+POWERS_BYTES = 8  # before a band of halves. Its tiles multiply their sums by the first float there.
+
+
+class HalfInputs(Protocol):
+    """The routines that stage floats for a layer that sums in halves."""
+
+    def peak(self, values: int) -> Routine:
+        """`(source, largest, 1)`: the largest magnitude among at least four floats."""
+
+    def narrow(self, loops: tuple[CopyLoop, ...]) -> Routine:
+        """`(source, target, power, count)`: a copy that multiplies floats, and rounds them."""
 
 
 class SeparateEpilogue(Protocol):

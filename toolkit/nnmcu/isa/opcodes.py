@@ -149,7 +149,7 @@ _VECTOR = [
     *_row("vrinta vrintm vrintn vrintp vrintx vrintz vmlav", Kind.VECTOR_MULTIPLY),
     *_row("vmla vmlas vqdmlah vqrdmlah vqdmlash vqrdmlash", Kind.VECTOR_MULTIPLY, merges=True),
     *_row("vfma vfmas vfms vcmla vmladava vmlava vaddva", Kind.VECTOR_MULTIPLY, merges=True),
-    *_row("vcvtb vcvtt", Kind.VECTOR_MULTIPLY, merges=True),
+    *_row("vcvtb vcvtt vmaxnma", Kind.VECTOR_MULTIPLY, merges=True),
     *_row("vmlaldav vmlalv vaddlv", Kind.VECTOR_MULTIPLY, results=2),
     *_row("vmlaldava vmlalva vaddlva", Kind.VECTOR_MULTIPLY, results=2, merges=True),
     *_row("vcmp vpt", Kind.VECTOR_COMPARE, results=0, sets_flags=True),

@@ -87,12 +87,16 @@ class SparseWriter(TileWriter):
         tile = self.tile
         whole, rest = divmod(tile.channels, self.span)
         size = tile.stage.output_bytes if tile.stage else 4
-        steps = {self.weights: self.span, self.out: self.span * size}
+        steps = {self.weights: self._bytes(self.span), self.out: self.span * size}
         if whole:
             with self.asm.loop(whole, steps | {self.constants: tile.constants.nbytes(self.span)}):
                 self._span(range(self.span))
         if rest:
             self._span(range(tile.channels - rest, tile.channels))
+
+    def _bytes(self, channels: int) -> int:
+        """Of a row."""
+        return channels * ROW_BYTES // self.kernel.channel_multiple
 
     def _span(self, channels: range) -> None:
         asm = self.asm
@@ -117,7 +121,8 @@ class SparseWriter(TileWriter):
         else:
             address = entries.at(_HEADER_BYTES + 4 * n, "ldr")
         asm.emit("ldr", (entry,), address=address)
-        words = [asm.load(self.weights, first + at) for at in range(0, self.span, 4)]
+        offsets = range(self._bytes(first), self._bytes(first + self.span), 4)
+        words = [asm.load(self.weights, at) for at in offsets]
         self._next_row(entry)
         x = asm.update("uxth", entry)
         self.add_products(x, words)

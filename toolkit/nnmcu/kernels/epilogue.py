@@ -32,7 +32,8 @@ def epilogue_in_c(f: Function, layer: WeightedLayer, isa: InstructionSet) -> Cal
             value = c_float(values[0]) if layer.sum_type == FLOAT32 else str(values[0])
             if name in varying:
                 value = f"{table}[{plus(row, varying.index(name))}]"
-            f(f"const {c_type(layer.sum_type if name == 'bias' else INT32)} {name} = {value};")
+            dtype = layer.sum_type if name in ("bias", "scale") else INT32
+            f(f"const {c_type(dtype)} {name} = {value};")
         return cast(expression, layer.output_type)
 
     return load
@@ -53,6 +54,8 @@ def is_shift(layer: WeightedLayer) -> bool:
 
 def _expression(layer: WeightedLayer, isa: InstructionSet) -> tuple[Constants, str]:
     """The cheapest that is exact."""
+    if grid := layer.op.byte_grid:
+        return {"bias": layer.op.bias, "scale": grid.scale}, clamped("sum * scale + bias", layer.op)
     if layer.op.scaling is None:
         return {"bias": layer.op.bias}, clamped("sum + bias", layer.op)
     wanted, rescale = layer.requantization, layer.requantization.rescale

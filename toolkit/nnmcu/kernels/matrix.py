@@ -21,13 +21,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.ctext import c_type, plus, times
-from nnmcu.ir.graph import INT16, INT32, Node
+from nnmcu.ir.graph import FLOAT16, INT16, INT32, Node
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import InputLayout, MatrixMicrokernel
+from nnmcu.isa.portable.compact import PortableNibbles
 from nnmcu.isa.portable.matrix import PortableMicrokernel
 from nnmcu.isa.routine import CALL_CYCLES, Routine
 from nnmcu.kernels.epilogue import epilogue_in_c, is_shift, table_name
 from nnmcu.kernels.geometry import Geometry
+from nnmcu.kernels.half_staging import HalfStaging
 from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
 from nnmcu.kernels.nonzeros import NonzeroStaging, as_steps
 from nnmcu.kernels.patches import PatchStaging
@@ -48,14 +50,18 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     tuned = isa.matrix_microkernels(layer, geometry.depth)
 
     def tilings(microkernels: Sequence[MatrixMicrokernel]) -> list[Tiling]:
-        offers = []
+        offers: list[tuple[MatrixMicrokernel, Staging]] = []
         for each in microkernels:
             kind = PatchStaging if each.layout.patch_move else Staging
-            if (staging := kind(geometry, node.inputs[0], each.layout, isa)).is_useful:
+            parts = geometry, node.inputs[0], each.layout, isa
+            if each.layout.dtype == FLOAT16:
+                offers.append((each, HalfStaging(*parts, layer.op.half_sums.exponent)))
+            elif (staging := kind(*parts)).is_useful:
                 offers.append((each, staging))
         return best_tilings(layer, offers, setting) if offers else []
 
-    for in_place in [False, True] if geometry.is_flat and not setting.is_band else [False]:
+    must_stage = setting.is_band or layer.op.sums_in_halves or not geometry.is_flat
+    for in_place in [False] if must_stage else [False, True]:
         found = tilings([each for each in tuned if each.layout.in_place == in_place])
         for tiling in found or tilings([_fallback(layer, geometry, setting, in_place)]):
             for rows, placement in itertools.product(tiling.band_heights(), tiling.placements()):
@@ -69,12 +75,14 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
 def _fallback(
     layer: WeightedLayer, geometry: Geometry, setting: Setting, in_place: bool
 ) -> PortableMicrokernel:
+    assert not layer.op.sums_in_halves, "C has no arithmetic in halves"
     source = layer.input_type
     layout = InputLayout(source, in_place=True)
     if not in_place:
         staged = INT16 if source.itemsize == 1 else source
         layout = setting.isa.fallback_layout(source, staged, geometry.depth)
-    return PortableMicrokernel(layout, layer.op.weights.dtype, layer.sum_type)
+    kind = PortableNibbles if layer.op.has_nibbles else PortableMicrokernel
+    return kind(layout, layer.stored_weights.dtype, layer.sum_type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +225,8 @@ class _Nest:
         if move is None or (move is isa.word_move and block < _LEAST_BLOCK_BYTES):
             return None
         stored = block * move.source_bytes // move.target_bytes
-        return move.routine(((0, stored, block), (stored, 1, 1)), 1, isa.cpu), nbytes // block
+        loops = (0, stored, block), (stored, 1, block // stored)
+        return move.routine(loops, 1, isa.cpu), nbytes // block
 
     def _write_fetch(self, f: Function, target: str, source: str, nbytes: int) -> None:
         if found := self._fetch_routine(nbytes):

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnmcu.ir.graph import INT32, Array
+from nnmcu.ir.graph import FLOAT16, INT32, Array
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import ConstantLayout, MatrixMicrokernel, Tile, TileLoop
 from nnmcu.isa.routine import Routine
@@ -85,6 +85,8 @@ class Tiling:
     def suits(self) -> bool:
         geometry, layout = self.staging.geometry, self.staging.layout
         if layout.zero_tail and layout.in_place and geometry.depth % layout.unit:
+            return False
+        if layout.dtype == FLOAT16 and self.stacks_rows:  # every call must start at the band's top
             return False
         if self.microkernel.one_pixel_only and not (geometry.is_flat and self.single_pixel):
             return False
@@ -206,7 +208,7 @@ class Tiling:
             yield from (range(first, first + part.channels.step) for first in part.channels)
 
     def packed_weights(self) -> Array:
-        matrix, microkernel = self.staging.arrange(self.layer.op.matrix), self.microkernel
+        matrix, microkernel = self.staging.arrange(self.layer.stored_weights), self.microkernel
         blocks = []
         for group in self.groups():
             missing = -len(group) % microkernel.channel_multiple

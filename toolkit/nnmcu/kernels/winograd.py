@@ -43,7 +43,8 @@ _MOST_PIXELS = 256  # in a band
 def winograd_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     weighted, geometry = WeightedLayer(node), Geometry.of(node)
     microkernels = setting.isa.winograd_microkernels(weighted, geometry.depth)
-    if microkernels is None or setting.is_band:
+    is_compact = weighted.op.stored_bytes < weighted.op.weights.nbytes
+    if microkernels is None or setting.is_band or is_compact:
         return
     layer = _Layer(weighted, geometry, microkernels, setting.isa)
     if not layer.suits:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,6 +12,8 @@ import numpy as np
 from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import Array, Node, Shape, Tensor
 from nnmcu.ops.clamp import Clamped
+from nnmcu.ops.compact import ByteGrid, byte_grid, fits_nibbles
+from nnmcu.ops.half_sums import HalfSums
 from nnmcu.ops.window import Window
 
 
@@ -30,6 +33,7 @@ class Weighted(Clamped):
     weights: Array
     bias: Array  # float32, or int64 with `scaling`
     scaling: Scaling | None = None
+    sums_in_halves: bool = False  # as `ops.half_sums` describes, and not in float32
 
     @property
     def channels(self) -> int:
@@ -39,6 +43,27 @@ class Weighted(Clamped):
     def matrix(self) -> Array:
         """The weights, with one row for each output channel."""
         return self.weights.reshape(self.channels, -1)
+
+    @functools.cached_property
+    def half_sums(self) -> HalfSums:
+        return HalfSums.of(self.weights)
+
+    @functools.cached_property
+    def byte_grid(self) -> ByteGrid | None:
+        """The int8 steps in which flash holds float weights, if they lie on any."""
+        return None if isinstance(self, Depthwise) else byte_grid(self.weights)
+
+    @property
+    def has_nibbles(self) -> bool:
+        """Whether flash holds its integer weights in 4 bits."""
+        return not isinstance(self, Depthwise) and fits_nibbles(self.weights)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The least that its weights take in flash."""
+        if self.has_nibbles:
+            return self.weights.size // 2
+        return self.weights.size if self.byte_grid else self.weights.nbytes
 
     def products(self, values: Array, matrix: Array) -> Array:
         """The sums of products with `matrix`, which stands in for the op's own."""
@@ -70,6 +95,9 @@ class Weighted(Clamped):
         return replace(self, weights=weights, bias=bias, scaling=None)
 
     def real(self, *values: Array) -> Array:
+        if self.sums_in_halves:
+            patches, powers = self.patches(values[0]), self.half_sums.powers(values[0])
+            return self.clamped(self.half_sums.outputs(patches, powers, self.matrix, self.bias))
         op = self.dequantized()
         return self.clamped(self.products(values[0], op.matrix.astype(np.float32)) + op.bias)
 

@@ -45,12 +45,15 @@ def _as_affine(node: Node, op: Binary, seen_as: Tensor) -> _Affine | None:
 
 
 def _refitted(at: Rewriter, op: Weighted, scale: Array, bias: Array) -> Weighted | None:
-    """With weights times `scale`, unless they are halves or shared, and so would grow."""
+    """With weights times `scale`, unless they would grow: halves, shared ones, or int8 steps
+    that the scale would take off their grid."""
     weights = op.weights
     if (scale != 1).any():
         if weights.dtype != FLOAT32 or id(weights) in at.shared_weights:
             return None
         weights = (weights * scale).astype(FLOAT32)
+        if op.byte_grid and not replace(op, weights=weights).byte_grid:
+            return None
     return replace(op, weights=weights, bias=bias.astype(FLOAT32))
 
 

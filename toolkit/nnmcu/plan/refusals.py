@@ -37,10 +37,13 @@ def _unavoidable_ram_bytes(graph: Graph) -> int:
 
 
 def _check_weights(graph: Graph, machine: Machine) -> None:
-    layers = [(n.op.weights, n.name) for n in all_nodes(graph) if isinstance(n.op, Weighted)]
-    if sum(weights.nbytes for weights, _ in layers) <= machine.flash_bytes:
+    layers = [(n.op, n.name) for n in all_nodes(graph) if isinstance(n.op, Weighted)]
+    if sum(op.weights.nbytes for op, _ in layers) <= machine.flash_bytes:
         return
-    distinct = {hashlib.sha256(w.tobytes()).digest(): (w.nbytes, name) for w, name in layers}
+    distinct = {
+        hashlib.sha256(op.weights.tobytes()).digest(): (op.stored_bytes, name)
+        for op, name in layers
+    }
     needed = sum(nbytes for nbytes, _ in distinct.values())
     if needed > machine.flash_bytes:
         peak = least_peak_bytes(with_plain_sums(graph)[0], _MOST_BANDS)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nnmcu.ir.graph import INT8, INT32, DType
 from nnmcu.isa.armv6m.depthwise import Thumb1DirectWriter, UnsignedPlaneWriter
 from nnmcu.isa.armv6m.matrix import Paired, Plain, suits_pairs
+from nnmcu.isa.armv6m.nibbles import PairedNibbles, PlainNibbles
 from nnmcu.isa.armv6m.output import SplitEpilogue, split_epilogue
 from nnmcu.isa.armv6m.sparse import SparseHalves
 from nnmcu.isa.copies import HALF, WIDEN, WORD, Move
@@ -23,6 +24,8 @@ class Armv6M(InstructionSet):
     thumb2 = False
     paired: type[Paired] = Paired
     plain: type[Plain] = Plain
+    paired_nibbles: type[Paired] = PairedNibbles
+    plain_nibbles: type[Plain] = PlainNibbles
     sparse: type[SparseHalves] = SparseHalves
 
     @property
@@ -43,11 +46,14 @@ class Armv6M(InstructionSet):
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
         if not layer.is_integer:
             return []
-        plain = self.plain.staged(self.staging_move(layer.input_type, depth), self.cpu)
-        return [self.paired.staged(depth, self.cpu), plain] if suits_pairs(layer) else [plain]
+        paired = self.paired_nibbles if layer.op.has_nibbles else self.paired
+        kind = self.plain_nibbles if layer.op.has_nibbles else self.plain
+        plain = kind.staged(self.staging_move(layer.input_type, depth), self.cpu)
+        return [paired.staged(depth, self.cpu), plain] if suits_pairs(layer) else [plain]
 
     def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
-        return self.sparse(LIST, self.cpu) if layer.sum_type == INT32 else None
+        suits = layer.sum_type == INT32 and not layer.op.has_nibbles
+        return self.sparse(LIST, self.cpu) if suits else None
 
     def separate_epilogue(self, layer: WeightedLayer) -> SplitEpilogue | None:
         return split_epilogue(layer, self.cpu)

@@ -79,7 +79,7 @@ class Plain(AssembledMicrokernel):
         return weights.transpose(0, 2, 1)
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _PlainWriter(self, asm, tile)
+        return PlainWriter(self, asm, tile)
 
 
 def _product(asm: Assembler, a: Register, b: Register, last_use_of_a: bool) -> Register:
@@ -106,7 +106,7 @@ class _PairedWriter(TileWriter):
                 asm.update("adc" if asm.thumb2 else "adcs", self.sums[pixel, channel], product)
 
 
-class _PlainWriter(TileWriter):
+class PlainWriter(TileWriter):
     """On Thumb-1 the sums are in the high registers, which can add but not multiply."""
 
     def zero(self) -> Register:

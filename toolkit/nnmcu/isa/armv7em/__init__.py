@@ -17,6 +17,7 @@ from nnmcu.isa.armv7em.matrix import (
     Wide,
     suits_packing,
 )
+from nnmcu.isa.armv7em.nibbles import SparseNibbles, nibble_microkernels
 from nnmcu.isa.armv7em.scaled import scaled_microkernels
 from nnmcu.isa.armv7em.sparse import SparseLong, suits_long_sums
 from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
@@ -25,10 +26,11 @@ from nnmcu.isa.armv7m import Armv7M
 from nnmcu.isa.contraction import Contraction
 from nnmcu.isa.direct import direct_microkernels
 from nnmcu.isa.fourier import ButterflyArithmetic
+from nnmcu.isa.fpu.compact import Bytes
 from nnmcu.isa.fpu.contraction import fpu_contraction
 from nnmcu.isa.fpu.depthwise import FloatDirectWriter, FloatPlaneWriter
 from nnmcu.isa.fpu.fourier import FloatButterflies
-from nnmcu.isa.fpu.matrix import STAGED, Single, float_microkernels
+from nnmcu.isa.fpu.matrix import IN_PLACE, STAGED, Single, float_microkernels
 from nnmcu.isa.fpu.output import float_epilogue
 from nnmcu.isa.fpu.winograd import FloatWinograd
 from nnmcu.isa.layer import INT64, WeightedLayer
@@ -84,15 +86,19 @@ class Armv7EM(Armv7M):
         return InputLayout(INT16, 2, move=self.staging_move(source, depth))
 
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
+        if self.uses_fpu(layer) and layer.op.byte_grid:
+            return [Bytes(n, self.cpu) for n in (STAGED, IN_PLACE) if float_epilogue(layer)]
         if self.uses_fpu(layer):
             return float_microkernels(layer, self.cpu)
         layouts = [self._halves(layer.input_type, depth), InputLayout(INT16, 2, in_place=True)]
-        if layer.input_type == INT16 and layer.sum_type == INT64:
+        if layer.input_type == INT16 and layer.sum_type == INT64 and not layer.op.has_nibbles:
             return [DualLong(each, self.cpu) for each in layouts]
         if not layer.is_integer:
             return []
         if layer.input_type == INT8:
             layouts[1] = InputLayout(INT8, 4, in_place=True, order=INTERLEAVED)
+        if layer.op.has_nibbles:
+            return nibble_microkernels(layer, layouts, self.cpu)
         packed = suits_packing(layer)
         found: list[MatrixMicrokernel] = [Dual(each, self.cpu, packed) for each in layouts]
         if layer.input_type == INT8:
@@ -103,7 +109,11 @@ class Armv7EM(Armv7M):
         return [*found, *scaled_microkernels(layer, depth, self.cpu)]
 
     def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
-        return SparseLong(LIST, self.cpu) if suits_long_sums(layer) else None
+        if not suits_long_sums(layer):
+            return None
+        if layer.op.has_nibbles:
+            return SparseNibbles.offer(layer, self.cpu)
+        return SparseLong(LIST, self.cpu)
 
     def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
         if operand == INT16:

@@ -37,10 +37,12 @@ class SparseLong(SparseMicrokernel):
         return DspStage.epilogue(layer)
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _LongWriter(self, asm, tile)
+        return LongWriter(self, asm, tile)
 
 
-class _LongWriter(SparseWriter):
+class LongWriter(SparseWriter):
+    """Keeps each two sums in the fields of a 64-bit one."""
+
     span = 8
 
     def begin(self, excess: Register) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nnmcu.isa.armv6m import Armv6M
 from nnmcu.isa.armv6m.matrix import Paired, Plain
+from nnmcu.isa.armv6m.nibbles import PairedNibbles, PlainNibbles
 from nnmcu.isa.armv6m.sparse import SparseHalves
 from nnmcu.isa.armv7m.depthwise import IntegerPlaneWriter
 from nnmcu.isa.armv7m.output import HighWordStage
@@ -33,6 +34,16 @@ class _Plain(_Finishing, Plain):
 
 
 @dataclass(frozen=True)
+class _PairedNibbles(_Finishing, PairedNibbles):
+    """Paired products of 4-bit weights, and then the epilogue."""
+
+
+@dataclass(frozen=True)
+class _PlainNibbles(_Finishing, PlainNibbles):
+    """Plain products of 4-bit weights, and then the epilogue."""
+
+
+@dataclass(frozen=True)
 class _Sparse(_Finishing, SparseHalves):
     """The products of the inputs that are not zero, and then the epilogue."""
 
@@ -45,6 +56,8 @@ class Armv7M(Armv6M):
     word_move = WORD
     paired = _Paired
     plain = _Plain
+    paired_nibbles = _PairedNibbles
+    plain_nibbles = _PlainNibbles
     sparse = _Sparse
     plane_writer: type[IntegerPlaneWriter] = IntegerPlaneWriter
     direct_writer: type[DirectWriter] = DirectWriter

@@ -32,6 +32,11 @@ class Single(AssembledMicrokernel):
     def weight_bytes(self) -> int:
         return 4
 
+    @property
+    def in_c(self) -> PortableMicrokernel:
+        """Its twin, for a build that leaves the FPU out."""
+        return PortableMicrokernel(self.layout, np.dtype(f"f{self.weight_bytes}"), FLOAT32)
+
     def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
         return float_epilogue(layer)
 
@@ -39,12 +44,11 @@ class Single(AssembledMicrokernel):
         return Residency.ALL
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _SingleWriter(self, asm, tile)
+        return SingleWriter(self, asm, tile)
 
     def routine(self, tile: Tile, most_units: int, code_bytes: int) -> Routine | None:
         routine = super().routine(tile, most_units, code_bytes)
-        in_c = PortableMicrokernel(self.layout, np.dtype(f"f{self.weight_bytes}"), FLOAT32)
-        twin = tile_in_c(tile, in_c, self.unit_bytes(tile.channels))
+        twin = tile_in_c(tile, self.in_c, self.unit_bytes(tile.channels))
         return routine and replace(routine, without_fpu=twin)
 
 
@@ -63,7 +67,9 @@ class Half(Single):
         return _HalfWriter(self, asm, tile)
 
 
-class _SingleWriter(TileWriter):
+class SingleWriter(TileWriter):
+    """A subclass may load its weights in another way."""
+
     load = "vldr"
 
     def zero(self) -> Register:
@@ -82,7 +88,7 @@ class _SingleWriter(TileWriter):
         return [self.asm.load(self.weights, at + 4 * n, "vldr") for n in range(self.tile.channels)]
 
 
-class _HalfWriter(_SingleWriter):
+class _HalfWriter(SingleWriter):
     def _weights(self, at: int) -> list[Register]:
         channels = range(self.tile.channels)
         words = [self.asm.load(self.weights, at + 2 * n, "vldr") for n in channels[::2]]

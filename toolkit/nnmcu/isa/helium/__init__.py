@@ -6,13 +6,16 @@ from dataclasses import replace
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
 from nnmcu.isa.armv7em import Armv7EM
 from nnmcu.isa.fpu.winograd import FloatWinograd
+from nnmcu.isa.helium.compact import ByteFloats, DotNibbleHalves, DotNibbles
 from nnmcu.isa.helium.depthwise import vector_depthwise
+from nnmcu.isa.helium.halves import HalfStagingRoutines, Halves
 from nnmcu.isa.helium.matrix import LANES, DotBytes, DotHalves, DotLong, FloatDots, Floats
 from nnmcu.isa.helium.staging import PATCHES, ROWS
 from nnmcu.isa.helium.sweeps import sweep_microkernel
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import (
     DepthwiseMicrokernel,
+    HalfInputs,
     InputLayout,
     MatrixMicrokernel,
     WinogradMicrokernels,
@@ -38,21 +41,31 @@ class Helium(Armv7EM):
             ("#ifdef __clang__", ".thumb", ".cpu cortex-m55", "#else", *for_gnu, "#endif"),
         )
 
+    @property
+    def half_inputs(self) -> HalfInputs | None:
+        return HalfStagingRoutines(self.cpu) if self.machine.has_fpu else None
+
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:
+        if layer.op.sums_in_halves:
+            return [Halves.of(layer, self.cpu)]
         if self.uses_fpu(layer):
             halves, in_place = layer.op.weights.itemsize == 2, InputLayout(FLOAT32, in_place=True)
             if layer.op.channels < LANES and depth % LANES == 0 and not halves:
                 dense = (replace(each, unit=LANES) for each in (_FLOATS, in_place))
                 return [FloatDots(each, self.cpu) for each in dense]
-            return [Floats(each, self.cpu, halves) for each in (_FLOATS, in_place)]
+            floats = ByteFloats if layer.op.byte_grid else Floats
+            return [floats(each, self.cpu, halves) for each in (_FLOATS, in_place)]
         if layer.input_type == INT8 and layer.sum_type == INT32:
             kind = DotBytes
-        elif layer.input_type == INT16:
+        elif layer.input_type == INT16 and (layer.is_integer or not layer.op.has_nibbles):
             kind = DotHalves if layer.sum_type == INT32 else DotLong
         else:
             return super().matrix_microkernels(layer, depth)
         staged = InputLayout(layer.input_type, kind.depth, move=ROWS)
         layouts = staged, replace(staged, patch_move=PATCHES), replace(staged, in_place=True)
+        if layer.op.has_nibbles:
+            nibbles = DotNibbles if kind is DotBytes else DotNibbleHalves
+            return [nibbles.of(layer, each, self.cpu) for each in layouts]
         return [kind(each, self.cpu) for each in layouts]
 
     def sparse_microkernel(self, layer: WeightedLayer) -> None:

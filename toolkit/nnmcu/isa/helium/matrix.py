@@ -28,7 +28,7 @@ _Vectors = dict[tuple[int, int], Register]  # by pixel, and by the first of four
 
 
 @dataclass(frozen=True)
-class _VectorMicrokernel(AssembledMicrokernel):
+class VectorMicrokernel(AssembledMicrokernel):
     """What the integer and the float microkernels share."""
 
     loop_cycles = 24  # the sums must be cleared, and the pipes run dry at every pass
@@ -44,7 +44,7 @@ class _VectorMicrokernel(AssembledMicrokernel):
 
 
 @dataclass(frozen=True)
-class DotBytes(_VectorMicrokernel):
+class DotBytes(VectorMicrokernel):
     """Sixteen int8 products at a time."""
 
     name: ClassVar[str] = "Helium int8"
@@ -55,7 +55,7 @@ class DotBytes(_VectorMicrokernel):
         return integer_epilogue(layer)
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _DotWriter(self, asm, tile)
+        return DotWriter(self, asm, tile)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class DotLong(DotHalves):
 
 
 @dataclass(frozen=True)
-class Floats(_VectorMicrokernel):
+class Floats(VectorMicrokernel):
     """Four fused multiply-adds at a time. Weights that are halves widen as they are loaded."""
 
     half_weights: bool = False
@@ -104,11 +104,11 @@ class Floats(_VectorMicrokernel):
         return float_vector_epilogue(layer)
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
-        return _FloatWriter(self, asm, tile)
+        return FloatWriter(self, asm, tile)
 
 
 @dataclass(frozen=True)
-class FloatDots(_VectorMicrokernel):
+class FloatDots(VectorMicrokernel):
     """For fewer channels than a vector has lanes: each sum is a vector along the inputs, whose
     lanes are added at the end. The depth must be whole vectors, as garbage times 0 may be NaN."""
 
@@ -124,7 +124,7 @@ class FloatDots(_VectorMicrokernel):
         return _FloatDotWriter(self, asm, tile)
 
 
-class _VectorWriter(TileWriter):
+class VectorChannelWriter(TileWriter):
     """Finishes and stores vectors of four channels."""
 
     def __init__(self, kernel: AssembledMicrokernel, asm: Assembler, tile: Tile) -> None:
@@ -157,7 +157,7 @@ class _VectorWriter(TileWriter):
             yield fetch, [vectors[pixel, first] for pixel in range(self.tile.pixels)]
 
 
-class _DotWriter(_VectorWriter):
+class DotWriter(VectorChannelWriter):
     """An epilogue is a chain of slow steps that hardly need the multiplier. So each tile's is put
     off, to run among the multiplies of the next: all of it if the next has the same constants,
     and otherwise the narrowing and the stores."""
@@ -247,7 +247,7 @@ class _DotWriter(_VectorWriter):
         self.last_out.position = self.out.position
 
 
-class _LongWriter(_DotWriter):
+class _LongWriter(DotWriter):
     sum_words = 2
 
     def arguments(self) -> list[Pointer]:
@@ -269,7 +269,7 @@ class _LongWriter(_DotWriter):
                 self.asm.emit(mnemonic, (self.sums[low], self.sums[high]), x, weights)
 
 
-class _FloatWriter(_VectorWriter):
+class FloatWriter(VectorChannelWriter):
     """Its `sums` are vectors, each under the first of its four channels."""
 
     kernel: Floats
@@ -288,15 +288,15 @@ class _FloatWriter(_VectorWriter):
             for first in self.firsts:
                 self.sums[pixel, first] = self.asm.new("vmov.i32", 0, bank="vector")
 
+    def weight_vector(self, at: int) -> Register:
+        if self.kernel.half_weights:
+            return self.asm.update("vcvtb.f32.f16", self.asm.load(self.weights, at, "vldrh.u32"))
+        return self.asm.load(self.weights, at, "vldrw.32")
+
     def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
         asm = self.asm
         for first in self.firsts:
-            at = weights_at + first * self.kernel.weight_bytes
-            weights = asm.load(
-                self.weights, at, "vldrh.u32" if self.kernel.half_weights else "vldrw.32"
-            )
-            if self.kernel.half_weights:
-                asm.emit("vcvtb.f32.f16", (weights,), weights)
+            weights = self.weight_vector(weights_at + first * self.kernel.weight_bytes)
             for pixel, x in enumerate(xs):
                 if total := self.sums.get((pixel, first)):
                     asm.emit("vfma.f32", (total,), weights, x)

@@ -11,6 +11,7 @@ from nnmcu.isa.fourier import ButterflyArithmetic
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import (
     DepthwiseMicrokernel,
+    HalfInputs,
     InputLayout,
     MatrixMicrokernel,
     PackedReduction,
@@ -51,6 +52,11 @@ class InstructionSet:
 
     @property
     def requirement(self) -> Requirement | None:
+        return None
+
+    @property
+    def half_inputs(self) -> HalfInputs | None:
+        """None if it has no microkernel for a layer that sums in halves."""
         return None
 
     def matrix_microkernels(self, layer: WeightedLayer, depth: int) -> Sequence[MatrixMicrokernel]:

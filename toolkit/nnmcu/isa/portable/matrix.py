@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from nnmcu.ctext import CText, c_type, offset, plus
-from nnmcu.ir.graph import DType
+from nnmcu.ir.graph import FLOAT16, DType
 from nnmcu.isa.microkernels import MatrixMicrokernel, Tile, UnitCost
 from nnmcu.isa.routine import CALL_CYCLES, Routine
 
@@ -36,6 +36,10 @@ class PortableMicrokernel(MatrixMicrokernel):
     @property
     def weight_bytes(self) -> int:
         return self.weight_type.itemsize
+
+    def weight_in_c(self, channel: int) -> str:
+        """Of one input, whose weights start at `w`."""
+        return f"nn_from_half(w[{channel}])" if self.weight_type == FLOAT16 else f"w[{channel}]"
 
     def unit_cost(self, pixels: int, channels: int) -> UnitCost:
         return UnitCost(channels * (3 * pixels + 2) + 8, 12 * channels * pixels)
@@ -69,8 +73,7 @@ def tile_in_c(tile: Tile, kernel: PortableMicrokernel, step_bytes: int) -> Routi
             for p in pixels:
                 c(f"const {factor_type} x{p} = in[{p * tile.x_pixel_stride // x_size}];")
             for n in channels:
-                weight = f"nn_from_half(w[{n}])" if w_type == "uint16_t" else f"w[{n}]"
-                c(f"const {factor_type} w{n} = {weight};")
+                c(f"const {factor_type} w{n} = {kernel.weight_in_c(n)};")
                 c(*(f"s{p}{n} += x{p} * w{n};" for p in pixels))
             c(f"w += {step_bytes // w_size};")
         group = offset(at, [each.constants // 4 for each in tile.loops])
@@ -78,6 +81,9 @@ def tile_in_c(tile: Tile, kernel: PortableMicrokernel, step_bytes: int) -> Routi
             value = f"s{p}{n}"
             if tile.stage:
                 assert isinstance(tile.stage, StageInC)
+                if "scale" in tile.constants.shared + tile.constants.own:
+                    scale = plus(group, tile.constants.offset("scale", n) // 4)
+                    value += f" * ((const float *)constants)[{scale}]"
                 bias = plus(group, tile.constants.offset("bias", n) // 4)
                 value = tile.stage.in_c(f"{value} + ((const float *)constants)[{bias}]")
             c(f"y[{p * tile.out_pixel_stride // sum_size + n}] = {value};")

@@ -1,0 +1,29 @@
+"""Programs that between them use every technique that a graph's layers are offered."""
+
+import re
+
+from nnmcu.plan.check import check_plan
+from nnmcu.plan.choose import Choice, Chooser
+from nnmcu.plan.lower import lower
+from nnmcu.plan.planner import pack
+
+
+def technique(kernel):
+    return re.sub(r", \d+x\d+ tiles", "", kernel.title)
+
+
+def programs_with_every_technique(rng, graph, machine):
+    """The first program has each layer's first technique, the second its second, and so on."""
+    chooser = Chooser(lower(graph, machine))
+    offers = {}
+    for step, options in chooser.options.items():
+        for option in options:
+            offers.setdefault(step, {}).setdefault(technique(option.kernel), []).append(
+                option.kernel
+            )
+    for turn in range(max(map(len, offers.values()))):
+        chosen = {
+            step: rng.choice(list(kernels.values())[turn % len(kernels)])
+            for step, kernels in offers.items()
+        }
+        yield check_plan(pack(chooser, Choice(chosen, 0, 0)))

@@ -1,0 +1,199 @@
+"""Matrix microkernels with the DSP extension, for weights that flash holds in 4 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnmcu.ir.graph import INT8, Array
+from nnmcu.isa.armv7em.matrix import Dual, DualWriter, suits_packing, widen
+from nnmcu.isa.armv7em.sparse import LongWriter, SparseLong
+from nnmcu.isa.assembler import Assembler
+from nnmcu.isa.copies import Location, Move
+from nnmcu.isa.cpu import Cpu
+from nnmcu.isa.instructions import Register, Shift
+from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.microkernels import InputLayout, MatrixMicrokernel, Tile
+from nnmcu.isa.nibbles import ReadsNibbles, in_nibbles, in_order, spare_bits
+from nnmcu.isa.sparse import LIST, ROW_BYTES
+from nnmcu.isa.tile import TileWriter
+
+_EXCESS = 8  # added to each stored weight, so that a mask gives it without a sign
+_LOW_NIBBLES = 0x000F000F
+_MOST_PADDING = 1 / 16  # of the weights, to fill the rows of a last group that skips zeros
+
+
+def _to_bytes(asm: Assembler, source: Location, target: Location) -> None:
+    word = asm.load(*source)
+    for n, nibbles in enumerate((word, asm.new("lsr", word, 4))):
+        value = asm.update("add", asm.new("and", nibbles, 0x0F0F0F0F, bank="low"), 0x78787878)
+        asm.store(asm.update("eor", value, 0x80808080), target[0], target[1] + 4 * n)
+
+
+_TO_BYTES = Move("nibbles", "Widens int4 values, each stored plus 8, to int8.", 4, 8, _to_bytes)
+
+
+@dataclass(frozen=True)
+class UnpackedDual(Dual):
+    """For weights that many pixels share: each group's are widened to bytes in RAM."""
+
+    name = "SMLAD with unpacked int4 weights"
+    shapes = ((2, 4), (1, 8))
+    channel_multiple = 4
+
+    @property
+    def unpack(self) -> Move:
+        return _TO_BYTES
+
+    def pack(self, weights: Array) -> Array:
+        words = np.frombuffer(super().pack(weights).tobytes(), INT8).reshape(-1, 2, 4) + _EXCESS
+        return in_nibbles(words[:, 0], words[:, 1])
+
+
+@dataclass(frozen=True)
+class Masked(ReadsNibbles, Dual):
+    """For a single row of inputs. Each half of a word has one input's weights for four channels.
+
+    A mask picks out a channel's, where they lie, so that its sum lies as far up in its word. After
+    `fields` channels the word is shifted down, lest sums overflow. If it never is, the last channel
+    needs no mask: it multiplies the whole word, and the other sums are taken away at the end.
+    """
+
+    fields: int = 4
+
+    name = "SMLAD with int4 weights"
+    shapes = ((1, 8), (1, 4))
+    channel_multiple = 4
+    one_pixel_only = True
+
+    def is_whole(self, channel: int) -> bool:
+        return channel % self.fields == 3
+
+    def pack(self, weights: Array) -> Array:
+        excess = [0 if self.is_whole(n) else _EXCESS for n in range(4)]
+        return in_order(weights.reshape(len(weights), -1, 4, 2).transpose(0, 1, 3, 2) + excess)
+
+    def overhead_cycles(self, pixels: int, channels: int, units: int) -> tuple[float, float]:
+        """Each routine first sums the inputs."""
+        each_tile, each_routine = super().overhead_cycles(pixels, channels, units)
+        return each_tile + 2 * channels, each_routine + 20 + 3 * units
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _MaskedWriter(self, asm, tile)
+
+
+class _MaskedWriter(DualWriter):
+    kernel: Masked
+
+    def write(self, unrolled_units: int) -> None:
+        """First finds what the excess in the weights adds to a sum, negated."""
+        asm, ((count, stride),) = self.asm, self.tile.reduction
+        self.less_excess, total = asm.slot(), self.zero()
+        factors = asm.constant((-_EXCESS & 0xFFFF) * 0x10001)
+        body = next(n for n in (4, 3, 2, 1) if count % n == 0)
+        with asm.loop(count // body, {self.x: body * stride}):
+            for word in [asm.load(self.x, n * stride) for n in range(body)]:
+                is_narrow = self.kernel.layout.dtype == INT8
+                for x in [widen(asm, word, odd) for odd in (False, True)] if is_narrow else [word]:
+                    asm.emit("smlad", (total,), x, factors, total)
+        asm.emit("str", (), total, address=self.less_excess)
+        self.x.move_to(0)
+        super().write(unrolled_units)
+
+    def _raised(self, channel: int) -> int:
+        return 4 * (channel % self.kernel.fields)
+
+    def start(self) -> int:
+        asm, less = self.asm, self.asm.reload(self.less_excess)
+        for channel in range(self.tile.channels):
+            if self.kernel.is_whole(channel):
+                self.sums[0, channel] = asm.new("mul", less, asm.constant(0x111))
+            elif bits := self._raised(channel):
+                self.sums[0, channel] = asm.new("lsl", less, bits)
+            else:
+                self.sums[0, channel] = asm.new("mov", less)
+        return 0
+
+    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
+        asm = self.asm
+        for channel in range(self.tile.channels):
+            if channel % 4 == 0:
+                word = asm.load(self.weights, weights_at + channel)
+            elif not self._raised(channel):
+                asm.update("lsr", word, 4 * self.kernel.fields)
+            if self.kernel.is_whole(channel):
+                self.accumulate(xs, word, channel)
+            else:
+                mask = _LOW_NIBBLES << self._raised(channel)
+                self.accumulate(xs, asm.new("and", word, mask), channel)
+
+    def settle(self) -> dict[int, int]:
+        channels = range(self.tile.channels)
+        for channel in filter(self.kernel.is_whole, channels):
+            for other in range(channel - 3, channel):
+                self.asm.update("sub", self.sums[0, channel], self.sums[0, other])
+        return {channel: bits for channel in channels if (bits := self._raised(channel))}
+
+
+def nibble_microkernels(
+    layer: WeightedLayer, layouts: Sequence[InputLayout], cpu: Cpu
+) -> list[MatrixMicrokernel]:
+    # The top byte of a packed pair borrows from the bottom one, and must still fit a nibble.
+    packed = suits_packing(layer) and bool(layer.op.weights.min() > -8)
+    fields = next(n for n in (4, 2, 1) if 4 * (n - 1) <= max(spare_bits(layer), 0))
+    return [
+        *(UnpackedDual(each, cpu, packed) for each in layouts),
+        *(Masked(replace(each, zero_tail=True), cpu, fields=fields) for each in layouts),
+    ]
+
+
+@dataclass(frozen=True)
+class SparseNibbles(ReadsNibbles, SparseLong):
+    """Eight products in seven instructions, in the way of `SparseLong`: one UMLAL multiplies the
+    word as it is, and three more each take two of its nibbles, rotated to 24 bits apart."""
+
+    name = "zero-skipping UMLAL with int4 weights"
+    shapes = ((1, 2 * ROW_BYTES),)
+    channel_multiple = 2 * ROW_BYTES
+
+    @classmethod
+    def offer(cls, layer: WeightedLayer, cpu: Cpu) -> SparseNibbles | None:
+        padding = -layer.op.channels % cls.channel_multiple
+        return cls(LIST, cpu) if padding <= _MOST_PADDING * layer.op.channels else None
+
+    def pack(self, weights: Array) -> Array:
+        return in_order(weights + _EXCESS)
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _SparseWriter(self, asm, tile)
+
+
+class _SparseWriter(LongWriter):
+    _PAIRS = ((1, 7), (4, 2), (5, 3))  # of nibbles; the whole word's sum then gives 0 and 6
+
+    def begin(self, excess: Register) -> None:
+        asm = self.asm
+        less = asm.update("asr", asm.new("rsb", excess, 0), 4)  # the list's is for 128, not 8
+        self.whole, first = (Register(), Register()), (Register(), Register())
+        asm.emit("smull", self.whole, less, asm.constant(0x11111111))
+        asm.emit("smull", first, less, asm.constant(0x01000001))
+        copies = [(asm.new("mov", first[0]), asm.new("mov", first[1])) for _ in self._PAIRS[1:]]
+        self.masked = [first, *copies]
+        self.mask = asm.constant(0x0F00000F, "any")
+
+    def add_products(self, x: Register, words: list[Register]) -> None:
+        asm, (word,) = self.asm, words
+        for (low, _), total in zip(self._PAIRS, self.masked, strict=True):
+            asm.emit("umlal", total, asm.new("and", self.mask, word, Shift("ror", 4 * low)), x)
+        asm.emit("umlal", self.whole, word, x)
+
+    def end(self) -> list[Register]:
+        sums: dict[int, Register] = {}
+        for nibbles, total in zip(self._PAIRS, self.masked, strict=True):
+            for nibble, each in zip(nibbles, self._fields(total), strict=True):
+                self.asm.emit("smlal", self.whole, each, self.asm.constant(-(16**nibble)))
+                sums[nibble] = each
+        sums[0], sums[6] = self._fields(self.whole)
+        return [sums[channel] for channel in range(self.span)]
