@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from nnmcu.errors import BadInput
 from nnmcu.settings import suggest
 
-Precision = Literal["auto", "int8", "int16", "float16", "float32"]
+Precision = Literal["auto", "int4", "int8", "int16", "float16", "float32"]
 LayerPrecision = Literal["int8", "int16", "float32"]
 Optimize = Literal["speed", "ram"]
 LstmState = Literal["auto", "keep", "reset"]

@@ -40,6 +40,7 @@ def calibrate(
     inputs: Sequence[Array],
     power_of_two: bool,
     headroom: float = USUAL_HEADROOM,
+    weight_bits: Callable[[Node], int] = lambda node: 8,
 ) -> Calibration:
     """`headroom` is that of a 16-bit range over the largest value seen, where nothing limits it."""
     ranges = {group: Range() for tensor, group in groups.items() if tensor.dtype == FLOAT32}
@@ -71,7 +72,8 @@ def calibrate(
     weights = {}
     for nodes, moments in layers:
         if (source := groups[nodes[0].inputs[0]]) in wide:
-            rounded = round_weights(moments, wide[source].scale, power_of_two)
+            bits = max(map(weight_bits, nodes))
+            rounded = round_weights(moments, wide[source].scale, power_of_two, bits)
             weights.update(dict.fromkeys(nodes, rounded))
     reaches = {group: seen.reach for group, seen in ranges.items()}
     return Calibration(graph, groups, narrow, wide, reaches, weights, frozenset(exact_in_8_bits))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnmcu.ir.graph import Array, Node, Op, Port, Tensor
-from nnmcu.ops import all_nodes, evaluate
+from nnmcu.ops import Weighted, all_nodes, evaluate
 from nnmcu.passes.rewrite import map_ops
 from nnmcu.quantize.measure import covered, run_float, strict_db
 from nnmcu.quantize.quantized import Quantized
@@ -56,12 +56,20 @@ def find_culprit(
     blamed = list(tensors) if is_shared else suspects
     fault = min(_FAULTS, key=lambda fault: result_db(blamed, [fault]))
     bits = 8 * tensors[suspects[0]].dtype.itemsize
-    cause, remedy = _explained(fault, bits, "their" if is_shared else "its")
+    whose = "their" if is_shared else "its"
+    cause, remedy = _explained(fault, bits, whose)
+    if fault == "weights" and any(map(_has_nibbles, blamed)):
+        cause = f"4 bits are too coarse for {whose} weights"
+        remedy = "give layers int8 with --layer-precision, or use --precision int8"
     if quantized.precision == "file":
         remedy = "give nnmcu the float model with --calib, and let it choose the ranges and widths"
     if is_shared:
         return Culprit(None, cause, remedy)
     return Culprit(suspects[0].name, f"{cause}, which alone leaves {alone_db:.1f} dB", remedy)
+
+
+def _has_nibbles(part: Part) -> bool:
+    return isinstance(part, Node) and isinstance(part.op, Weighted) and part.op.has_nibbles
 
 
 def _explained(fault: Fault, bits: int, whose: str) -> tuple[str, str]:

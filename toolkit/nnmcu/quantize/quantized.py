@@ -15,7 +15,9 @@ from nnmcu.quantize.groups import Group
 from nnmcu.quantize.recipe import FLOAT_BITS, Recipe
 from nnmcu.quantize.walk import all_tensors
 
-Outcome = Literal["int8", "int16", "mixed", "integers and float32", "float16", "float32", "file"]
+Outcome = Literal[
+    "int4", "int8", "int16", "mixed", "integers and float32", "float16", "float32", "file"
+]
 Fits = Callable[["Quantized"], bool]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from nnmcu.choices import DEFAULT_GOAL_DB, DEFAULT_MIN_SQNR_DB
 from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Tensor
-from nnmcu.ops import Binary, Unary, all_nodes
+from nnmcu.ops import Binary, Depthwise, Unary, all_nodes
+from nnmcu.ops.compact import LEAST_WEIGHTS
 from nnmcu.quantize.calibrate import USUAL_HEADROOM, Calibration, calibrate
 from nnmcu.quantize.convert import Widths
 from nnmcu.quantize.detectors import awaits_faults, faint_outputs
@@ -22,7 +23,7 @@ from nnmcu.quantize.quantized import Fits, Flaw, Quantized, converted, names
 from nnmcu.quantize.recipe import FLOAT_BITS, Recipe, groups_with_widths
 from nnmcu.quantize.streams import as_stream, lengthened
 from nnmcu.quantize.trials import Trials
-from nnmcu.quantize.walk import ancestors
+from nnmcu.quantize.walk import ancestors, weighted
 from nnmcu.quantize.widen import Batch, choose_floats, choose_wide, choose_within, extra_cycles
 
 _FEW_SAMPLES = 16
@@ -62,6 +63,9 @@ class Search:
         every = frozenset(self.plain.wide)
         if self.recipe.precision == "int8":
             return converted(self.plain, Widths())
+        if self.recipe.precision == "int4":
+            result = converted(self.plain, Widths())
+            return replace(result, precision="int4") if result.precision == "int8" else result
         if self.recipe.precision == "float32":
             return converted(self.plain, Widths(floats=every))
         floats: Batch = frozenset()
@@ -145,7 +149,16 @@ class Search:
         self, graph: Graph, groups: dict[Tensor, Group], inputs: Sequence[Array]
     ) -> Calibration:
         headroom = _ROOM_FOR_FAULTS if self.leaves_room else USUAL_HEADROOM
-        return calibrate(graph, groups, inputs, self.recipe.power_of_two, headroom)
+        return calibrate(
+            graph, groups, inputs, self.recipe.power_of_two, headroom, self._weight_bits
+        )
+
+    def _weight_bits(self, node: Node) -> int:
+        """Under int4, weights that would save no flash keep 8 bits, as do those that are named."""
+        op = weighted(node)
+        saves_flash = op.weights.size >= LEAST_WEIGHTS and not isinstance(op, Depthwise)
+        is_asked = self.recipe.precision == "int4" and node.name not in self.layer_bits
+        return 4 if is_asked and saves_flash else 8
 
     def _whole(self, graph: Graph) -> Calibration:
         groups = groups_with_widths(graph, self.layer_bits)
