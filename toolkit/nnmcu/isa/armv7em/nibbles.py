@@ -5,34 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from nnmcu.ir.graph import INT8, Array
 from nnmcu.isa.armv7em.matrix import Dual, DualWriter, suits_packing, widen
 from nnmcu.isa.armv7em.sparse import LongWriter, SparseLong
 from nnmcu.isa.assembler import Assembler
-from nnmcu.isa.copies import Location, Move
+from nnmcu.isa.copies import Move
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Register, Shift
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import InputLayout, MatrixMicrokernel, Tile
-from nnmcu.isa.nibbles import ReadsNibbles, in_nibbles, in_order, spare_bits
+from nnmcu.isa.nibbles import EXCESS, TO_BYTES, ReadsNibbles, for_widening, in_order, spare_bits
 from nnmcu.isa.sparse import LIST, ROW_BYTES
 from nnmcu.isa.tile import TileWriter
 
-_EXCESS = 8  # added to each stored weight, so that a mask gives it without a sign
 _LOW_NIBBLES = 0x000F000F
 _MOST_PADDING = 1 / 16  # of the weights, to fill the rows of a last group that skips zeros
-
-
-def _to_bytes(asm: Assembler, source: Location, target: Location) -> None:
-    word = asm.load(*source)
-    for n, nibbles in enumerate((word, asm.new("lsr", word, 4))):
-        value = asm.update("add", asm.new("and", nibbles, 0x0F0F0F0F, bank="low"), 0x78787878)
-        asm.store(asm.update("eor", value, 0x80808080), target[0], target[1] + 4 * n)
-
-
-_TO_BYTES = Move("nibbles", "Widens int4 values, each stored plus 8, to int8.", 4, 8, _to_bytes)
 
 
 @dataclass(frozen=True)
@@ -45,11 +32,10 @@ class UnpackedDual(Dual):
 
     @property
     def unpack(self) -> Move:
-        return _TO_BYTES
+        return TO_BYTES
 
     def pack(self, weights: Array) -> Array:
-        words = np.frombuffer(super().pack(weights).tobytes(), INT8).reshape(-1, 2, 4) + _EXCESS
-        return in_nibbles(words[:, 0], words[:, 1])
+        return for_widening(super().pack(weights))
 
 
 @dataclass(frozen=True)
@@ -72,7 +58,7 @@ class Masked(ReadsNibbles, Dual):
         return channel % self.fields == 3
 
     def pack(self, weights: Array) -> Array:
-        excess = [0 if self.is_whole(n) else _EXCESS for n in range(4)]
+        excess = [0 if self.is_whole(n) else EXCESS for n in range(4)]
         return in_order(weights.reshape(len(weights), -1, 4, 2).transpose(0, 1, 3, 2) + excess)
 
     def overhead_cycles(self, pixels: int, channels: int, units: int) -> tuple[float, float]:
@@ -91,7 +77,7 @@ class _MaskedWriter(DualWriter):
         """First finds what the excess in the weights adds to a sum, negated."""
         asm, ((count, stride),) = self.asm, self.tile.reduction
         self.less_excess, total = asm.slot(), self.zero()
-        factors = asm.constant((-_EXCESS & 0xFFFF) * 0x10001)
+        factors = asm.constant((-EXCESS & 0xFFFF) * 0x10001)
         body = next(n for n in (4, 3, 2, 1) if count % n == 0)
         with asm.loop(count // body, {self.x: body * stride}):
             for word in [asm.load(self.x, n * stride) for n in range(body)]:
@@ -164,7 +150,7 @@ class SparseNibbles(ReadsNibbles, SparseLong):
         return cls(LIST, cpu) if padding <= _MOST_PADDING * layer.op.channels else None
 
     def pack(self, weights: Array) -> Array:
-        return in_order(weights + _EXCESS)
+        return in_order(weights + EXCESS)
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
         return _SparseWriter(self, asm, tile)
