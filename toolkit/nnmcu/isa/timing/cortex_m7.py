@@ -104,5 +104,6 @@ CORTEX_M7 = Timing(
     cache_line_bytes=32,
     code_cache_bytes=2304,
     lead=3,
+    pipelines_fused=True,
     repays_search=True,
 )

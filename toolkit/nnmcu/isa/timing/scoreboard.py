@@ -78,6 +78,7 @@ class Timing:
     code_cache_bytes: int = 1024  # the smallest that is common on chips with this core
     lead: int = 1  # the scheduler starts a slow result this many instructions early for each cycle
     repays_search: bool = False  # its issue rules are strict enough for a search to gain
+    pipelines_fused: bool = False  # a fused multiply-add of floats can start in every cycle
     aligns_loads: bool = False  # a 32-bit load is faster if it starts on a word of code
 
     @property
