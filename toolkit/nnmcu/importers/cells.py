@@ -11,7 +11,7 @@ from typing import Protocol
 
 from nnmcu.importers.functions import select
 from nnmcu.ir.graph import Array, Tensor
-from nnmcu.ops import Builder, Clip, Dense, Scan, Weighted
+from nnmcu.ops import Builder, Clip, Dense, Learned, Scan, Weighted
 from nnmcu.ops.compose import split
 
 Activation = Callable[[Builder, Tensor], Tensor]
@@ -102,7 +102,9 @@ class Lstm:
     def step(self, builder: Builder, x: Tensor, *states: Tensor) -> list[Tensor]:
         def gate(sums: Tensor, which: int, cell: Tensor) -> Tensor:
             if self.peepholes is not None:
-                seen = builder.binary("mul", cell, self.peepholes[which])
+                seen = builder.learned(
+                    "mul", cell, self.peepholes[which], Learned(f"peephole {which}")
+                )
                 sums = builder.binary("add", sums, seen)
             return self.gate(builder, sums)
 

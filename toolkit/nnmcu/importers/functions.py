@@ -1,6 +1,7 @@
 """Activations, comparisons and normalisations that several formats have, built of primitives."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nnmcu.ops import (
     Compare,
     Convert,
     IntegerBinary,
+    Learned,
     Normalize,
     Select,
     Unary,
@@ -144,13 +146,32 @@ def affine(builder: Builder, x: Tensor, gain: Operand, offset: Operand = 0.0) ->
     return x
 
 
-def batch_norm(
-    builder: Builder, x: Tensor, axes: Axes, weights: list[Array], epsilon: float
+def learned_affine(
+    builder: Builder, x: Tensor, gain: Operand | None, offset: Operand | None = None
 ) -> Tensor:
-    """`weights` are the gain, the offset, the mean and the variance."""
-    gain, offset, mean, variance = (along(x, axes, each).astype(np.float64) for each in weights)
-    factor = gain / np.sqrt(variance + epsilon)
-    return affine(builder, x, factor, offset - mean * factor)
+    """A normalising layer's own gain and offset, either of which it may lack."""
+    if gain is not None:
+        x = builder.learned("mul", x, gain, Learned("gain"))
+    return x if offset is None else builder.learned("add", x, offset, Learned("offset"))
+
+
+def batch_norm(
+    builder: Builder, x: Tensor, axes: Axes, weights: Sequence[Array | None], epsilon: float
+) -> Tensor:
+    """`weights` are the gain and the offset, which may be None, the mean and the variance."""
+
+    def numbers(*arrays: Array) -> list[tuple[float, ...]]:
+        return [tuple(each.ravel().tolist()) for each in arrays]
+
+    pairs = zip(weights, (1, 0, 0, 1), strict=True)
+    filled = (np.full_like(weights[-1], usual) if each is None else each for each, usual in pairs)
+    gain, offset, mean, variance = (along(x, axes, each).astype(np.float64) for each in filled)
+    deviation = np.sqrt(variance + epsilon)
+    factor = gain / deviation
+    scaled = Learned("" if weights[0] is None else "gain", *numbers(gain, mean, deviation))
+    shifted = Learned("" if weights[1] is None else "offset", *numbers(offset))
+    x = builder.learned("mul", x, factor, scaled)
+    return builder.learned("add", x, offset - mean * factor, shifted)
 
 
 def group_norm(builder: Builder, x: Tensor, axis: int, groups: int, epsilon: float) -> Tensor:

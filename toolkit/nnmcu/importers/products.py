@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +10,22 @@ from nnmcu.importers.arrays import reduce
 from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Builder, Dense, MatMul
+from nnmcu.ops.weighted import learned_parts
 
 
 def dense(weights: Array, bias: Array | None = None) -> Dense:
     """From weights [outputs, inputs]."""
     offsets = np.zeros(len(weights)) if bias is None else bias.ravel()
-    return Dense(weights=np.ascontiguousarray(weights, np.float32), bias=offsets.astype(np.float32))
+    return Dense(
+        weights=np.ascontiguousarray(weights, np.float32),
+        bias=offsets.astype(np.float32),
+        learned=learned_parts(bias is not None),
+    )
+
+
+def fixed_dense(weights: Array) -> Dense:
+    """The same for a matrix that is arithmetic, and that training must leave alone."""
+    return replace(dense(weights), learned=())
 
 
 def running_sum_weights(length: int, exclusive: bool, reverse: bool) -> Array:

@@ -11,6 +11,7 @@ from nnmcu.importers.arrays import along, move_axes, take
 from nnmcu.importers.limits import check_shape
 from nnmcu.ir.graph import Array, Tensor
 from nnmcu.ops import Builder, Conv, Window
+from nnmcu.ops.weighted import learned_parts
 from nnmcu.ops.window import Pair
 
 
@@ -58,6 +59,7 @@ def convolution(weights: Array, bias: Array | None, geometry: Window) -> Conv:
         weights=np.ascontiguousarray(kernel, np.float32),
         bias=offsets.astype(np.float32),
         window=geometry,
+        learned=learned_parts(bias is not None),
     )
 
 

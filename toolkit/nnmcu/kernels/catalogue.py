@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from nnmcu import ops
 from nnmcu.ir.graph import Node, Op
+from nnmcu.kernels.contract import contract_kernels
 from nnmcu.kernels.depthwise import depthwise_kernels
 from nnmcu.kernels.detections import detection_kernels
 from nnmcu.kernels.filter import filter_kernels
@@ -31,6 +32,7 @@ _OFFERS: list[tuple[tuple[type[Op], ...], Offer]] = [
     ((ops.Reduce,), reduce_kernels),
     ((ops.ArgMax,), argmax_kernels),
     ((ops.MatMul,), matmul_kernels),
+    ((ops.Contract,), contract_kernels),
     ((ops.Dense,), mirrored_kernels),
     ((ops.Spectrogram,), spectrogram_kernels),
     ((ops.MicroSignal,), micro_signal_kernels),
@@ -56,6 +58,8 @@ def count_macs(node: Node) -> int:
         return node.output.size * int(node.op.matrix.shape[1])
     if isinstance(node.op, ops.MatMul | ops.Distances):
         return node.output.size * node.inputs[0].shape[-1]
+    if isinstance(node.op, ops.Contract):
+        return node.op.products
     if isinstance(node.op, ops.TimeFilter):
         return node.inputs[0].size
     return 0

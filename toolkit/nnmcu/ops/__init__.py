@@ -3,9 +3,10 @@
 from nnmcu.ops.activations import UNARY, Interpolate, Table, TfliteSigmoid, Unary
 from nnmcu.ops.builder import Builder, constant, prune
 from nnmcu.ops.clamp import NO_CLAMP, RELU, Clamp, Clamped
+from nnmcu.ops.contract import Contract
 from nnmcu.ops.decisions import is_decision
 from nnmcu.ops.detections import Detections
-from nnmcu.ops.elementwise import BINARY, Binary, Clip, Convert, Elementwise
+from nnmcu.ops.elementwise import BINARY, Binary, Clip, Convert, Elementwise, Learned
 from nnmcu.ops.evaluate import evaluate, evaluate_node
 from nnmcu.ops.filter import TimeFilter
 from nnmcu.ops.forest import Forest, Tree
@@ -37,6 +38,7 @@ __all__ = [
     "Clip",
     "Compare",
     "Concat",
+    "Contract",
     "Conv",
     "Convert",
     "Coupling",
@@ -49,6 +51,7 @@ __all__ = [
     "Gather",
     "IntegerBinary",
     "Interpolate",
+    "Learned",
     "MatMul",
     "MicroSignal",
     "Normalize",

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from nnmcu.errors import UnsupportedModel
 from nnmcu.ir.graph import FLOAT32, INT32, DType, Graph, Node, Op, Port, Quant, Shape, State, Tensor
-from nnmcu.ops.elementwise import Binary
+from nnmcu.ops.elementwise import Binary, Learned
 from nnmcu.ops.evaluate import evaluate_node
 from nnmcu.ops.indexing import TopK
 from nnmcu.ops.logic import Compare, Select
@@ -80,6 +80,12 @@ class Builder:
         """Float arithmetic on tensors, arrays or numbers of any ranks."""
         operands = (x if isinstance(x, Tensor) else constant(np.asarray(x, float)) for x in (a, b))
         return self.add(Binary(kind), *self.align(*operands))
+
+    def learned(self, kind: str, x: Tensor, operand: Tensor | ArrayLike, mark: Learned) -> Tensor:
+        """Arithmetic with one of the file's parameters."""
+        other = operand if isinstance(operand, Tensor) else constant(np.asarray(operand, float))
+        op = Binary(kind, learned=None if other.data is None else mark)
+        return self.add(op, *self.align(x, other))
 
     def finish(
         self,

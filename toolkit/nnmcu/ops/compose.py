@@ -69,9 +69,8 @@ def transposed_convolution(
         padding.append((taps[axis] - 1 - skipped, max(last + 1 - x.shape[1 + axis], 0)))
         kept.append(range(start - skipped * stride, start - skipped * stride + size[axis]))
     plain = Window((tall, wide), padding=(padding[0], padding[1]))
-    y = grouped_convolution(
-        builder, replace(op.select(origin), weights=weights, window=plain), x, to
-    )
+    phased = replace(op.select(origin), weights=weights, window=plain, learned=())
+    y = grouped_convolution(builder, phased, x, to)
 
     batch, height, width, _ = y.shape
     if x.shape[-1] == op.weights.shape[3]:

@@ -70,7 +70,7 @@ def _attributes(owner: Op | Window) -> Iterator[str]:
         elif isinstance(value, np.ndarray):
             if field.name != "bias":
                 yield f"{field.name}={describe_type(value.dtype, value.shape)}"
-        elif (text := _plain(value)) and value != field.default:
+        elif (text := _plain(value)) and value != field.default and field.name != "learned":
             yield f"{field.name}={text}"
 
 

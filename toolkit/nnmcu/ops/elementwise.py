@@ -61,6 +61,20 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
+@dataclass(frozen=True)
+class Learned:
+    """Marks a constant operand as one of the file's own parameters, which training may change.
+
+    Batch normalisation is imported with its statistics folded in. Its two marks then say what to
+    train instead: `(x - mean) / deviation * values` for the product, and `values` for the sum.
+    """
+
+    role: str  # such as "gain"; empty if the layer was built without this parameter
+    values: tuple[float, ...] = ()
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Binary(Clamped, Elementwise):
     """Two inputs of equal rank, which broadcast. Leaky ReLU is `prelu` with a single slope.
@@ -72,6 +86,7 @@ class Binary(Clamped, Elementwise):
 
     kind: str
     rescales: tuple[Rescale, Rescale, Rescale] | None = None
+    learned: Learned | None = None  # of the second input, in a graph that no pass has changed
 
     def real(self, *values: Array) -> Array:
         return self.clamped(BINARY[self.kind](*values))

@@ -17,6 +17,10 @@ from nnmcu.ops.half_sums import HalfSums
 from nnmcu.ops.window import Window
 
 
+def learned_parts(has_bias: bool) -> tuple[str, ...]:
+    return ("weights", "bias") if has_bias else ("weights",)
+
+
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """What integer weights and biases stand for. Arrays have one entry per output channel."""
@@ -34,6 +38,10 @@ class Weighted(Clamped):
     bias: Array  # float32, or int64 with `scaling`
     scaling: Scaling | None = None
     sums_in_halves: bool = False  # as `ops.half_sums` describes, and not in float32
+    # What training needs to know of a graph that no pass has changed. A cumulative sum has no
+    # parameters, and attention's queries are scaled by a factor that is none.
+    learned: tuple[str, ...] = ("weights", "bias")
+    folded_gain: float = 1.0
 
     @property
     def channels(self) -> int:

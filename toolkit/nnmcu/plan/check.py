@@ -37,6 +37,7 @@ class _Rehearsal:
         self.positions: dict[Loop, int] = {}
         self.state = np.zeros(program.state_bytes, np.int32)
         self.defined: dict[View, Array] = {}
+        self.first_values = {view for view, _ in program.states}
         for view, _ in program.states:
             self.write(view)
 
@@ -126,7 +127,8 @@ class _Rehearsal:
     def write(self, view: View) -> None:
         if view.buffer.memory == "state":
             self.in_state(view)[:] = next(self.stamps)
-            self.defined.setdefault(view, self.in_state(view).copy())
+            if view not in self.defined or view not in self.first_values:  # a loop defines it anew
+                self.defined[view] = self.in_state(view).copy()
         if view.buffer.memory == "arena":
             self.arena[self.extent(view)] = self.own(view)[:] = next(self.stamps)
 

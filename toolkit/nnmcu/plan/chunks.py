@@ -22,7 +22,7 @@ def in_chunks(graph: Graph, most_steps: int) -> Graph | None:
 
 def _chunked(node: Node, most_steps: int) -> list[Node]:
     op = node.op
-    if not isinstance(op, ops.Scan):
+    if not isinstance(op, ops.Scan) or op.captured:
         return [node]
     total, stepped = node.inputs[-1].shape[0], op.body.sources[op.carries :]
     products = [n for n in op.body.nodes if isinstance(n.op, ops.Dense) and n.inputs[0] in stepped]

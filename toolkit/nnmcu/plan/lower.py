@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from nnmcu.ir.graph import Graph, Node, Tensor
+from nnmcu.ir.graph import Graph, Node, State, Tensor
 from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
 from nnmcu.kernels.kernel import Kernel, Setting, aligned
@@ -82,6 +82,16 @@ def _rectified(graph: Graph) -> set[Tensor]:
     return found
 
 
+def _is_summed_in_a_loop(graph: Graph, state: State) -> bool:
+    """Whether only one node reads the state, a loop over trained weights, and nothing else is done
+    with its next value."""
+    readers = graph.readers()
+    if len(readers[state.before]) != 1 or readers.get(state.after) or state.before in graph.results:
+        return False
+    op = readers[state.before][0].op
+    return isinstance(op, Scan) and op.captured > 0 and graph.results.count(state.after) == 1
+
+
 class _Lowering:
     """Walks a graph and the bodies of its loops, and writes their steps to `code`."""
 
@@ -107,6 +117,12 @@ class _Lowering:
         self.states = [self.code.new(state.before) for state in graph.states]
         for view in self.states:
             view.buffer.memory = "state"
+        # A loop adds gradients to their sums where those lie, as they are as large as the weights.
+        self.sums_in_state = {
+            view: state.after
+            for view, state in zip(self.states, graph.states, strict=True)
+            if _is_summed_in_a_loop(graph, state)
+        }
 
     def layer(self, node: Node) -> LayerId:
         return self.layers[self.origins[node]] if node in self.origins else LayerId(node.name)
@@ -208,10 +224,13 @@ class _Lowering:
 
     def _scan(self, node: Node, op: Scan, inputs: list[View]) -> list[View]:
         code = self.code
-        carried, sequences = inputs[: op.carries], inputs[op.carries :]
+        carried, sequences, captured = op.grouped(inputs)
+        inner_carries, inner_steps, _ = op.grouped(op.body.sources)
         carries = [
-            code.copy(self.layer(node), first, code.new(tensor))
-            for first, tensor in zip(carried, op.body.sources, strict=False)
+            code.within(first, tensor)
+            if self.sums_in_state.get(first) is last
+            else code.copy(self.layer(node), first, code.new(tensor))
+            for first, tensor, last in zip(carried, inner_carries, node.outputs, strict=False)
         ]
         stacks = [code.new(tensor) for tensor in node.outputs[op.carries :]]
         loop = Loop([], stacks, sequences[0].tensor.shape[0], op.reverse, sequences)
@@ -221,14 +240,12 @@ class _Lowering:
             view.loop_strides += ((loop, tensor.nbytes),)
             return view
 
-        steps = [
-            step_of(*pair) for pair in zip(sequences, op.body.sources[op.carries :], strict=True)
-        ]
+        steps = [step_of(*pair) for pair in zip(sequences, inner_steps, strict=True)]
         code.steps.append(loop)
         # What the loop keeps or changes must not move into a buffer of its body, or the reverse.
         outer, code.mergeable = code.mergeable, {}
         code.repeats *= loop.count
-        results = self.graph(op.body, carries + steps)
+        results = self.graph(op.body, carries + steps + captured)
         for stack, result in zip(stacks, results[op.carries :], strict=True):
             code.copy(self.layer(node), result, step_of(stack, result.tensor))
         updates = [Update(*pair, self.layer(node)) for pair in zip(carries, results, strict=False)]

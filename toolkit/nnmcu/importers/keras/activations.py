@@ -9,7 +9,7 @@ from nnmcu.importers.functions import SELU_ALPHA, SELU_GAMMA, unary
 from nnmcu.importers.keras.layer import LAYERS, Layer
 from nnmcu.importers.keras.specs import Spec
 from nnmcu.ir.graph import Tensor
-from nnmcu.ops import Builder, Softmax
+from nnmcu.ops import Builder, Learned, Softmax
 from nnmcu.ops.compose import split
 
 # Keras's name: ours, with alpha and beta.
@@ -95,7 +95,7 @@ def leaky_relu(
 def prelu(layer: Layer, x: Tensor, *, shared_axes: Axes = None) -> Tensor:
     shared = axes_of(x, shared_axes or ())
     shape = [1 if axis in shared else n for axis, n in enumerate(x.shape)]
-    return layer.builder.binary("prelu", x, layer.weight(*shape[1:]))
+    return layer.builder.learned("prelu", x, layer.weight(*shape[1:]), Learned("slopes"))
 
 
 @LAYERS.define("ELU ops.Elu tf.nn.elu")

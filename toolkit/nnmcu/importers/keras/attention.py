@@ -1,6 +1,7 @@
 """Attention layers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,9 @@ def multi_head(
     def project(x: Tensor, heads: int, width: int, gain: float = 1) -> Tensor:
         """[batch, heads, steps, width]"""
         kernel = layer.weight(x.shape[-1], heads, width).reshape(x.shape[-1], -1)
-        bias = layer.weight_or(0, use_bias, heads, width)
-        y = builder.add(products.dense(kernel.T * gain, bias * gain), x)
+        bias = layer.bias(use_bias, heads, width)
+        op = products.dense(kernel.T * gain, None if bias is None else bias * gain)
+        y = builder.add(replace(op, folded_gain=gain), x)
         y = builder.transpose(builder.reshape(y, (x.shape[0], -1, heads, width)), (0, 2, 1, 3))
         return arrays.repeat(builder, y, 1, num_heads // heads)
 
@@ -69,7 +71,7 @@ def multi_head(
 
     features = np.ravel(output_shape or query.shape[-1]).tolist()
     kernel = layer.weight(num_heads, width, *features).reshape(num_heads * width, -1)
-    output = products.dense(kernel.T, layer.weight_or(0, use_bias, *features))
+    output = products.dense(kernel.T, layer.bias(use_bias, *features))
     y = builder.add(output, builder.reshape(mixed, (*query.shape[:-1], -1)))
     y = builder.reshape(y, (*query.shape[:-1], *features))
     if not return_attention_scores:
@@ -128,7 +130,7 @@ def attention(
             gains = np.full(sums.shape[-1], layer.weight())
         else:
             gains = layer.weight_or(1, use_scale, sums.shape[-1])
-        scores = builder.add(products.dense(gains[None]), unary(builder, "tanh", sums))
+        scores = builder.add(products.fixed_dense(gains[None]), unary(builder, "tanh", sums))
         scores = arrays.squeeze(builder, scores, -1)
     shares = _shares(builder, scores, causal or use_causal_mask)
     y = products.matmul(builder, shares, value)

@@ -69,7 +69,7 @@ def convolution(
         else:
             kernel = layer.weight(*kernel_size, channels // groups, filters or 0)
         weights = kernel.reshape(*window.size, *kernel.shape[-2:]).transpose(3, 0, 1, 2)
-        bias = layer.weight_or(0, use_bias, len(weights))
+        bias = layer.bias(use_bias, len(weights))
         return grouped_convolution(builder, spatial.convolution(weights, bias, window), image)
 
     y = spatial.on_image(builder, x, channels_first(data_format), build)

@@ -13,7 +13,7 @@ from nnmcu.importers.keras.activations import activated
 from nnmcu.importers.keras.layer import LAYERS, Layer
 from nnmcu.importers.operators import ANY
 from nnmcu.ir.graph import INT32, Tensor
-from nnmcu.ops import Convert, constant
+from nnmcu.ops import Convert, Learned, constant
 
 _LORA = {"lora_rank": ANY, "lora_alpha": ANY}  # Keras merges them into the kernel as it saves
 _MERGES = {"Subtract": "sub", "Multiply": "mul", "Maximum": "max", "Minimum": "min"}
@@ -39,7 +39,7 @@ def identity(layer: Layer, x: Tensor) -> Tensor:
 def dense(
     layer: Layer, x: Tensor, *, units: int, activation: Any = None, use_bias: bool = True
 ) -> Tensor:
-    op = products.dense(layer.weight(x.shape[-1], units).T, layer.weight_or(0, use_bias, units))
+    op = products.dense(layer.weight(x.shape[-1], units).T, layer.bias(use_bias, units))
     return activated(layer, layer.builder.add(op, x), activation)
 
 
@@ -52,9 +52,8 @@ def einsum_dense(
     if bias_axes:
         labels = products.einsum_labels(equation, [len(x.shape), len(kernel.shape)])[1]
         shape = [n if label in bias_axes else 1 for label, n in zip(labels, y.shape, strict=True)]
-        y = layer.builder.binary(
-            "add", y, layer.weight(*shape[min(map(labels.index, bias_axes)) :])
-        )
+        bias = layer.weight(*shape[min(map(labels.index, bias_axes)) :])
+        y = layer.builder.learned("add", y, bias, Learned("bias"))
     return activated(layer, y, activation)
 
 

@@ -200,6 +200,9 @@ class Layer:
         check_shape(self.spec.name, shape)
         return self.weight(*shape) if present else np.full(shape, default, np.float32)
 
+    def bias(self, present: bool, *shape: int) -> Array | None:
+        return self.weight(*shape) if present else None
+
     def real(self, value: Any) -> Tensor:
         """A float tensor, from a tensor of any type or from numbers."""
         if not isinstance(value, Tensor):

@@ -14,10 +14,9 @@ def _lengths(x: Tensor, axes: Axes) -> list[int]:
     return [x.shape[axis] for axis in axes_of(x, axes)]
 
 
-def _gain_and_offset(layer: Layer, x: Tensor, axes: Axes, scale: bool, center: bool) -> list[Array]:
+def _gain_and_offset(layer: Layer, x: Tensor, axes: Axes, *present: bool) -> list[Array | None]:
     shape = _lengths(x, axes)
-    gain, offset = layer.weight_or(1, scale, *shape), layer.weight_or(0, center, *shape)
-    return [along(x, axes, gain), along(x, axes, offset)]
+    return [along(x, axes, layer.weight(*shape)) if each else None for each in present]
 
 
 @LAYERS.define(
@@ -38,13 +37,15 @@ def layer_normalization(
     layer: Layer, x: Tensor, *, axis: Axes, epsilon: float, center: bool, scale: bool
 ) -> Tensor:
     y = over_rows(layer.builder, Normalize(float(epsilon)), x, axis)
-    return functions.affine(layer.builder, y, *_gain_and_offset(layer, x, axis, scale, center))
+    return functions.learned_affine(
+        layer.builder, y, *_gain_and_offset(layer, x, axis, scale, center)
+    )
 
 
 @LAYERS.define("RMSNormalization")
 def rms_normalization(layer: Layer, x: Tensor, *, axis: Axes, epsilon: float) -> Tensor:
     y = over_rows(layer.builder, Normalize(float(epsilon), centre=False), x, axis)
-    return functions.affine(layer.builder, y, layer.weight(*_lengths(x, axis)))
+    return functions.learned_affine(layer.builder, y, layer.weight(*_lengths(x, axis)))
 
 
 @LAYERS.define("GroupNormalization")
@@ -53,7 +54,9 @@ def group_normalization(
 ) -> Tensor:
     count = x.shape[axis] if groups == -1 else groups
     y = functions.group_norm(layer.builder, x, axis, count, epsilon)
-    return functions.affine(layer.builder, y, *_gain_and_offset(layer, x, axis, scale, center))
+    return functions.learned_affine(
+        layer.builder, y, *_gain_and_offset(layer, x, axis, scale, center)
+    )
 
 
 @LAYERS.define("UnitNormalization ops.Normalize tf.math.l2_normalize")

@@ -119,7 +119,9 @@ def running_sum(
     dtype: str | None = None,
 ) -> Tensor:
     ones = products.running_sum_weights(x.shape[axis], exclusive, reverse)
-    return arrays.over_rows(layer.builder, products.dense(ones), cast(layer, x, dtype=dtype), axis)
+    return arrays.over_rows(
+        layer.builder, products.fixed_dense(ones), cast(layer, x, dtype=dtype), axis
+    )
 
 
 @LAYERS.define("ops.Diff")

@@ -16,7 +16,7 @@ from nnmcu.importers.keras.masks import HINT
 from nnmcu.importers.keras.specs import Spec
 from nnmcu.importers.operators import ANY, Operator
 from nnmcu.importers.products import dense
-from nnmcu.ir.graph import Shape, State, Tensor
+from nnmcu.ir.graph import Array, Shape, State, Tensor
 from nnmcu.ops import Builder, constant
 
 _INERT = dict.fromkeys(("unit_forget_bias", "implementation", "use_cudnn", "unroll"), ANY)
@@ -40,10 +40,11 @@ def _cell(
 ) -> cells.Cell:
     rows = _GATES[kind] * units
     kernels = layer.weight(features, rows), layer.weight(units, rows)
-    if reset_after:
-        biases = list(layer.weight_or(0, use_bias, 2, rows))
+    biases: list[Array | None]
+    if reset_after and use_bias:
+        biases = list(layer.weight(2, rows))
     else:
-        biases = [layer.weight_or(0, use_bias, rows), None]
+        biases = [layer.bias(use_bias, rows), None]
     from_input, from_state = (dense(k.T, bias) for k, bias in zip(kernels, biases, strict=True))
     main, gate = _activations(layer, activation, recurrent_activation)
     if kind == "LSTM":
@@ -176,7 +177,7 @@ def convolutional_lstm(
     window = padded(spatial.window(rank, kernel_size, strides, dilation_rate), padding, frame)
     image = window.output_shape(frame.shape, filters)[1:3]
     kernels = [layer.weight(*kernel_size, depth, 4 * filters) for depth in (x.shape[-1], filters)]
-    biases = layer.weight_or(0, use_bias, 4 * filters), None
+    biases = layer.bias(use_bias, 4 * filters), None
     windows = window, spatial.window(rank, kernel_size).same(*image)
     weights = (np.moveaxis(kernel, -1, 0) for kernel in kernels)
     from_input, from_state = map(spatial.convolution, weights, biases, windows)

@@ -59,7 +59,7 @@ def running_sum(
     ones = products.running_sum_weights(x.shape[along_axis], bool(exclusive), bool(reverse))
     if x.data is not None:  # often positions, which stay integers
         return held(np.apply_along_axis(ones.dot, along_axis, x.data))
-    return over_rows(call.builder, products.dense(ones), x, along_axis)
+    return over_rows(call.builder, products.fixed_dense(ones), x, along_axis)
 
 
 @OPERATORS.define("Softmax LogSoftmax")
@@ -137,7 +137,7 @@ def layer_normalization(
     y = over_rows(builder, Normalize(float(epsilon), call.kind == "LayerNormalization"), x, axes)
     mean, variance = (arrays.reduce(builder, kind, x, axes, keep=True) for kind in ("mean", "var"))
     inverse = functions.unary(builder, "rsqrt", builder.binary("add", variance, epsilon))
-    return [functions.affine(builder, y, gain, offset or 0.0), mean, inverse]
+    return [functions.learned_affine(builder, y, gain, offset), mean, inverse]
 
 
 @OPERATORS.define("InstanceNormalization GroupNormalization", stash_type=ANY)
@@ -147,7 +147,7 @@ def group_normalization(
     """Opset 18 has a gain for each group, and later ones for each channel."""
     gain, offset = (along(x, 1, known(w, "weights").repeat(x.shape[1] // w.size)) for w in weights)
     y = functions.group_norm(call.builder, x, 1, num_groups or x.shape[1], epsilon)
-    return functions.affine(call.builder, y, gain, offset)
+    return functions.learned_affine(call.builder, y, gain, offset)
 
 
 @OPERATORS.define("LpNormalization")

@@ -85,7 +85,9 @@ def recurrent(
 
     def make_cell(side: int) -> cells.Cell:
         pairs = zip((w, r), np.split(biases[side], 2), strict=True)
-        products = [dense(gates(known(m, "weights")[side]), gates(bias)) for m, bias in pairs]
+        products = [
+            dense(gates(known(m, "weights")[side]), gates(bias) if b else None) for m, bias in pairs
+        ]
         own = list(islice(chosen, len(_DEFAULTS[kind])))
         first, *others = [_clipped(each, clip) for each in own[:2]]
         if kind == "RNN":

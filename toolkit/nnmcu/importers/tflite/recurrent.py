@@ -83,6 +83,7 @@ def _gates(call: Call, x: Tensor, weights: range, biases: range | None) -> Dense
         for gate, at in enumerate(weights)
         if gate or call.optional(_FROM_INPUT[0])
     ]
+    learned = parts[0].learned if len(parts) == 4 else ()
     if len(parts) == 3:  # the input gate is 1 - sigmoid(forget), which is sigmoid(-forget)
         parts.insert(0, replace(parts[0], weights=-parts[0].weights, bias=-parts[0].bias))
     scalings = [part.scaling for part in parts if part.scaling]
@@ -90,6 +91,7 @@ def _gates(call: Call, x: Tensor, weights: range, biases: range | None) -> Dense
         weights=np.concatenate([part.weights for part in parts]),
         bias=np.concatenate([part.bias for part in parts]),
         scaling=_joined(scalings) if scalings else None,
+        learned=learned,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnmcu.importers.arrays import arg_extreme, axis_of, over_rows, squeeze
 from nnmcu.importers.operators import ANY
-from nnmcu.importers.products import dense, running_sum_weights
+from nnmcu.importers.products import fixed_dense, running_sum_weights
 from nnmcu.importers.tflite.arithmetic import sum_bits
 from nnmcu.importers.tflite.call import OPERATORS, Call
 from nnmcu.ir.fixed import Rescale, ints
@@ -84,9 +84,9 @@ def running_sum(call: Call) -> Tensor:
     length = x.shape[axis]
     ones = running_sum_weights(length, call.option("Exclusive"), call.option("Reverse"))
     if not all(each.quant and each.dtype == INT8 for each in (x, output)):
-        return over_rows(call.builder, dense(ones), call.real(x), axis)
+        return over_rows(call.builder, fixed_dense(ones), call.real(x), axis)
     bits = sum_bits(call, [x], length)
     rescale = Rescale.tflite([x.scale / 2**bits / output.scale] * length).after_left_shift(bits)
     scaling = Scaling(x.scale, np.ones(length), rescale)
-    op = Dense(weights=ones, bias=ints([0] * length), scaling=scaling)
+    op = Dense(weights=ones, bias=ints([0] * length), scaling=scaling, learned=())
     return over_rows(call.builder, op, x, axis, call.to)

@@ -12,6 +12,7 @@ from nnmcu.ir.fixed import Rescale, ints, round_away
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, Array, Tensor
 from nnmcu.ops import NO_CLAMP, Binary, Clamp, Conv, Dense, Depthwise, MatMul, Scaling
 from nnmcu.ops.compose import grouped_convolution, transposed_convolution
+from nnmcu.ops.weighted import learned_parts
 
 _INT32_CODE = 2  # among the types of the schema
 # These say how TFLite would compute a layer in float, not what the layer stands for.
@@ -58,10 +59,11 @@ def parameters(
     count = channels or call.array(weights_at).shape[axis]
     if bias_at is not None and not (call.optional(bias_at) and call.input(bias_at).size):
         bias_at = None
+    learned = learned_parts(bias_at is not None)
     if x.dtype == output.dtype == FLOAT32:
         bias = np.zeros(count) if bias_at is None else real_weights(call, bias_at)
         weights = arranged(real_weights(call, weights_at))
-        return {"weights": weights, "bias": bias.astype(np.float32).ravel()}
+        return {"weights": weights, "bias": bias.astype(np.float32).ravel(), "learned": learned}
 
     raw, scales, zero_points, stored_axis = stored(call, weights_at)
     raw_bias = ints([0] * count) if bias_at is None else stored(call, bias_at)[0]
@@ -81,7 +83,8 @@ def parameters(
     factor = weight_scale * x.scale / output.scale
     narrow = call.option("QuantizedBiasType") == _INT32_CODE or raw_bias.dtype == np.int32
     rescale = (Rescale.tflite if narrow or x.dtype == INT8 else Rescale.tflite_wide)(factor)
-    return {"weights": weights, "bias": bias, "scaling": Scaling(x.scale, weight_scale, rescale)}
+    scaling = Scaling(x.scale, weight_scale, rescale)
+    return {"weights": weights, "bias": bias, "scaling": scaling, "learned": learned}
 
 
 def _symmetric(call: Call, raw: Array, zero_points: Array) -> tuple[Array, Array]:
