@@ -61,7 +61,13 @@ def run_signature(program: Program, name: str) -> str:
 
 
 def header(
-    program: Program, name: str, origin: Origin, stack_bytes: int, class_names: Sequence[str]
+    program: Program,
+    name: str,
+    origin: Origin,
+    stack_bytes: int,
+    class_names: Sequence[str],
+    layer_count: int,
+    more_declarations: str,
 ) -> str:
     macro, every = name.upper(), slots(program)
     parts = [_describe(f"{macro}_{slot.name.upper()}", slot.port) for slot in every]
@@ -93,7 +99,7 @@ def header(
 #define {macro}_STATE_BYTES {program.state_bytes}
 /* No function here takes more stack on a Cortex-M, if GCC builds it with optimisation. */
 #define {macro}_STACK_BYTES {stack_bytes}
-#define {macro}_LAYER_COUNT {len(program.layer_numbers())}
+#define {macro}_LAYER_COUNT {layer_count}
 /* A checksum of the sizes and scales here, by which {name}.c knows its own header. */
 #define {macro}_INTERFACE {_interface(program)}
 
@@ -116,7 +122,7 @@ extern "C" {{
 
 /* Between real values and those that the model takes and gives. */
 {converters}
-
+{more_declarations}
 #ifdef __cplusplus
 }}
 #endif

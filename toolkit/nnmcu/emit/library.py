@@ -82,3 +82,4 @@ class Library:
     # Writes the files again with the default name and sections, and no origin or class names.
     # Those are the same for any two libraries that compute alike.
     plain_files: Callable[[], dict[str, str]] | None = field(default=None, compare=False)
+    targets: tuple[Port, ...] = ()  # those of `NAME_train`, if the library has it

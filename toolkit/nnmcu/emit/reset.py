@@ -12,11 +12,16 @@ from nnmcu.plan.program import Program
 _SHORTEST_PATTERN_BYTES = 32  # a shorter one would save less flash than its loop takes
 
 
-def reset_body(program: Program, definitions: Definitions) -> CText:
-    """A state mostly starts as one row many times over, and then only that row is stored."""
+def reset_body(program: Program, definitions: Definitions, numbers: range | None = None) -> CText:
+    """A state mostly starts as one row many times over, and then only that row is stored.
+
+    `numbers` picks some of the states.
+    """
     c = CText()
-    c("uint8_t *state_base = state;" if program.states else "(void)state;")
-    for number, (view, initial) in enumerate(program.states):
+    numbers = range(len(program.states)) if numbers is None else numbers
+    c("uint8_t *state_base = state;" if numbers else "(void)state;")
+    for number in numbers:
+        view, initial = program.states[number]
         values = initial.astype(view.tensor.dtype).ravel()
         pattern = values[: _period(values)]
         remark = f"The initial values of state {number}, {view.tensor.name}"

@@ -19,24 +19,32 @@ _LONGEST_NAME = 60
 
 
 class RunWriter:
-    """Writes the body of `NAME_run`, and defines the functions and constants that it needs."""
+    """Writes the body of `NAME_run`, or the steps of another entry point, and defines the functions
+    and constants that it needs. The layers of all entry points are numbered as one list."""
 
-    def __init__(self, program: Program, definitions: Definitions) -> None:
+    def __init__(self, program: Program, definitions: Definitions, first_layer: int = 0) -> None:
         self.program, self.definitions = program, definitions
         self.constant_bytes: Counter[LayerId] = Counter()  # that each layer was the first to need
-        self._numbers = program.layer_numbers()
+        self._numbers = {layer: first_layer + n for layer, n in program.layer_numbers().items()}
         self._trace = f"{definitions.name.upper()}_TRACE"
         self._indices: dict[Loop, str] = {}
         self._waiting: list[Invocation] = []  # the calls since the last top or bottom of a loop
         self._c = CText()
 
-    def body(self) -> CText:
-        c, loops = self._c, list[ExitStack]()
+    def body(self, layer_count: int) -> CText:
+        c = self._c
         views = (view for call in self.program.calls for view in call.reads + call.writes)
         has_state = any(view.buffer.memory == "state" for view in views)
         c("uint8_t *arena_base = arena;")
         c("uint8_t *state_base = state;" if has_state else "(void)state;")
         self._move_ports(inputs=True)
+        self.steps(layer_count)
+        self._move_ports(inputs=False)
+        return c
+
+    def steps(self, layer_count: int) -> CText:
+        """The calls alone, which use `arena_base` and `state_base`."""
+        c, loops = self._c, list[ExitStack]()
         for step in self.program.steps:
             if isinstance(step, KernelCall):
                 self._waiting.append(self._define(step))
@@ -49,8 +57,7 @@ class RunWriter:
                 self._write_waiting()
                 loops.pop().close()
         self._write_waiting()
-        c(f"{self._trace}({len(self._numbers)});")
-        self._move_ports(inputs=False)
+        c(f"{self._trace}({layer_count});")
         return c
 
     def _move_ports(self, inputs: bool) -> None:

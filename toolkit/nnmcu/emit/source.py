@@ -15,9 +15,11 @@ from nnmcu.emit.library import Library, Origin
 from nnmcu.emit.reset import reset_body
 from nnmcu.emit.run import RunWriter
 from nnmcu.emit.stack import StackBound, stack_bound
+from nnmcu.emit.training import TrainingWriter, training_declarations
 from nnmcu.ir.graph import FLOAT32
 from nnmcu.plan.program import Program
 from nnmcu.plan.refusals import too_little_flash
+from nnmcu.plan.training import TrainingPlan
 
 
 def emit(
@@ -28,19 +30,30 @@ def emit(
     code_section: str | None = None,
     origin: Origin | None = None,
     class_names: Sequence[str] = (),
+    training: TrainingPlan | None = None,
 ) -> Library:
-    """Raises DoesNotFit if the constants alone are more than the machine's flash."""
+    """Raises DoesNotFit if the constants alone are more than the machine's flash.
+
+    With `training`, the program is its inference, and the library gets the functions that train.
+    """
     machine, origin = program.machine, origin or Origin()
     definitions = Definitions(name, weights_section, code_section)
     run = RunWriter(program, definitions)
+    programs = training.programs if training else (program,)
+    layer_count = sum(len(each.layer_numbers()) for each in programs)
+    trainer = TrainingWriter(training, definitions) if training else None
     functions = {
-        reset_signature(name): reset_body(program, definitions),
-        run_signature(program, name): run.body(),
+        reset_signature(name): trainer.reset() if trainer else reset_body(program, definitions),
+        run_signature(program, name): run.body(layer_count),
     }
     for slot in slots(program):
         functions[slot.signature(name)] = _slot_body(program.address(slot.view))
         functions[slot.converter_signature(name)] = converter_body(slot, definitions)
     rows = layer_rows(program, run.constant_bytes)
+    if trainer:
+        functions |= trainer.functions(layer_count)
+        rows += trainer.rows
+    declarations = training_declarations(training, name) if training else ""
     if definitions.constant_bytes > machine.flash_bytes:
         sizes = ((layer.constant_bytes, layer.name) for layer in rows)
         raise too_little_flash("constants", definitions.constant_bytes, machine, sizes)
@@ -51,7 +64,9 @@ def emit(
     support = _support("\n".join(lines))
     stack = stack_bound(definitions, functions, support)
     files = {
-        f"{name}.h": header(program, name, origin, stack.total_bytes, class_names),
+        f"{name}.h": header(
+            program, name, origin, stack.total_bytes, class_names, layer_count, declarations
+        ),
         f"{name}.c": "\n".join([*_preamble(program, definitions, stack), *lines]),
         f"{name}_support.h": support,
     }
@@ -70,7 +85,8 @@ def emit(
         program.notes,
         stack.total_bytes,
         origin,
-        lambda: emit(program).files,
+        lambda: emit(program, training=training).files,
+        training.graphs.targets if training else (),
     )
 
 

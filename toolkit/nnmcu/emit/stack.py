@@ -67,7 +67,8 @@ def stack_bound(definitions: Definitions, entries: Mapping[str, CText], support:
     parameters = [len(function.parameters) for function in definitions.functions]
     parameters += [signature.count(",") + 1 for signature in entries]
     words = min(variables, _MOST_LIVE_VARIABLES) + 2 * max(parameters)
-    frame_bytes = aligned(_FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * words)
+    stated = [each.stack_bytes for each in definitions.routines.values() if each.language == "C"]
+    frame_bytes = aligned(max([_FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * words, *stated]))
 
     @functools.cache
     def deepest(name: str) -> int:

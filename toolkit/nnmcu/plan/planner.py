@@ -30,14 +30,20 @@ _MOST_RECURRENT_CHANNELS = 384  # its recurrent layers scale by gate, so their t
 
 
 def plan(
-    graph: Graph, machine: Machine, optimize: Optimize = "speed", origins: Origins | None = None
+    graph: Graph,
+    machine: Machine,
+    optimize: Optimize = "speed",
+    origins: Origins | None = None,
+    *,
+    shares_state: bool = False,
 ) -> Program:
     """Raises DoesNotFit if the weights outgrow the flash, or if no program fits the RAM.
 
     If a pass has cut layers into parts, `origins` gives the whole layer's node for each part.
+    With `shares_state`, the state lies as it does in any other such plan of the same states.
     """
     check_may_fit(graph, machine)
-    search = _Search(graph, machine, optimize, origins or {})
+    search = _Search(graph, machine, optimize, origins or {}, shares_state)
     search.consider(search.whole)
     search.consider_grown_states(search.whole)
     if optimize == "ram":
@@ -69,8 +75,14 @@ class _Search:
     """Collects the programs that fit, from several lowerings of one graph."""
 
     def __init__(
-        self, graph: Graph, machine: Machine, optimize: Optimize, origins: Origins
+        self,
+        graph: Graph,
+        machine: Machine,
+        optimize: Optimize,
+        origins: Origins,
+        shares_state: bool,
     ) -> None:
+        self.shares_state = shares_state
         self.graph, self.machine, self.optimize, self.origins = graph, machine, optimize, origins
         self.cache: KernelCache = {}
         self.whole = Chooser(lower(graph, machine, origins, cache=self.cache))
@@ -101,7 +113,7 @@ class _Search:
 
     def consider_grown_states(self, plain: Chooser) -> None:
         """The same graph, with room in each state for the new values that are joined to it."""
-        if (graph := plain.program.graph).states:
+        if (graph := plain.program.graph).states and not self.shares_state:
             grown = lower(graph, self.machine, self.origins, grow_states=True, cache=self.cache)
             if grown.state_bytes > plain.program.state_bytes:
                 self.consider(Chooser(grown))

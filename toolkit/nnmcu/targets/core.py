@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from nnmcu.errors import TargetError
 from nnmcu.targets.faults import crash
-from nnmcu.targets.target import ARENA, FIRST_INPUT, STATE
+from nnmcu.targets.target import ARENA, FIRST_INPUT, STATE, order_buffer
 from nnmcu.toolchain import Image
 
 
@@ -24,8 +24,9 @@ class EmulatedCore(ABC):
             max(image.library.arena_bytes, image.library.state_bytes, self._stack_end - self._stack)
         )
         self._load_data()
-        ports = len(image.library.inputs) + len(image.library.outputs)
-        self._buffers = [self._locate(index) for index in range(FIRST_INPUT + ports)]
+        self._ports_end = order_buffer(image.library)
+        count = self._ports_end + 1 if image.library.targets else self._ports_end
+        self._buffers = [self._locate(index) for index in range(count)]
 
     @abstractmethod
     def replace_trace(self, on_trace: Callable[[int], None]) -> None:
@@ -61,13 +62,14 @@ class EmulatedCore(ABC):
         self._poke(address, data[:nbytes])
 
     def reset(self) -> None:
-        self.write(STATE, self._garbage)
+        if not self.image.library.targets:  # trained weights outlast a reset
+            self.write(STATE, self._garbage)
         self._leave_layers()
         self._call("nnmcu_clear_state")
 
     def infer(self, inputs: Sequence[bytes]) -> list[bytes]:
         self._call("nnmcu_infer", self._place(inputs))
-        return [self.read(index) for index in range(FIRST_INPUT + len(inputs), len(self._buffers))]
+        return [self.read(index) for index in range(FIRST_INPUT + len(inputs), self._ports_end)]
 
     def measure_stack(self, inputs: Sequence[bytes]) -> int:
         paint = self._garbage[: self._stack_end - self._stack]

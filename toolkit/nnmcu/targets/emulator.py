@@ -23,6 +23,7 @@ from nnmcu.targets.target import (
     RunInterrupted,
     check_layer,
     count_samples,
+    order_buffer,
     sample_bytes,
     stack_outputs,
     work,
@@ -123,6 +124,12 @@ class Emulator:
         with contextlib.closing(self._fork(TracingCore)) as fork:
             return supervise_one(fork, lambda core: core.trace(inputs), math.inf)
 
+    def read(self, buffer: int, nbytes: int) -> bytes:
+        return self._cores[0].read(buffer)[:nbytes]
+
+    def write(self, buffer: int, data: bytes) -> None:
+        self._cores[0].write(buffer, data)
+
     def close(self) -> None:
         for core in self._cores:
             core.close()
@@ -142,7 +149,9 @@ class Emulator:
     def _fork(self, kind: Callable[[Image], Core]) -> Core:
         """A new core, with the stream's state."""
         core = kind(self.image)
-        core.write(STATE, self._cores[0].read(STATE))
+        kept = [STATE, order_buffer(self._library)] if self._library.targets else [STATE]
+        for buffer in kept:
+            core.write(buffer, self._cores[0].read(buffer))
         return core
 
     def _within_limit(self, core: Core, job: Callable[[Core], T]) -> T:

@@ -60,7 +60,7 @@ class SerialTarget:
         try:
             for index in range(count_samples(self._library, inputs)):
                 self._infer([values[index] for values in inputs])
-                results.append([self._read(buffer, port.tensor.nbytes) for buffer, port in outputs])
+                results.append([self.read(buffer, port.tensor.nbytes) for buffer, port in outputs])
                 if progress:
                     progress(1)
         except TargetError as error:
@@ -101,7 +101,7 @@ class SerialTarget:
         check_layer(self._library, layer)
         with self._stream_kept():
             self._infer(sample, _Mode.UNTIL_LAYER, layer)
-        return self._read(ARENA, self._library.arena_bytes)
+        return self.read(ARENA, self._library.arena_bytes)
 
     def close(self) -> None:
         self._link.port.close()
@@ -126,27 +126,28 @@ class SerialTarget:
 
     @contextlib.contextmanager
     def _stream_kept(self) -> Iterator[None]:
-        state = self._read(STATE, self._library.state_bytes)
+        state = self.read(STATE, self._library.state_bytes)
         yield
-        self._write(STATE, state)
+        self.write(STATE, state)
 
     def _infer(
         self, sample: Sequence[Array], mode: _Mode = _Mode.WHOLE, layer: int = 0
     ) -> tuple[int, ...]:
         """The cycles, the stack's peak and, if they were timed, the layers' cycles."""
         for buffer, data in enumerate(sample_bytes(self._library, sample), FIRST_INPUT):
-            self._write(buffer, data)
+            self.write(buffer, data)
         timed = 0
         if mode == _Mode.TIMING_LAYERS:
             timed = min(_TIMED_LAYERS, self._link.most_reply_bytes // 4 - 2)
         words = 2 + timed
         start = time.monotonic()
         reply = self._request(Command.RUN, (mode, layer, timed), b"", 4 * words, self._run_seconds)
-        if mode != _Mode.UNTIL_LAYER:  # now that a run's length is known, give up sooner
+        # Now that a run's length is known, give up sooner. A trainable model's runs vary in length.
+        if mode != _Mode.UNTIL_LAYER and not self._library.targets:
             self._run_seconds = 4 * (time.monotonic() - start)
         return struct.unpack(f"<{words}I", reply)
 
-    def _write(self, buffer: int, data: bytes) -> None:
+    def write(self, buffer: int, data: bytes) -> None:
         def write() -> None:
             offset = 0
             while chunk := self._link.first_chunk(memoryview(data)[offset:]):
@@ -155,7 +156,7 @@ class SerialTarget:
 
         self._or_in_small_frames(write)
 
-    def _read(self, buffer: int, nbytes: int) -> bytes:
+    def read(self, buffer: int, nbytes: int) -> bytes:
         def read() -> bytes:
             most, chunks = self._link.most_reply_bytes, []
             for offset in range(0, nbytes, most):

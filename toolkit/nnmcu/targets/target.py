@@ -66,7 +66,17 @@ class Target(Protocol):
     def arena_at(self, sample: Sequence[Array], layer: int) -> bytes:
         """The arena when `layer` first starts, leaving the stream as it is."""
 
+    def read(self, buffer: int, nbytes: int) -> bytes:
+        """The start of one of the firmware's buffers."""
+
+    def write(self, buffer: int, data: bytes) -> None: ...
+
     def close(self) -> None: ...
+
+
+def order_buffer(library: Library) -> int:
+    """The buffer by which a trainable model is told what a run is to do."""
+    return FIRST_INPUT + len(library.inputs) + len(library.outputs)
 
 
 def count_samples(library: Library, inputs: Sequence[Array]) -> int:
