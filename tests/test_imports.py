@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "toolkit" / "nnmcu"
 LEVELS = [
     "errors machine bundled text",
     "settings files flags",
-    "choices",
+    "choices training_options",
     "options",
     "ir",
     "ops ctext",
@@ -17,7 +17,7 @@ LEVELS = [
     "importers",
     "data",
     "quantize",
-    "frontends",
+    "frontends training",
     "isa",
     "kernels",
     "plan",

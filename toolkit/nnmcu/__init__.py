@@ -14,6 +14,8 @@ if TYPE_CHECKING:
         Model,
         NnmcuError,
         Report,
+        Training,
+        TrainingRun,
         analyze,
         bench,
         compare,
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
         load,
         load_board,
         resize_board,
+        train,
     )
     from nnmcu.api.dump import dump
+    from nnmcu.api.training_choices import training_choices
 else:
 
     def __getattr__(name: str) -> object:
@@ -44,6 +48,8 @@ __all__ = [
     "Model",
     "NnmcuError",
     "Report",
+    "Training",
+    "TrainingRun",
     "analyze",
     "bench",
     "compare",
@@ -55,4 +61,6 @@ __all__ = [
     "load",
     "load_board",
     "resize_board",
+    "train",
+    "training_choices",
 ]

@@ -7,9 +7,13 @@ from nnmcu.api.dump import dump
 from nnmcu.api.extraction import Features, features
 from nnmcu.api.loading import load
 from nnmcu.api.model import Model
+from nnmcu.api.training import train
+from nnmcu.api.training_choices import training_choices
 from nnmcu.api.validation import Report, compare
 from nnmcu.boards import load_board, resize_board
 from nnmcu.errors import NnmcuError
+from nnmcu.report.training import TrainingRun
+from nnmcu.training.recipe import Training
 
 __all__ = [
     "Compiled",
@@ -18,6 +22,8 @@ __all__ = [
     "Model",
     "NnmcuError",
     "Report",
+    "Training",
+    "TrainingRun",
     "analyze",
     "bench",
     "compare",
@@ -29,4 +35,6 @@ __all__ = [
     "load",
     "load_board",
     "resize_board",
+    "train",
+    "training_choices",
 ]

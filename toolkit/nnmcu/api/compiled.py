@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nnmcu.api.fitting import Budget, Fitter
+from nnmcu.api.fitting import Budget, Fitter, check_flash
 from nnmcu.api.known_answer import known_answer
 from nnmcu.api.model import FilePath, Model
+from nnmcu.api.trainable import planned_for_training
 from nnmcu.boards import Board, load_board
 from nnmcu.choices import Ecosystem, Optimize, Runner, check_choice
 from nnmcu.emit.library import Library, Origin
@@ -17,8 +18,10 @@ from nnmcu.emit.source import emit
 from nnmcu.errors import BadInput
 from nnmcu.machine import Machine
 from nnmcu.plan.program import Program
+from nnmcu.plan.training import TrainingPlan
 from nnmcu.projects import project_files, runner_files, write_folder
 from nnmcu.toolchain import Image, build
+from nnmcu.training.recipe import Training
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Compiled:
     library: Library = field(repr=False)
     program: Program = field(repr=False)
     is_squeezed: bool = False  # it gave up speed or accuracy in order to fit
+    training: TrainingPlan | None = field(default=None, repr=False)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -67,6 +71,7 @@ def compile(
     name: str = "model",
     weights_section: str | None = None,
     code_section: str | None = None,
+    training: Training | None = None,
 ) -> Compiled:
     """Generate C for a board, given by its name or its profile's path, or with None for any core.
 
@@ -75,6 +80,7 @@ def compile(
     `reserve_r9` suits a build with -ffixed-r9, and `aligned_access` one with -mno-unaligned-access.
     With `constant_time`, no layer skips zero inputs.
     `name` starts every symbol and file name. The sections are the linker's.
+    With `training`, the C can also train those layers, and `train` can run it.
     """
     check_choice("optimize", optimize, Optimize)
     check_name(name)
@@ -93,6 +99,7 @@ def compile(
     switches = {"--reserve-r9": reserve_r9, "--aligned-access": aligned_access}
     switches["--constant-time"] = constant_time
     options |= {flag: "" for flag, is_on in switches.items() if is_on}
+    options |= training.flags if training else {}
     machine = board.machine if board else Machine()
     machine = replace(machine, constant_time=constant_time)
     if reserve_r9:
@@ -100,7 +107,7 @@ def compile(
     if aligned_access:
         machine = replace(machine, unaligned_access=False)
 
-    def write(model: Model, program: Program) -> Library:
+    def write(model: Model, program: Program, trained: TrainingPlan | None = None) -> Library:
         return emit(
             program,
             name,
@@ -108,9 +115,19 @@ def compile(
             code_section=code_section,
             origin=Origin(model.name, model.sha256, options),
             class_names=model.class_names,
+            training=trained,
         )
 
-    best = Fitter(board, machine, budget, optimize, write).best(model)
+    fitter = Fitter(board, machine, budget, optimize, write)
+    if training:
+        if max_flash_bytes or max_milliseconds:
+            raise BadInput("training has no budget of flash or time", "give only --max-ram")
+        model, trained = planned_for_training(model, training, fitter.machine, optimize)
+        library = write(model, trained.inference, trained)
+        if board:
+            check_flash(library, board)
+        return Compiled(model, board, optimize, library, trained.inference, training=trained)
+    best = fitter.best(model)
     is_squeezed = best.is_narrowed or bool(best.program.notes)
     return Compiled(best.model, board, optimize, best.library, best.program, is_squeezed)
 

@@ -14,6 +14,7 @@ from nnmcu.choices import (
     Precision,
     Runner,
 )
+from nnmcu.cli.training_arguments import add_train_options, add_training_options
 from nnmcu.errors import BadInput
 from nnmcu.flags import decibels
 from nnmcu.options import BoardOptions, CompileOptions, DataOptions, ModelOptions, Stage
@@ -56,6 +57,7 @@ def make_parser() -> ArgumentParser:
         ("deploy", "compile a model, run it and compare it with float", _deploy),
         ("generate", "write a model as C for your own project", _generate),
         ("analyze", "show a model's layers, and its size and speed on each board", _analyze),
+        ("train", "fine-tune a model on the device", _train),
         ("bench", "measure latency on a board", _bench),
         ("features", "save the features that a front end gives on the device", _features),
         ("test", "run regression tests in the emulator", _test),
@@ -101,6 +103,7 @@ def _generate(parser: ArgumentParser) -> None:
     )
     add("--weights-section", metavar="NAME", help="the linker section of the weights")
     add("--code-section", metavar="NAME", help="the linker section of the code")
+    add_training_options(parser)
     _verdict_options(parser)
     _model_options(parser)
 
@@ -110,7 +113,15 @@ def _analyze(parser: ArgumentParser) -> None:
         "--board", action="append", default=[], help="only this board; may be repeated"
     )
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="write it as a page")
+    add_training_options(parser)
     _model_options(parser)
+
+
+def _train(parser: ArgumentParser) -> None:
+    parser.add_argument("--board", required=True, help=_BOARD_HELP)
+    add_train_options(parser)
+    _model_options(parser)
+    _serial_options(parser, "train on the board at this serial port, not in the emulator")
 
 
 def _bench(parser: ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from nnmcu.boards.cores import CORES
 from nnmcu.cli.features import features as features
 from nnmcu.cli.loading import (
     chosen_board,
+    chosen_training,
     compile_options,
     compiled_for,
     connected,
@@ -24,6 +25,8 @@ from nnmcu.cli.loading import (
     named_boards,
 )
 from nnmcu.cli.screen import progress_bar, show, width
+from nnmcu.cli.training import analyze_training
+from nnmcu.cli.training import train as train
 from nnmcu.errors import BadInput
 from nnmcu.files import write_file
 from nnmcu.report import tables, terminal
@@ -87,6 +90,8 @@ def generate(args: Namespace) -> int:
 
 
 def analyze(args: Namespace) -> int:
+    if chosen_training(args):
+        return analyze_training(args)
     check_outputs([args.report], input_paths(args))
     chosen = named_boards(args, args.board)
     with progress_bar() as progress, loaded(args, chosen or all_boards(), progress) as model:

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,16 @@ def compile_options(args: Namespace) -> dict[str, Any]:
     return keywords(args, CompileOptions)
 
 
+def chosen_training(args: Namespace) -> api.Training | None:
+    given = {each.name: getattr(args, each.name, None) for each in fields(api.Training)}
+    options = {name: value for name, value in given.items() if value is not None}
+    if layers := getattr(args, "trainable", None):
+        return api.Training(layers, **options)
+    for name in options:
+        raise BadInput(f"--{name.replace('_', '-')} is an option of training", "add --trainable")
+    return None
+
+
 @contextmanager
 def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iterator[api.Model]:
     """The model. If it turns out not to fit, the error also says where it would."""
@@ -39,14 +50,21 @@ def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iter
             options["frontend"] = options["frontend"] or _EXAMPLE / "keywords.toml"
     if args.reference and not options["data"]:
         raise BadInput("--reference needs samples on which to compare the two models", "add --data")
+    training = chosen_training(args)
+    if training:  # only the frozen layers are quantised, as the model is compiled
+        options["precision"] = "float32"
     model = api.load(args.model or _EXAMPLE / "keywords.tflite", boards=boards, **options)
+    if training:
+        request = replace(model.request, precision=args.precision)
+        spelled = model.options | {"--precision": args.precision}
+        model = replace(model, request=request, options=spelled)
     if args.dump == "graph":  # now, as the model may not fit
         _print_dump(args, model)
     progress("compiling", 0, 0)
     try:
         yield model
     except DoesNotFit as error:
-        if args.max_ram_bytes or args.max_flash_bytes or args.max_milliseconds:
+        if training or args.max_ram_bytes or args.max_flash_bytes or args.max_milliseconds:
             raise  # a larger board would not raise the user's own limits
         progress("looking for a larger board", 0, 0)
         names = ", ".join(board.name for board in boards_that_hold(model))
@@ -59,7 +77,9 @@ def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iter
 def compiled_for(
     args: Namespace, model: api.Model, board: Board | None, **naming: Any
 ) -> api.Compiled:
-    compiled = api.compile(model, board, **naming, **compile_options(args))
+    compiled = api.compile(
+        model, board, training=chosen_training(args), **naming, **compile_options(args)
+    )
     if args.dump in ("plan", "candidates"):
         _print_dump(args, compiled)
     return compiled

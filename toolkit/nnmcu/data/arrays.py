@@ -26,6 +26,7 @@ from nnmcu.ir.graph import INT16, UINT8, Array, Graph, Port, Shape
 from nnmcu.options import NO_LABEL, Reading
 from nnmcu.settings import suggest
 
+_TARGETS = re.compile(r"targets(_\d+)?")  # which only training reads
 _LABELS = re.compile(r"(labels?|class|target|y)(_(test|train|val|valid))?", re.IGNORECASE)
 
 
@@ -114,7 +115,8 @@ class Arrays(DataFile):
 
     def _unlike_labels(self) -> list[str]:
         label = self.reading.label
-        return [key for key in self.named if key != label and not _LABELS.fullmatch(key)]
+        others = (key for key in self.named if key != label and not _TARGETS.fullmatch(key))
+        return [key for key in others if not _LABELS.fullmatch(key)]
 
     def _label_keys(self, inputs: Sequence[str]) -> list[str]:
         """The arrays whose names say that they hold the labels."""

@@ -102,6 +102,17 @@ def tradeoff(curves: Tradeoff) -> Element:
     return _plot(marks, ("threshold", thresholds), ("", up))
 
 
+def curve(points: Sequence[tuple[int, float]], across: str, up: str) -> Element:
+    """Values that are not negative, against numbers that count from 1."""
+    last, top = max((x for x, _ in points), default=1), max((y for _, y in points), default=0) or 1
+    places = [((x - 1) / max(last - 1, 1) * _WIDTH, (1 - y / top) * _HEIGHT) for x, y in points]
+    line = tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in places), class_="rejects")
+    marks = [line, *(tag("circle", cx=x, cy=y, r=3) for x, y in places)]
+    numbers = [(n / max(last - 1, 1), str(n + 1)) for n in range(0, last, -(-last // _TICKS))]
+    heights = [(share, f"{share * top:.3g}") for share in (0, 0.5, 1)]
+    return _plot(marks, (across, numbers), (up, heights))
+
+
 def precision_plots(alternatives: Sequence[Alternative]) -> dict[str, Element]:
     """By title: how accurate each precision is, against its time, its flash and its RAM."""
     by_labels = len({each.accuracy for each in alternatives}) > 1

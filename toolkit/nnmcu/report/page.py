@@ -1,12 +1,13 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from nnmcu.report import charts, tables
 from nnmcu.report.markup import tag
-from nnmcu.report.results import Analysis, Run, Summary
+from nnmcu.report.results import Analysis, Check, Run, Summary
 from nnmcu.report.score_tables import score_tables
 from nnmcu.report.tables import Table
 
@@ -14,6 +15,22 @@ _MOST_ROWS = 100
 
 
 def render_page(summary: Run | Analysis) -> str:
+    return document(
+        summary,
+        verdict(summary, summary.passed, summary.checks)
+        if isinstance(summary, Run)
+        else tag("h1", tables.headline(summary)),
+        _figures(summary),
+        *(tag("p", note, class_="note") for note in tables.remarks(summary)),
+        *(_accuracy(summary) if isinstance(summary, Run) else _choices(summary)),
+        _layers(summary),
+        *([_arena(summary)] if isinstance(summary, Run) else []),
+        table_section(tables.memory_table(summary.cost)),
+        table_section(tables.ports_table(summary)),
+    )
+
+
+def document(summary: Summary, *parts: Element) -> str:
     style = tag("style")
     style.text = files("nnmcu.report").joinpath("page.css").read_text("utf-8")
     head = tag(
@@ -23,32 +40,21 @@ def render_page(summary: Run | Analysis) -> str:
         tag("title", f"{summary.model} on {summary.cost.board}"),
         style,
     )
-    body = tag(
-        "body",
-        _verdict(summary) if isinstance(summary, Run) else tag("h1", tables.headline(summary)),
-        _figures(summary),
-        *(tag("p", note, class_="note") for note in tables.remarks(summary)),
-        *(_accuracy(summary) if isinstance(summary, Run) else _choices(summary)),
-        _layers(summary),
-        *([_arena(summary)] if isinstance(summary, Run) else []),
-        _table(tables.memory_table(summary.cost)),
-        _table(tables.ports_table(summary)),
-        tag("footer", tables.provenance(summary)),
-    )
+    body = tag("body", *parts, tag("footer", tables.provenance(summary)))
     page = tag("html", head, body, lang="en")
     return "<!DOCTYPE html>\n" + tostring(page, "unicode", method="html")
 
 
-def _verdict(run: Run) -> Element:
+def verdict(summary: Summary, passed: bool, checks: Sequence[Check]) -> Element:
     def badge(passed: bool, good: str, bad: str) -> Element:
         return tag("b", good if passed else bad, class_="passed" if passed else "failed")
 
-    checks = [
+    items = [
         tag("li", badge(check.passed, "✓", "✗"), f" {check.name}: {check.detail}")
-        for check in run.checks
+        for check in checks
     ]
-    title = tag("h1", badge(run.passed, "PASSED", "FAILED"), " ", tables.headline(run))
-    return tag("header", title, tag("ul", *checks))
+    title = tag("h1", badge(passed, "PASSED", "FAILED"), " ", tables.headline(summary))
+    return tag("header", title, tag("ul", *items))
 
 
 def _figures(summary: Summary) -> Element:
@@ -77,26 +83,28 @@ def _layers(summary: Summary) -> Element:
     columns = table.columns | {
         "layer": [f"{n}  {row.name}" for n, row in enumerate(summary.layers)]
     }
-    return _table(replace(table, columns=columns), bars)
+    return table_section(replace(table, columns=columns), bars)
 
 
 def _arena(run: Run) -> Element:
-    return _section("Arena: tensors (blue) and scratch (orange)", charts.arena_map(run))
+    return section("Arena: tensors (blue) and scratch (orange)", charts.arena_map(run))
 
 
 def _accuracy(run: Run) -> list[Element]:
     if not run.scores:
         return []
-    *by_class, outputs = map(_table, score_tables(run.scores, run.scored_samples, _MOST_ROWS))
+    *by_class, outputs = map(
+        table_section, score_tables(run.scores, run.scored_samples, _MOST_ROWS)
+    )
     pictures, further = [], []
     for score, device, floats in zip(run.scores, run.device_values, run.float_values, strict=True):
         title = f"Device against float: {score.name}"
-        pictures.append(_section(title, charts.scatter(device, floats)))
+        pictures.append(section(title, charts.scatter(device, floats)))
         if score.confusion:
             matrix = charts.confusion_matrix(score.confusion, score.class_names)
-            pictures.append(_section("Labels against the device's classes", matrix))
+            pictures.append(section("Labels against the device's classes", matrix))
         curves = [
-            _section(f"Errors by threshold: {each.name}", charts.tradeoff(each))
+            section(f"Errors by threshold: {each.name}", charts.tradeoff(each))
             for each in score.tradeoffs
         ]
         pictures += curves[:1]
@@ -111,16 +119,16 @@ def _choices(analysis: Analysis) -> list[Element]:
     parts = []
     if analysis.precisions:
         plots = charts.precision_plots(analysis.precisions)
-        parts.append(_table(tables.precisions_table(analysis)))
-        parts.append(_grid([_section(title, plot) for title, plot in plots.items()]))
-    return [*parts, _table(tables.fits_table(analysis))]
+        parts.append(table_section(tables.precisions_table(analysis)))
+        parts.append(_grid([section(title, plot) for title, plot in plots.items()]))
+    return [*parts, table_section(tables.fits_table(analysis))]
 
 
 def _grid(sections: list[Element]) -> Element:
     return tag("div", *sections, class_="grid")
 
 
-def _table(table: Table, bars: dict[str, list[float]] | None = None) -> Element:
+def table_section(table: Table, bars: dict[str, list[float]] | None = None) -> Element:
     """`bars` gives some columns a bar behind each number."""
     peaks = {column: max(sizes, default=0) for column, sizes in (bars or {}).items()}
 
@@ -136,8 +144,8 @@ def _table(table: Table, bars: dict[str, list[float]] | None = None) -> Element:
         tag("tr", *(cell("td", *each, n) for each in zip(header, row, strict=True)))
         for n, row in enumerate(table.rows)
     ]
-    return _section(table.title, tag("table", *rows))
+    return section(table.title, tag("table", *rows))
 
 
-def _section(title: str, content: Element) -> Element:
+def section(title: str, content: Element) -> Element:
     return tag("section", tag("h2", title), content)

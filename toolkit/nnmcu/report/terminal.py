@@ -33,10 +33,10 @@ def render(summary: Summary, width: int) -> RenderableType:
     parts: list[RenderableType] = [Text(tables.headline(summary), "bold")]
     parts.append(Text(tables.provenance(summary) + "\n", "dim"))
     parts += [Group(render_table(table, width), "") for table in shown]
-    parts += map(_render_note, tables.remarks(summary))
+    parts += map(render_note, tables.remarks(summary))
     if isinstance(summary, Run):
         parts += map(render_check, summary.checks)
-        parts.append(Text.assemble(_word(summary.passed), f"  {tables.timing(summary.cost)}"))
+        parts.append(Text.assemble(word(summary.passed), f"  {tables.timing(summary.cost)}"))
     return Group(*parts)
 
 
@@ -45,17 +45,17 @@ def render_verdict(verdict: Verdict, width: int) -> RenderableType:
     shown = score_tables(verdict.scores, verdict.scored_samples, _MOST_ROWS)
     return Group(
         *(Group(render_table(table, width), "") for table in shown),
-        *(_render_note(printable(note)) for note in verdict.notes),
+        *(render_note(printable(note)) for note in verdict.notes),
         *map(render_check, verdict.checks),
-        Text.assemble(_word(verdict.passed), "  on the host"),
+        Text.assemble(word(verdict.passed), "  on the host"),
     )
 
 
-def _word(passed: bool) -> Text:
+def word(passed: bool) -> Text:
     return Text("PASSED", "bold green") if passed else Text("FAILED", "bold red")
 
 
-def _render_note(note: str) -> Text:
+def render_note(note: str) -> Text:
     return Text.assemble(("note: ", "yellow"), note)
 
 
