@@ -48,7 +48,9 @@ def test_addresses_are_traced_to_the_start_of_the_block():
         "ldr r4, [sp, #4]": Place(CORE_REGISTERS[13], 4),
         "ldr r5, [sp, #8]": Place(CORE_REGISTERS[13], 8),
         "ldr r6, [r4, #1]": Place(r0, 12),
-        "ldr r6, [r5, #2]": Place(8, 2),
-        "ldr r6, [r1]": None,
+        "ldr r6, [r5, #2]": Place(Place(CORE_REGISTERS[13], 8), 2),
+        "ldr r6, [r0, r1, lsl #2]": Place(r0, 0, is_exact=False),
+        "ldr r6, [r1]": Place(Place(r0, 0), 0),
+        "ldr r6, [r3]": None,
     }
     assert Block(0, [read(text) for text in expected]).places == list(expected.values())

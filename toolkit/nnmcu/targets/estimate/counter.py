@@ -20,7 +20,7 @@ from nnmcu.isa import instruction_set
 from nnmcu.isa.instructions import STACK
 from nnmcu.isa.opcodes import Kind
 from nnmcu.targets.engine import PAGE_BYTES
-from nnmcu.targets.estimate.blocks import Block, Origin
+from nnmcu.targets.estimate.blocks import Block, Origin, Place
 from nnmcu.targets.estimate.disassembly import CORE_REGISTERS, PROGRAM_COUNTER, Disassembly
 from nnmcu.targets.estimate.memory import CoreCaches, memories
 from nnmcu.targets.estimate.pipeline import Pipeline, Variant
@@ -81,6 +81,9 @@ class CycleCounter:
         self.stops_after_cycles = math.inf  # roughly, and not counting stalls
         self._last: _Site | None = None
         self._error: Exception | None = None
+        # What can be read without a trace. A load whose condition fails may point anywhere.
+        self._plain_words = [range(ram.origin, ram.end - 3) for ram in board.rams]
+        self._plain_words.append(range(board.flash.origin, image.symbols["nnmcu_code_end"]))
         self._word = ctypes.c_uint32()
 
         self._callbacks = [_ON_BLOCK(self._on_block)]
@@ -176,8 +179,13 @@ class CycleCounter:
                 self._memories.touch(line, wait_states, self._core_cycles + cycle, waits)
 
     def _value(self, origin: Origin) -> int:
-        if isinstance(origin, int):
-            return int.from_bytes(self._engine.mem_read(self._value(STACK) + origin, 4), "little")
+        if isinstance(origin, Place):
+            address = self._value(origin.origin) + origin.offset
+            if not any(address in words for words in self._plain_words):
+                return 0
+            return int.from_bytes(self._engine.mem_read(address, 4), "little")
+        if origin is PROGRAM_COUNTER:
+            return 0
         uclib.uc_reg_read(self._engine._uch, _REGISTER_IDS[origin], ctypes.byref(self._word))
         return self._word.value
 
@@ -190,7 +198,7 @@ class CycleCounter:
         if self._flash.wait_states:
             site.line_cycles = self._line_cycles(variant)
             literals = (each for each in block.places if each and each.origin is PROGRAM_COUNTER)
-            site.literal_lines = tuple(each.offset // line_bytes for each in literals)
+            site.literal_lines = tuple(e.offset // line_bytes for e in literals if e.is_exact)
         self._sites[address] = site
         return site
 
@@ -211,7 +219,9 @@ class CycleCounter:
             return []
         touches: dict[object, _Touch] = {}
         for position, (kind, place) in enumerate(zip(kinds, block.places, strict=True)):
-            if place and place.origin not in (STACK, PROGRAM_COUNTER):
+            if place and place.is_exact and place.origin not in (STACK, PROGRAM_COUNTER):
                 key = place.origin, place.offset // _TOUCH_BYTES, kind
-                touches.setdefault(key, _Touch(position, *place, waits=kind is Kind.LOAD))
+                touches.setdefault(
+                    key, _Touch(position, place.origin, place.offset, kind is Kind.LOAD)
+                )
         return list(touches.values())

@@ -107,6 +107,7 @@ class Pipeline:
             alignment = 4 if instruction.is_vector else opcode.item_bytes
             may_be_unaligned = alignment > 1 and not opcode.multiple
             mask = self.timing.bank_mask | (alignment - 1 if may_be_unaligned else 0)
+            mask *= place.is_exact
             if mask or self._shares_bus:
                 masks[place.origin] = masks.get(place.origin, 0) | mask
         return masks
@@ -154,7 +155,9 @@ class _Player:
             self._fetched_end = start - start % fetch.block_bytes
         ends = block.addresses[1:]
         for instruction, place, end in zip(block.instructions, block.places, ends, strict=True):
-            address = variant.low_bits.get(place.origin, 0) + place.offset & 15 if place else 0
+            address = 0
+            if place and place.is_exact:
+                address = variant.low_bits.get(place.origin, 0) + place.offset & 15
             arrival = self._fetch(end) if fetch and instruction.kind is not Kind.LOOP_END else -1
             self._scoreboard.issue(self._timing.demand(instruction, address), arrival)
             issue_cycles.append(self.now)

@@ -24,7 +24,7 @@ def estimate_traced(image: Image, trace: qemu_trace.BlockTrace) -> Counter[int]:
         return Block(address, disassembly.read(address, instructions))
 
     def variant(run: qemu_trace.Block) -> Variant:
-        """The log has no memory, so a pointer that lies on the stack is taken to be aligned."""
+        """The log has no memory, so a pointer that the block loads is taken to be aligned."""
         values: dict[Origin, int] = dict(zip(CORE_REGISTERS, run.registers, strict=False))
         return pipeline.variant(block(run.address, run.instructions), lambda at: values.get(at, 0))
 
