@@ -107,7 +107,7 @@ def test_the_report_says_what_the_code_came_from():
 def test_analyze_sets_the_precisions_side_by_side():
     analysis = nnmcu.analyze(nnmcu.load("model.onnx", data="data.npz"), ["pico"])
     rows = {each.precision: each for each in analysis.precisions}
-    assert list(rows) == ["int8", "auto", "int16", "float16", "float32"]
+    assert list(rows) == ["int4", "int8", "auto", "int16", "float16", "float32"]
     assert rows["int8"].sqnr_db < rows["int16"].sqnr_db < rows["float32"].sqnr_db
     assert (
         rows["auto"].cost == analysis.cost

@@ -80,7 +80,7 @@ def test_a_few_samples_are_not_split():
     assert "too few" in nnmcu(*WITH_DATA, "--precision", "int8").err
 
 
-@pytest.mark.parametrize("precision", ["int8", "int16", "float16", "float32"])
+@pytest.mark.parametrize("precision", ["int4", "int8", "int16", "float16", "float32"])
 def test_each_precision(precision):
     report = nnmcu(*WITH_DATA, "--precision", precision, "--power-of-two", "--json").json
     assert report["passed"] and report["precision"] == precision

@@ -20,7 +20,7 @@ from nnmcu.quantize.precision import fulfil, quantize
 from nnmcu.report.results import Alternative, Analysis, Benchmark, Cost, worst_sqnr_db
 
 _QUICK_WEIGHT_BYTES = 1 << 14  # up to which building for every board takes little time
-_SIDE_BY_SIDE: tuple[Precision, ...] = ("int8", "auto", "int16", "float16", "float32")
+_SIDE_BY_SIDE: tuple[Precision, ...] = ("int4", "int8", "auto", "int16", "float16", "float32")
 
 
 def analyze(

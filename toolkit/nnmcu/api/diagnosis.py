@@ -76,7 +76,7 @@ def blame(model: Model, samples: Samples, values: Sequence[Array], floats: Seque
     if model.reference is not model.source:
         return ". No layer's rounding explains it: is --reference the model that this came from?"
     if model.quantized.precision == "float16":
-        return ". 16 bits are too coarse for its weights; use --precision float32"
+        return ". 16 bits are too coarse for its weights or its sums; use --precision float32"
     return ". No layer's rounding or range explains it"
 
 

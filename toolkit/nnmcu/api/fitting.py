@@ -15,10 +15,12 @@ from nnmcu.boards import Board
 from nnmcu.choices import Optimize
 from nnmcu.emit.library import Library
 from nnmcu.errors import BadInput, DoesNotFit, ToolchainError
+from nnmcu.isa import instruction_set
 from nnmcu.machine import Machine
 from nnmcu.plan import plan
 from nnmcu.plan.program import Program
 from nnmcu.quantize import Quantized
+from nnmcu.quantize.halves import with_sums_in_halves
 from nnmcu.targets import Profile
 from nnmcu.targets.emulator import estimate_profile
 from nnmcu.toolchain import build
@@ -78,6 +80,10 @@ class Fitter:
 
     def best(self, model: Model) -> Fitted:
         """Raises DoesNotFit if the model does not fit in any precision that it may take."""
+        if (quantized := model.quantized).precision == "float16":
+            core_can = instruction_set(self.machine).half_inputs is not None
+            graph = with_sums_in_halves(quantized.graph, core_can)
+            model = model.with_quantized(replace(quantized, graph=graph))
         try:
             fitted = self._fit(model)
         except DoesNotFit as error:

@@ -98,7 +98,7 @@ def load(
         found = found.with_calibration(source, streaming, precision)
     optimized = optimize(network)
     if not is_quantized(network):
-        refuse_hopeless(optimized, boards, Path(path).name)
+        refuse_hopeless(optimized, boards, Path(path).name, 4 if precision == "int4" else 8)
     front, quantized = _quantize(optimized, imported.frontend, found, streaming, options)
 
     notes, original = found.notes, source

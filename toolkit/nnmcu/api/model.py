@@ -189,10 +189,11 @@ def _remarks(quantized: Quantized, request: Request, calibrated: bool) -> Iterat
     if quantized.precision == "float32" and asked == "auto" and not calibrated:
         ops = [node.op for node in all_nodes(quantized.graph)]
         count = sum(op.weights.size for op in ops if isinstance(op, Weighted))
+        stored = sum(op.stored_bytes for op in ops if isinstance(op, Weighted))
+        weights = f"{count:,} B of weights in place of {stored:,}, " if stored > count else ""
         yield (
             "The model stays float32, for want of samples to calibrate with. --calib FILE would"
-            f" make it int8, with {count:,} B of weights in place of {4 * count:,}, tensors a"
-            " quarter of the size, and integer kernels."
+            f" make it int8, with {weights}tensors a quarter of the size, and integer kernels."
         )
     if quantized.held_out_db is not None and quantized.held_out_db < goal_db:
         yield (

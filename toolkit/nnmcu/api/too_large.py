@@ -12,9 +12,10 @@ from nnmcu.quantize.walk import weighted, weighted_layers
 _MOST_BANDS = 32
 
 
-def refuse_hopeless(graph: Graph, boards: Sequence[Board], name: str) -> None:
-    """Raises DoesNotFit if an optimised float graph's weights outgrow every board even as int8."""
+def refuse_hopeless(graph: Graph, boards: Sequence[Board], name: str, bits: int = 8) -> None:
+    """Raises DoesNotFit if an optimised graph's weights outgrow every board even in `bits`."""
     sizes = [(weighted(nodes[0]).weights.size, nodes[0].name) for nodes in weighted_layers(graph)]
+    sizes = [(size * bits // 8, layer) for size, layer in sizes]
     needed = sum(size for size, _ in sizes)
     if not boards or any(needed <= board.machine.flash_bytes for board in boards):
         return
@@ -25,4 +26,4 @@ def refuse_hopeless(graph: Graph, boards: Sequence[Board], name: str) -> None:
     hint = (
         f"these boards have the flash for it: {larger}" if larger else "no bundled board holds it"
     )
-    raise DoesNotFit(f"{name} does not fit, even in int8: {error.message}", hint)
+    raise DoesNotFit(f"{name} does not fit, even in int{bits}: {error.message}", hint)

@@ -69,7 +69,7 @@ def loaded(args: Namespace, boards: Sequence[Board], progress: Progress) -> Iter
         progress("looking for a larger board", 0, 0)
         names = ", ".join(board.name for board in boards_that_hold(model))
         hint = f"these boards hold it: {names}" if names else "no bundled board holds it"
-        if model.quantized.precision not in ("file", "int8"):
+        if model.quantized.precision not in ("file", "int4", "int8"):
             hint += "; --precision int8 with --calib makes it smaller"
         raise DoesNotFit(f"{model.name} does not fit: {error.message}", hint) from None
 

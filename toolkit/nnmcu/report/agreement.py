@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT32, Array, Graph, Tensor
-from nnmcu.ops import Convert, Scan, Selecting, Unary
+from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Tensor
+from nnmcu.ops import Convert, Pool, Reduce, Scan, Selecting, Unary, Weighted, all_nodes
 from nnmcu.quantize import sqnr_db
 from nnmcu.report.results import Check
 
@@ -21,14 +21,18 @@ class Rule:
 
     rounded_floats: frozenset[Tensor] = frozenset()
     squashed: frozenset[Tensor] = frozenset()
+    has_halves: bool = False
 
     @classmethod
     def of(cls, graph: Graph) -> "Rule":
-        return cls(frozenset(_after_rounded_floats(graph)), frozenset(_squashed(graph)))
+        rounded = _after_rounded_floats(graph) | _after_rounded_halves(graph)
+        has_halves = any(map(_sums_in_halves, all_nodes(graph)))
+        return cls(frozenset(rounded), frozenset(_squashed(graph)), has_halves)
 
     def describe(self, tensor: Tensor) -> str:
         if tensor in self.rounded_floats:
-            return f"to {ROUNDED_FLOAT_DB:g} dB, as float layers feed integer ones"
+            fed = "ones in halves" if self.has_halves else "integer ones"
+            return f"to {ROUNDED_FLOAT_DB:g} dB, as float layers feed {fed}"
         if tensor.dtype == FLOAT32:
             return f"within {FLOAT_TOLERANCE:.2%} of the largest value"
         return "bit for bit"
@@ -76,6 +80,31 @@ def _after_rounded_floats(graph: Graph) -> set[Tensor]:
             if inputs & computed or not isinstance(node.op, Convert | Selecting):
                 computed.update(each for each in node.outputs if each.dtype == FLOAT32)
         for marked in (computed, rounded):
+            marked.update([state.before for state in graph.states if state.after in marked])
+    return rounded
+
+
+def _sums_in_halves(node: Node) -> bool:
+    return isinstance(node.op, Weighted) and node.op.sums_in_halves
+
+
+def _after_rounded_halves(graph: Graph) -> set[Tensor]:
+    """The tensors that depend on float32 arithmetic whose result was then rounded to halves.
+
+    Sums in halves are themselves the same on the host to the last bit, as are copies and maxima.
+    """
+    inexact: set[Tensor] = set()
+    rounded: set[Tensor] = set()
+    for _ in range(1 + len(graph.states)):
+        for node in graph.nodes:
+            op, inputs = node.op, set(node.inputs)
+            in_loop = isinstance(op, Scan) and any(map(_sums_in_halves, all_nodes(op.body)))
+            if inputs & rounded or in_loop or (inputs & inexact and _sums_in_halves(node)):
+                rounded.update(node.outputs)
+            adds = isinstance(op, Pool | Reduce) and op.kind not in ("max", "min")
+            if inputs & inexact or adds or not (isinstance(op, Selecting) or _sums_in_halves(node)):
+                inexact.update(node.outputs)
+        for marked in (inexact, rounded):
             marked.update([state.before for state in graph.states if state.after in marked])
     return rounded
 
