@@ -105,6 +105,7 @@ class Trainer:
 
     def step_cost(self, example: Examples) -> StepCost:
         """It leaves the state as it is."""
+        self.order(Task.INFER)
         inference = self.target.profile(example.inputs)
         self.order(Task.STEP, example.targets)
         step = self.target.profile(example.inputs)

@@ -22,7 +22,8 @@ from nnmcu.ops.contract import Index
 
 _FLOAT_BYTES = 4
 _REGISTERS, _MOST_SUMS, _MOST_HELD = 32, 16, 8
-_MOST_PRODUCTS = 64  # in a loop, which then fits an instruction cache of 1 KiB
+_MOST_PRODUCTS = 64
+_MOST_INSTRUCTIONS = 224  # in the innermost loop, which then fits an instruction cache of 1 KiB
 _SIDES = (1, 2, 3, 4, 5, 6, 8, 12, 16)  # of a tile
 _REACH = 255  # floats, from a pointer
 _LOOP_CYCLES, _STORE_CYCLES = 7, 2
@@ -89,7 +90,10 @@ class _Region:
 
     @property
     def fits(self) -> bool:
-        if _count(self.block) > _MOST_PRODUCTS:
+        instructions = _values(self.block, 1) + _values(self.block, 2) + 2 * _count(self.block)
+        if not self.reduction:
+            instructions += 2 * _count(self.tile)
+        if instructions > _MOST_INSTRUCTIONS:
             return False
         if self.reduction or self.unrolled:
             return _count(self.tile) <= _MOST_SUMS and self.held <= _MOST_HELD
