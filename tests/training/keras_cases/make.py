@@ -21,7 +21,9 @@ class DenseGradients:
     """Keras's Adam squares an embedding's sparse gradient before it adds up a repeated word's."""
 
     def apply_gradients(self, pairs):
-        return super().apply_gradients([(keras.ops.convert_to_tensor(g, sparse=False) + 0 * w, w) for g, w in pairs])
+        return super().apply_gradients(
+            [(keras.ops.convert_to_tensor(g, sparse=False) + 0 * w, w) for g, w in pairs]
+        )
 
 
 class Adam(DenseGradients, keras.optimizers.Adam):
@@ -37,7 +39,14 @@ def attention():
 
 def normalised():
     norm = layers.BatchNormalization()
-    model = chain((8, 3), layers.Conv1D(5, 3, use_bias=False), norm, layers.ReLU(), layers.Flatten(), layers.Dense(2))
+    model = chain(
+        (8, 3),
+        layers.Conv1D(5, 3, use_bias=False),
+        norm,
+        layers.ReLU(),
+        layers.Flatten(),
+        layers.Dense(2),
+    )
     norm.set_weights(rng.uniform(0.5, 2, (4, 5)))
     return model
 
@@ -50,12 +59,69 @@ def freeze_statistics(norm):
 keras.utils.set_random_seed(1)
 CLASSES, BINARY = "sparse_categorical_crossentropy", "binary_crossentropy"
 CASES = {
-    "dense": (CLASSES, chain((10,), layers.Dense(17, activation="relu"), layers.Dense(9, activation="tanh", use_bias=False), layers.LayerNormalization(), layers.Dense(4, activation="softmax"))),
-    "conv2d": (CLASSES, chain((9, 8, 2), layers.Conv2D(6, 3, padding="same", activation="relu"), layers.MaxPool2D(), layers.DepthwiseConv2D(2, depth_multiplier=2), layers.PReLU(shared_axes=[1, 2]), layers.SeparableConv2D(5, 2, strides=2, padding="same", activation="swish"), layers.AveragePooling2D(2, padding="same"), layers.Flatten(), layers.Dense(3, activation="softmax"))),
-    "conv1d": (BINARY, chain((20, 3), layers.Conv1D(8, 3, dilation_rate=2, padding="causal", activation="elu"), layers.Conv1D(4, 3, groups=2, strides=2), layers.GlobalMaxPool1D(), layers.Dense(1, activation="sigmoid"))),
-    "rnn": ("mse", chain((7, 3), layers.SimpleRNN(6, return_sequences=True), layers.SimpleRNN(5, activation="relu", go_backwards=True), layers.Dense(2))),
-    "gru": (CLASSES, chain((7, 3), layers.GRU(6, return_sequences=True), layers.GRU(5, reset_after=False), layers.Dense(3, activation="softmax"))),
-    "lstm": ("mse", chain((7, 3), layers.Bidirectional(layers.LSTM(5, return_sequences=True, recurrent_activation="hard_sigmoid")), layers.LSTM(6, activation="softsign", return_sequences=True), layers.Dense(2))),
+    "dense": (
+        CLASSES,
+        chain(
+            (10,),
+            layers.Dense(17, activation="relu"),
+            layers.Dense(9, activation="tanh", use_bias=False),
+            layers.LayerNormalization(),
+            layers.Dense(4, activation="softmax"),
+        ),
+    ),
+    "conv2d": (
+        CLASSES,
+        chain(
+            (9, 8, 2),
+            layers.Conv2D(6, 3, padding="same", activation="relu"),
+            layers.MaxPool2D(),
+            layers.DepthwiseConv2D(2, depth_multiplier=2),
+            layers.PReLU(shared_axes=[1, 2]),
+            layers.SeparableConv2D(5, 2, strides=2, padding="same", activation="swish"),
+            layers.AveragePooling2D(2, padding="same"),
+            layers.Flatten(),
+            layers.Dense(3, activation="softmax"),
+        ),
+    ),
+    "conv1d": (
+        BINARY,
+        chain(
+            (20, 3),
+            layers.Conv1D(8, 3, dilation_rate=2, padding="causal", activation="elu"),
+            layers.Conv1D(4, 3, groups=2, strides=2),
+            layers.GlobalMaxPool1D(),
+            layers.Dense(1, activation="sigmoid"),
+        ),
+    ),
+    "rnn": (
+        "mse",
+        chain(
+            (7, 3),
+            layers.SimpleRNN(6, return_sequences=True),
+            layers.SimpleRNN(5, activation="relu", go_backwards=True),
+            layers.Dense(2),
+        ),
+    ),
+    "gru": (
+        CLASSES,
+        chain(
+            (7, 3),
+            layers.GRU(6, return_sequences=True),
+            layers.GRU(5, reset_after=False),
+            layers.Dense(3, activation="softmax"),
+        ),
+    ),
+    "lstm": (
+        "mse",
+        chain(
+            (7, 3),
+            layers.Bidirectional(
+                layers.LSTM(5, return_sequences=True, recurrent_activation="hard_sigmoid")
+            ),
+            layers.LSTM(6, activation="softsign", return_sequences=True),
+            layers.Dense(2),
+        ),
+    ),
     "attention": (CLASSES, attention()),
     "batch_norm": ("mse", normalised()),
 }
@@ -63,7 +129,11 @@ CASES = {
 for name, (loss, model) in CASES.items():
     model.save(HERE / f"{name}.keras")
     initial, shape = model.get_weights(), (SAMPLES, *model.input_shape[1:])
-    x = np.int32(rng.integers(0, 11, shape)) if name == "attention" else np.float32(rng.normal(size=shape))
+    x = (
+        np.int32(rng.integers(0, 11, shape))
+        if name == "attention"
+        else np.float32(rng.normal(size=shape))
+    )
     if loss == "mse":
         key, y = "targets", np.float32(rng.normal(size=(SAMPLES, *model.output_shape[1:])))
     else:

@@ -25,7 +25,7 @@ def contract_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
             f.fill("out0", FLOAT32.type(0), output.nbytes)
         f.call(routine, "in0", "in1", "out0", 1)
 
-    title = "contraction" if routine.language == "C" else "contraction (FPU)"
+    title = "contraction" if routine.language == "C" else "contraction in tiles"
     yield Kernel(title, routine.cycles(1), write, overlaps=[None, None, Overlap()])
 
 

@@ -129,15 +129,19 @@ class _Lifter:
         # Unrolled steps have names of their own, so equal weights are shared whatever their layer.
         owner = op.weights.tobytes() if np.ptp(op.weights) else None
         weights = op.weights.astype(np.float32) / np.float32(op.folded_gain)
-        operands = [self._parameter(node.name, "weights", weights, owner)]
         x = products.padded(builder, node.inputs[0], products.window_of(op))
         product, bias = products.layer_product(op, x.shape, node.output.shape), None
+        if isinstance(op, ops.Dense) and op.channels > x.shape[-1]:  # vectors want the longer rows
+            weights = weights.T
+            rows = x.size // x.shape[-1], x.shape[-1]
+            product = replace(products.matrix_product(rows, weights.shape), shape=product.shape)
+        matrix = self._parameter(node.name, "weights", weights, owner)
         if "bias" in op.learned:
-            bias = self._parameter(node.name, "bias", op.bias / op.folded_gain, operands[0])
+            bias = self._parameter(node.name, "bias", op.bias / op.folded_gain, matrix)
         if bias and bias.size == node.output.size:
-            y = builder.add(product, x, *operands, builder.reshape(bias, product.shape))
+            y = builder.add(product, x, matrix, builder.reshape(bias, product.shape))
         else:
-            y = builder.add(product, x, *operands)
+            y = builder.add(product, x, matrix)
             y = builder.binary("add", y, bias) if bias else y
         y = y if op.folded_gain == 1 else builder.binary("mul", y, op.folded_gain)
         return y if op.clamp == ops.NO_CLAMP else builder.add(ops.Clip(clamp=op.clamp), y)
