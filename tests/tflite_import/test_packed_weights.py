@@ -78,6 +78,7 @@ def test_weights_that_tflite_micro_compressed(tmp_path, per_channel):
     content = compressed_file(per_channel)
     assert_as_plain(tmp_path, content)
     assert bool(load(tmp_path, content).notes) != per_channel
+    assert load(tmp_path, content).nodes[0].op.is_palettised
 
 
 def decoded_file(packed, header, values):
@@ -130,3 +131,5 @@ def listed_file():
 
 def test_compressed_weights_that_the_metadata_lists(tmp_path):
     assert_as_plain(tmp_path, listed_file())
+    assert load(tmp_path, listed_file()).nodes[0].op.is_palettised
+    assert not load(tmp_path, pruned_file()).nodes[0].op.is_palettised

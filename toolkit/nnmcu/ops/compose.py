@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ def grouped_convolution(builder: Builder, op: Conv, x: Tensor, to: Storage | Non
     if groups <= 1 or x.shape[-1] % depth or op.channels % groups:
         return builder.add(op, x, to=to)
     if depth == 1:
-        fields: dict[str, Any] = {**vars(op), "weights": op.weights[..., 0]}
+        fields = op.arguments(op.weights[..., 0])
         return builder.add(Depthwise(**fields), x, to=to)
     width = op.channels // groups
     parts = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from nnmcu.ir.graph import Array, Node, Shape, Tensor
 from nnmcu.ops.clamp import Clamped
 from nnmcu.ops.compact import ByteGrid, byte_grid, fits_nibbles
 from nnmcu.ops.half_sums import HalfSums
+from nnmcu.ops.palettes import Palette, smallest_palette
 from nnmcu.ops.window import Window
 
 
@@ -37,6 +38,7 @@ class Weighted(Clamped):
     weights: Array
     bias: Array  # float32, or int64 with `scaling`
     scaling: Scaling | None = None
+    is_palettised: bool = False  # its file holds indices into tables, which trade speed for flash
     sums_in_halves: bool = False  # as `ops.half_sums` describes, and not in float32
     # What training needs to know of a graph that no pass has changed. A cumulative sum has no
     # parameters, and attention's queries are scaled by a factor that is none.
@@ -52,6 +54,10 @@ class Weighted(Clamped):
         """The weights, with one row for each output channel."""
         return self.weights.reshape(self.channels, -1)
 
+    def arguments(self, weights: Array) -> dict[str, Any]:
+        """With which another kind of layer is made from this one, and from these weights."""
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"weights": weights}
+
     @functools.cached_property
     def half_sums(self) -> HalfSums:
         return HalfSums.of(self.weights)
@@ -61,14 +67,24 @@ class Weighted(Clamped):
         """The int8 steps in which flash holds float weights, if they lie on any."""
         return None if isinstance(self, Depthwise) else byte_grid(self.weights)
 
+    @functools.cached_property
+    def palette(self) -> Palette | None:
+        """The tables through which flash holds its weights, if that is asked for and is smaller."""
+        if not self.is_palettised or isinstance(self, Depthwise):
+            return None
+        plain_bytes = self.weights.size // (2 if fits_nibbles(self.weights) else 1)
+        return smallest_palette(self.matrix, plain_bytes)
+
     @property
     def has_nibbles(self) -> bool:
         """Whether flash holds its integer weights in 4 bits."""
-        return not isinstance(self, Depthwise) and fits_nibbles(self.weights)
+        return fits_nibbles(self.weights) and not (self.palette or isinstance(self, Depthwise))
 
     @property
     def stored_bytes(self) -> int:
         """The least that its weights take in flash."""
+        if self.palette:
+            return self.palette.nbytes
         if self.has_nibbles:
             return self.weights.size // 2
         return self.weights.size if self.byte_grid else self.weights.nbytes

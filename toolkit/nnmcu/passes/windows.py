@@ -82,7 +82,7 @@ def depthwise_as_convolution(at: Rewriter, node: Node, op: Depthwise) -> Tensor 
     """On one input channel it is a matrix product, for which the kernels are faster."""
     if node.inputs[0].shape[3] > 1 or op.channels == 1:
         return None
-    return at.instead(node, Conv(**{**vars(op), "weights": op.weights[..., None]}), *node.inputs)
+    return at.instead(node, Conv(**op.arguments(op.weights[..., None])), *node.inputs)
 
 
 @rule(Transpose)

@@ -27,7 +27,7 @@ def decode(call: Call) -> list[Tensor]:
     """TFLite Micro's compressed weights. Each output has two inputs: its bits, and their key."""
     raw = [call.array(index) for index in range(len(call.inputs))]
     return [
-        _constant(call, declared, _decoded(call, packed, key, declared))
+        _constant(call, declared, _decoded(call, packed, key, declared), key[0] == _TABLES)
         for packed, key, declared in zip(raw[::2], raw[1::2], call.operator.outputs, strict=True)
     ]
 
@@ -55,8 +55,8 @@ def _decoded(call: Call, packed: Array, key: Array, declared: FileTensor) -> Arr
     return unpacking.from_tables(packed, layout & 7, tables, shape, axis)
 
 
-def _constant(call: Call, declared: FileTensor, data: Array) -> Tensor:
+def _constant(call: Call, declared: FileTensor, data: Array, tabled: bool = False) -> Tensor:
     """As if the file held these values for the tensor, so that weights keep all their scales."""
     if (data.shape, data.dtype.name) != (declared.shape, declared.type):
         raise ValueError(f"it gives {data.dtype} {data.shape} for {declared.type} {declared.shape}")
-    return call.importer.value(replace(declared, data=data), {})
+    return call.importer.value(replace(declared, data=data, is_palettised=bool(tabled)), {})

@@ -37,6 +37,7 @@ class FileTensor:
     data: Array | None
     variable: bool
     custom_quantization: bool = False
+    is_palettised: bool = False  # `data` was looked up in tables
 
     def real(self) -> Array:
         """A constant's values in float32."""
@@ -304,6 +305,7 @@ class _Parser:
             data,
             table.IsVariable(),
             custom,
+            tabled is not None,
         )
 
     def buffer(self, index: int) -> Array:

@@ -91,6 +91,7 @@ def _gates(call: Call, x: Tensor, weights: range, biases: range | None) -> Dense
         weights=np.concatenate([part.weights for part in parts]),
         bias=np.concatenate([part.bias for part in parts]),
         scaling=_joined(scalings) if scalings else None,
+        is_palettised=all(part.is_palettised for part in parts),
         learned=learned,
     )
 

@@ -84,7 +84,9 @@ def parameters(
     narrow = call.option("QuantizedBiasType") == _INT32_CODE or raw_bias.dtype == np.int32
     rescale = (Rescale.tflite if narrow or x.dtype == INT8 else Rescale.tflite_wide)(factor)
     scaling = Scaling(x.scale, weight_scale, rescale)
-    return {"weights": weights, "bias": bias, "scaling": scaling, "learned": learned}
+    origin = call.importer.origins.get(call.input(weights_at))
+    fields = {"weights": weights, "bias": bias, "scaling": scaling, "learned": learned}
+    return fields | {"is_palettised": bool(origin and origin.is_palettised)}
 
 
 def _symmetric(call: Call, raw: Array, zero_points: Array) -> tuple[Array, Array]:
