@@ -26,6 +26,7 @@ CONVOLUTIONS = [  # the weights' shape, the input's height and width, and the wi
     ((24, 5, 5, 5), 6, 6, {"dilation": (2, 2)}),
     ((18, 1, 1, 10), 6, 7, {"stride": (2, 2)}),
     ((6, 1, 7, 12), 1, 20, {}),
+    ((10, 1, 3, 10), 1, 21, {}),
 ]
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.ir.graph import FLOAT16, Graph, Node, Op
-from nnmcu.ops import Conv, Dense, Weighted
+from nnmcu.ir.graph import FLOAT16, Graph, Node, Op, Tensor
+from nnmcu.ops import Conv, Dense, Weighted, all_nodes
+from nnmcu.passes import optimize
 from nnmcu.passes.rewrite import map_ops
 
 _DEAD = 1e-12  # training shrinks the weights of unused channels to far less than this
@@ -36,11 +37,17 @@ def with_half_weights(graph: Graph) -> Graph:
 
 def with_sums_in_halves(graph: Graph, core_can: bool) -> Graph:
     """On a core that can, each layer sums in halves where that is safe and faster."""
+    graph = optimize(graph)  # which removes the channels whose weights have become zeros
+    hidden: set[Tensor] = set()
+    for node in all_nodes(graph):
+        if isinstance(node.op, Weighted) or hidden.issuperset(node.inputs):
+            hidden.update(node.outputs)
 
     def marked(node: Node) -> Op:
         if not isinstance(op := node.op, Conv | Dense):
             return op
-        return replace(op, sums_in_halves=core_can and _is_faster(node, op) and _is_safe(op))
+        suits = core_can and _is_faster(node, op) and _is_safe(op, node.inputs[0] in hidden)
+        return replace(op, sums_in_halves=suits)
 
     return map_ops(graph, marked)
 
@@ -51,11 +58,13 @@ def _is_faster(node: Node, op: Weighted) -> bool:
     return is_large and op.channels > _FLOAT_LANES and low <= 0 <= high
 
 
-def _is_safe(op: Weighted) -> bool:
+def _is_safe(op: Weighted, is_hidden: bool) -> bool:
     """All inputs share one power of two. An input whose weights are far smaller than another's may
-    be far larger, and would then leave the others too few bits."""
+    be far larger, and would then leave the others too few bits. Between two layers, an input with
+    no weights at all is only a channel that training has given up."""
     if op.weights.dtype != FLOAT16:
         return False
     peaks = np.abs(op.weights).reshape(-1, op.weights.shape[-1]).max(0).astype(float)
-    is_even = peaks.max() < _WIDEST_SPREAD * peaks.min()
+    least = peaks.min(where=peaks > 0, initial=np.inf) if is_hidden else peaks.min()
+    is_even = peaks.max() < _WIDEST_SPREAD * least
     return is_even and op.half_sums.exponent >= _LEAST_EXPONENT
