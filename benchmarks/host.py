@@ -86,6 +86,8 @@ def main() -> None:
             for count in (100, 1000):
                 label = f"deploy {model.name}, {count} samples"
                 measure(label, "deploy", model, *board, "--data", save_samples(data, model, count))
+            in_qemu = ("--board", "mps3_an547", "--data", save_samples(data, model, 100))
+            measure(f"deploy {model.name}, 100 samples, Helium", "deploy", model, *in_qemu)
         sizes = [(20, 64, 0), (200, 64, 0), (20, 202, 0), (1, 32, 100), (1, 32, 1000)]
         for layers, width, steps in [] if args.no_growth else sizes:
             model = save_network(Path(work, "model.onnx"), layers, width, steps)
