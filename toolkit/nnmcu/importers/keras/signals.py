@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def mel_spectrogram(
     spectra = _stft(layer, x, _window(window, sequence_length, fft_length), sequence_stride, True)
     bins = signals.htk_mel(np.linspace(0, sampling_rate / 2, fft_length // 2 + 1))
     corners = np.linspace(signals.htk_mel(min_freq), signals.htk_mel(max_freq), num_mel_bins + 2)
-    bands = products.dense(signals.triangles(bins, corners))
+    bands = products.fixed_dense(signals.triangles(bins, corners))
     y = builder.add(bands, signals.magnitude(builder, spectra, mag_exp))
     if power_to_db:
         reference_db = 10 * math.log10(max(abs(ref_power), min_power))
@@ -95,7 +96,8 @@ def stft_spectrogram(
     image = builder.reshape(x, (-1, 1, x.shape[-1], 1))
     window = spatial.window(1, frame_length, frame_step or frame_length // 2)
     filters = np.concatenate(kernels, -1).transpose(2, 0, 1)
-    y = builder.add(spatial.convolution(filters, None, padded(window, padding, image)), image)
+    op = spatial.convolution(filters, None, padded(window, padding, image))
+    y = builder.add(replace(op, learned=()), image)
     y = _in_mode(layer, builder.reshape(y, (*x.shape[:2], -1, len(filters))), mode, bins)
     batch, _, frames, _ = y.shape
     if first:
