@@ -1,5 +1,6 @@
 """Depthwise convolution on the FPU."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from nnmcu.ctext import CText, offset, plus
 from nnmcu.ir.graph import FLOAT32
 from nnmcu.isa.direct import GROUP, DirectShape, DirectWriter
 from nnmcu.isa.fpu.output import FloatStage
+from nnmcu.isa.fpu.products import add_product
 from nnmcu.isa.instructions import Register
 from nnmcu.isa.plane import Plane, RowWriter, Taps
 from nnmcu.isa.routine import Routine
@@ -29,7 +31,17 @@ class FloatPlaneWriter(RowWriter):
         self, total: Register | None, x: Register, w: Register, taps: Taps, held: tuple[int, ...]
     ) -> Register:
         assert total
-        return self.asm.new("vadd.f32", total, self.asm.new("vmul.f32", x, w))
+        if total in self._sums:  # and not the bias, which all of a block's sums start from
+            return add_product(self.asm, total, x, w)
+        total = self.asm.new("vadd.f32", total, self.asm.new("vmul.f32", x, w))
+        if self.asm.cpu.timing.pipelines_fused:
+            self._sums.add(total)
+        return total
+
+    @functools.cached_property
+    def _sums(self) -> set[Register]:
+        """Those that further products are fused into."""
+        return set()
 
 
 def _plane_in_c(plane: Plane) -> Routine:
@@ -70,9 +82,7 @@ class FloatDirectWriter(DirectWriter):
             for channel in range(GROUP):
                 x = asm.load(self.x, tap + 4 * channel, "vldr")
                 weight = asm.load(self.constants, weights_at + 4 * (GROUP * n + channel), "vldr")
-                product = asm.new("vmul.f32", x, weight)
-                if self.sums.setdefault(channel, product) is not product:
-                    asm.update("vadd.f32", self.sums[channel], product)
+                self.sums[channel] = add_product(asm, self.sums.get(channel), x, weight)
 
 
 def _direct_in_c(shape: DirectShape) -> Routine:

@@ -10,6 +10,7 @@ from nnmcu.isa.assembler import Assembler, Residency
 from nnmcu.isa.copies import WORD
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.fpu.output import float_epilogue
+from nnmcu.isa.fpu.products import add_product
 from nnmcu.isa.instructions import Register
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import InputLayout, Tile
@@ -23,7 +24,8 @@ IN_PLACE = InputLayout(FLOAT32, in_place=True)
 
 @dataclass(frozen=True)
 class Single(AssembledMicrokernel):
-    """A multiply and an add take a cycle each when kept apart; fused they take three."""
+    """A multiply and an add take a cycle each when kept apart. Fused they take three, or one
+    on a core that pipelines that."""
 
     name = "FPU"
     shapes = ((2, 8), (2, 4), (1, 8))
@@ -78,11 +80,8 @@ class SingleWriter(TileWriter):
     def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
         for channel, weight in enumerate(self._weights(weights_at)):
             for pixel, x in enumerate(xs):
-                product = self.asm.new("vmul.f32", x, weight)
-                if total := self.sums.get((pixel, channel)):
-                    self.asm.update("vadd.f32", total, product)
-                else:
-                    self.sums[pixel, channel] = product
+                total = self.sums.get((pixel, channel))
+                self.sums[pixel, channel] = add_product(self.asm, total, x, weight)
 
     def _weights(self, at: int) -> list[Register]:
         return [self.asm.load(self.weights, at + 4 * n, "vldr") for n in range(self.tile.channels)]
