@@ -19,21 +19,21 @@ from support.running import assert_runs_exactly
 INPUTS = 160
 
 
-def network(rng):
-    """A ReLU that changes nothing, so that the inputs choose which values are zero."""
+def network(rng, bias=-255):
+    """A ReLU of twice each input plus one, so that the inputs choose which values are zero."""
     layers, x = Layers(rng, "int8"), Tensor("x", (1, INPUTS), INT8, Quant(0.1, -128))
-    same = ops.Dense(
-        weights=np.eye(INPUTS, dtype=np.int8),
-        bias=np.zeros(INPUTS, np.int64),
+    relu = ops.Dense(
+        weights=2 * np.eye(INPUTS, dtype=np.int8),
+        bias=np.full(INPUTS, bias, np.int64),
         scaling=ops.Scaling(0.1, np.ones(INPUTS), Rescale.tflite(np.ones(INPUTS))),
         clamp=ops.RELU,
     )
-    y = ordinary_layer(layers, ops.Dense, (128, INPUTS), layers.builder.add(same, x), variant=1)
+    y = ordinary_layer(layers, ops.Dense, (128, INPUTS), layers.builder.add(relu, x), variant=1)
     return layers.builder.finish([x], [y])
 
 
 def with_density(rng, density):
-    values = rng.integers(-127, 128, (1, INPUTS))
+    values = rng.integers(0, 128, (1, INPUTS))
     return np.where(rng.random(values.shape) < density, values, -128).astype(np.int8)
 
 
@@ -51,6 +51,13 @@ def test_zeros_save_time_and_no_input_takes_longer_than_the_worst_case(board):
     half, full = (emulator.profile([each]).layer_cycles[-1] for each in samples[2:])
     assert half < 0.7 * full
     assert full <= library.layers[-1].worst_cycles <= 1.25 * full
+
+
+def test_a_relu_that_leaves_few_zeros_is_not_skipped():
+    program = plan(
+        network(np.random.default_rng(0), bias=-160), load_board("nucleo_l4r5zi").machine
+    )
+    assert "zero-skipping" not in program.calls[-1].kernel.title
 
 
 def test_constant_time_skips_nothing():

@@ -12,7 +12,7 @@ unsigned bytes. The list's first word takes the 128s out again.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -29,13 +29,14 @@ LIST = InputLayout(INT32)
 ROW_BYTES = 16  # whole lines of most flash memories, so that a skipped row is never read
 MOST_INPUTS = (1 << 15) // ROW_BYTES
 ENTRIES_AT_ONCE = 4  # the list must end with this many zeros
-EXPECTED_DENSITY = 0.5  # the share of a ReLU's outputs that are not zero
 _LONGEST_SPAN, _HEADER_BYTES = 8, 8
 
 
 @dataclass(frozen=True)
 class SparseMicrokernel(AssembledMicrokernel):
-    """Its costs are for the expected density. A unit is one input, whether or not it is zero."""
+    """Its costs are for its density. A unit is one input, whether or not it is zero."""
+
+    density: float = field(default=0.5, kw_only=True)  # the share of the inputs that are not zero
 
     shapes: ClassVar[TileShapes] = ((1, ROW_BYTES),)
     channel_multiple = ROW_BYTES
@@ -104,7 +105,8 @@ class SparseWriter(TileWriter):
         self.begin(asm.load(entries, 0))
         self._next_row(asm.load(entries, 4))
         entries.move_to(_HEADER_BYTES)
-        expected = round(self.tile.units * EXPECTED_DENSITY / ENTRIES_AT_ONCE) + 1
+        assert isinstance(self.kernel, SparseMicrokernel)
+        expected = round(self.tile.units * self.kernel.density / ENTRIES_AT_ONCE) + 1
         with asm.loop_while_nonzero(expected) as test:
             for n in range(ENTRIES_AT_ONCE):
                 x = self._add_entry(entries, n, channels.start)

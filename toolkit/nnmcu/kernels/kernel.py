@@ -24,7 +24,7 @@ class Setting:
     machine: Machine
     repeats: int = 1  # in an inference
     is_band: bool = False  # the other bands of its layer must be able to share its packed weights
-    input_is_rectified: bool = False  # it comes from a ReLU, so about half of it is zeros
+    input_density: float = 1  # the share of its inputs that are not zero, if zeros may be skipped
 
     @property
     def isa(self) -> InstructionSet:

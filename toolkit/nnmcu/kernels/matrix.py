@@ -16,7 +16,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -66,8 +66,10 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         for tiling in found or tilings([_fallback(layer, geometry, setting, in_place)]):
             for rows, placement in itertools.product(tiling.band_heights(), tiling.placements()):
                 yield _Nest(tiling, rows, placement).kernel()
-    if (steps := as_steps(node, geometry, setting)) and (sparse := isa.sparse_microkernel(steps)):
-        staging = NonzeroStaging(geometry, node.inputs[0], sparse.layout, isa)
+    if (steps := as_steps(node, setting)) and (sparse := isa.sparse_microkernel(steps)):
+        density = setting.input_density
+        sparse = replace(sparse, density=density)
+        staging = NonzeroStaging(geometry, node.inputs[0], sparse.layout, isa, density=density)
         for tiling in best_tilings(steps, [(sparse, staging)], setting):
             yield from (_Nest(tiling, 1, placement).kernel() for placement in tiling.placements())
 

@@ -7,24 +7,31 @@ from dataclasses import dataclass, replace
 from nnmcu.ctext import plus
 from nnmcu.ir.graph import INT8, UINT8, Node, Quant
 from nnmcu.isa.layer import WeightedLayer
-from nnmcu.isa.sparse import ENTRIES_AT_ONCE, EXPECTED_DENSITY, MOST_INPUTS, ROW_BYTES
+from nnmcu.isa.sparse import ENTRIES_AT_ONCE, MOST_INPUTS, ROW_BYTES
 from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Setting, aligned
 from nnmcu.kernels.staging import Staging
+from nnmcu.ops import Depthwise, Weighted
 
 _CYCLES_PER_INPUT, _CYCLES_PER_LIST = 9, 40
 _MOST_PADDING = 1 / 16  # of the weights, to fill the rows of the last group
 
 
-def as_steps(node: Node, geometry: Geometry, setting: Setting) -> WeightedLayer | None:
-    """The layer as it is for inputs that count up from zero, if skipping zeros may be worth it."""
-    source, channels = node.inputs[0], node.output.shape[-1]
-    if setting.machine.constant_time or setting.is_band or not setting.input_is_rectified:
-        return None
+def can_skip_zeros(node: Node) -> bool:
+    """Whether it is a dense layer on one row of int8 inputs that cannot be negative."""
+    if not isinstance(node.op, Weighted) or isinstance(node.op, Depthwise):
+        return False
+    source, channels, geometry = node.inputs[0], node.output.shape[-1], Geometry.of(node)
     starts_at_zero = source.dtype == INT8 and source.zero_point == source.limits[0]
     one_row = geometry.is_flat and geometry.height == 1 and geometry.depth <= MOST_INPUTS
-    if not (starts_at_zero and one_row and -channels % ROW_BYTES <= _MOST_PADDING * channels):
+    return starts_at_zero and one_row and -channels % ROW_BYTES <= _MOST_PADDING * channels
+
+
+def as_steps(node: Node, setting: Setting) -> WeightedLayer | None:
+    """The layer as it is for inputs that count up from zero, if skipping zeros may be worth it."""
+    if setting.input_density == 1 or setting.is_band or not can_skip_zeros(node):
         return None
+    source = node.inputs[0]
     steps = replace(source, dtype=UINT8, quant=Quant(source.scale))
     return WeightedLayer(replace(node, inputs=(steps,)))
 
@@ -32,8 +39,6 @@ def as_steps(node: Node, geometry: Geometry, setting: Setting) -> WeightedLayer 
 @dataclass(frozen=True, eq=False)
 class NonzeroStaging(Staging):
     """The band is the list."""
-
-    density = EXPECTED_DENSITY
 
     def nbytes(self, output_rows: int) -> int:
         return aligned(4 * (2 + self.geometry.depth + ENTRIES_AT_ONCE))

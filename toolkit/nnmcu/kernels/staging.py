@@ -7,8 +7,7 @@ output can take their place.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,7 +36,8 @@ class Staging:
     layout: InputLayout
     isa: InstructionSet
 
-    density: ClassVar[float] = 1  # the share of the inputs that the tiles are expected to multiply
+    # The share of the inputs that the tiles are expected to multiply.
+    density: float = field(default=1, kw_only=True)
 
     @property
     def is_useful(self) -> bool:

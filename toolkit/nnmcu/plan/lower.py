@@ -12,6 +12,7 @@ from nnmcu.kernels.elementwise import Chain
 from nnmcu.kernels.kernel import Kernel, Setting, aligned
 from nnmcu.machine import Machine
 from nnmcu.ops import Binary, Clip, Concat, Scan, Weighted, all_nodes
+from nnmcu.plan.density import input_densities
 from nnmcu.plan.fusion import chained, view_offset
 from nnmcu.plan.program import (
     Alias,
@@ -70,18 +71,6 @@ def lower(
     return Program(graph, machine, code.steps, inputs, outputs, initial, state_starts, state_bytes)
 
 
-def _rectified(graph: Graph) -> set[Tensor]:
-    """The outputs of a ReLU and their views, in which many values are zero."""
-    found = set()
-    for node in all_nodes(graph):
-        if isinstance(node.op, Weighted | Binary | Clip):
-            if node.op.clamp[0] == 0:
-                found.add(node.output)
-        elif node.inputs[0] in found and view_offset(node) is not None:
-            found.add(node.output)
-    return found
-
-
 def _is_summed_in_a_loop(graph: Graph, state: State) -> bool:
     """Whether only one node reads the state, a loop over trained weights, and nothing else is done
     with its next value."""
@@ -111,7 +100,7 @@ class _Lowering:
             for node in graph.nodes
             if node in origins and isinstance(node.op, Weighted)
         )
-        self.rectified = _rectified(graph)
+        self.densities = {} if machine.constant_time else input_densities(graph)
         self.next_states = {state.after for state in graph.states}
         self.inputs = [self.code.new(port.tensor) for port in graph.inputs]
         self.states = [self.code.new(state.before) for state in graph.states]
@@ -181,7 +170,7 @@ class _Lowering:
             self.code.machine,
             self.code.repeats,
             shares_weights,
-            input_is_rectified=node.inputs[0] in self.rectified,
+            input_density=self.densities.get(node.inputs[0], 1),
         )
         if (key := (node.op, setting, *tensors)) not in self.cache:
             self.cache[key] = candidates(node, setting)

@@ -15,7 +15,7 @@ from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import DepthwiseMicrokernel, InputLayout, MatrixMicrokernel
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import InstructionSet, Requirement
-from nnmcu.isa.sparse import LIST
+from nnmcu.isa.sparse import LIST, SparseMicrokernel
 
 
 class Armv6M(InstructionSet):
@@ -51,7 +51,7 @@ class Armv6M(InstructionSet):
         plain = kind.staged(self.staging_move(layer.input_type, depth), self.cpu)
         return [paired.staged(depth, self.cpu), plain] if suits_pairs(layer) else [plain]
 
-    def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
+    def sparse_microkernel(self, layer: WeightedLayer) -> SparseMicrokernel | None:
         suits = layer.sum_type == INT32 and not layer.op.has_nibbles
         return self.sparse(LIST, self.cpu) if suits else None
 

@@ -44,7 +44,7 @@ from nnmcu.isa.microkernels import (
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import Requirement
 from nnmcu.isa.routine import Routine
-from nnmcu.isa.sparse import LIST
+from nnmcu.isa.sparse import LIST, SparseMicrokernel
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 
 _MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
@@ -108,7 +108,7 @@ class Armv7EM(Armv7M):
             found += [Dot(replace(each, unit=4), self.cpu) for each in layouts]
         return [*found, *scaled_microkernels(layer, depth, self.cpu)]
 
-    def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
+    def sparse_microkernel(self, layer: WeightedLayer) -> SparseMicrokernel | None:
         if not suits_long_sums(layer):
             return None
         if layer.op.has_nibbles:

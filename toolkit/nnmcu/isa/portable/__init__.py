@@ -20,6 +20,7 @@ from nnmcu.isa.microkernels import (
 )
 from nnmcu.isa.portable.matrix import PortableMicrokernel
 from nnmcu.isa.routine import Routine
+from nnmcu.isa.sparse import SparseMicrokernel
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 from nnmcu.isa.timing import Timing
 from nnmcu.machine import Machine
@@ -63,7 +64,7 @@ class InstructionSet:
         """For a convolution or a dense layer whose input pixels have `depth` adjacent values."""
         return []
 
-    def sparse_microkernel(self, layer: WeightedLayer) -> MatrixMicrokernel | None:
+    def sparse_microkernel(self, layer: WeightedLayer) -> SparseMicrokernel | None:
         """For a dense layer with one row of unsigned bytes, in the list of `isa.sparse`."""
         return None
 
