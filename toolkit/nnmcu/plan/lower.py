@@ -11,7 +11,7 @@ from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
 from nnmcu.kernels.kernel import Kernel, Setting, aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Binary, Clip, Concat, Scan, Weighted, all_nodes
+from nnmcu.ops import Concat, Scan, Weighted
 from nnmcu.plan.density import input_densities
 from nnmcu.plan.fusion import chained, view_offset
 from nnmcu.plan.program import (

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
 from nnmcu.isa.armv7em import Armv7EM
+from nnmcu.isa.contraction import Contraction
 from nnmcu.isa.fpu.winograd import FloatWinograd
 from nnmcu.isa.helium.compact import ByteFloats, DotNibbleHalves, DotNibbles
+from nnmcu.isa.helium.contraction import vector_contraction
 from nnmcu.isa.helium.depthwise import vector_depthwise
 from nnmcu.isa.helium.halves import HalfStagingRoutines, Halves
 from nnmcu.isa.helium.matrix import LANES, DotBytes, DotHalves, DotLong, FloatDots, Floats
@@ -21,6 +23,7 @@ from nnmcu.isa.microkernels import (
     WinogradMicrokernels,
 )
 from nnmcu.isa.portable import Requirement
+from nnmcu.isa.routine import Routine
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 
 _FLOATS = InputLayout(FLOAT32, move=ROWS)
@@ -78,6 +81,11 @@ class Helium(Armv7EM):
         if operand == FLOAT32 and self.machine.has_fpu:
             return Floats(_FLOATS, self.cpu)
         return super().product_microkernel(operand, total)
+
+    def contraction_routine(self, nest: Contraction) -> Routine:
+        scalar = super().contraction_routine(nest)
+        vector = vector_contraction(nest, self.cpu) if self.machine.has_fpu else None
+        return vector if vector and vector.cycles(1) < scalar.cycles(1) else scalar
 
     def depthwise_microkernels(
         self, layer: WeightedLayer, is_band: bool
