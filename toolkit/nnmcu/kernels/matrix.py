@@ -32,6 +32,7 @@ from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.half_staging import HalfStaging
 from nnmcu.kernels.kernel import Function, Kernel, Setting, Setup, aligned, refill_cycles_per_byte
 from nnmcu.kernels.nonzeros import NonzeroStaging, as_steps
+from nnmcu.kernels.palettes import reads_plain_bytes
 from nnmcu.kernels.patches import PatchStaging
 from nnmcu.kernels.staging import Staging
 from nnmcu.kernels.tiling import DRIVER_BYTES, Part, Placement, Tiling, best_tilings
@@ -48,6 +49,8 @@ _WORST_CASE_MARGIN = 1.15  # for what the costs leave out, such as waiting for c
 def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     layer, geometry, isa = WeightedLayer(node), Geometry.of(node), setting.isa
     tuned = isa.matrix_microkernels(layer, geometry.depth)
+    if layer.op.palette:
+        tuned = list(filter(reads_plain_bytes, tuned))
 
     def tilings(microkernels: Sequence[MatrixMicrokernel]) -> list[Tiling]:
         offers: list[tuple[MatrixMicrokernel, Staging]] = []
@@ -66,6 +69,8 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         for tiling in found or tilings([_fallback(layer, geometry, setting, in_place)]):
             for rows, placement in itertools.product(tiling.band_heights(), tiling.placements()):
                 yield _Nest(tiling, rows, placement).kernel()
+    if layer.op.palette:
+        return
     if (steps := as_steps(node, setting)) and (sparse := isa.sparse_microkernel(steps)):
         density = setting.input_density
         sparse = replace(sparse, density=density)
@@ -148,7 +153,7 @@ class _Nest:
         return sum(part.routine.code_bytes for part in self.tiling.parts)
 
     def _groups_at_once(self, part: Part) -> int:
-        if not self.tiling.single_pixel:
+        if not self.tiling.single_pixel or self.placement == "group":
             return 1
         most = len(part.channels) if self.tiling.epilogue else _SUMS_AT_ONCE // part.channels.step
         return max(n for n in range(1, most + 1) if len(part.channels) % n == 0)
@@ -206,6 +211,8 @@ class _Nest:
         """For a group's weights, which this many tiles read, beyond the loads themselves."""
         machine, timing = self.tiling.setting.machine, self.tiling.setting.isa.cpu.timing
         nbytes = self.microkernel.group_bytes(part.tile)
+        if decoder := self.tiling.decoders.get(part.tile.channels):
+            return decoder.routine.cycles(1)
         if self.placement != "flash":
             return self._fetch_cycles(nbytes) if self.placement == "group" else 0
         constants = part.tile.constants.nbytes(part.tile.channels)
@@ -285,7 +292,10 @@ class _Nest:
         if self.placement == "flash":
             return source
         copy = plus("scratch", self._scratch[0])
-        self._write_fetch(f, copy, source, ready)
+        if decoder := self.tiling.decoders.get(part.tile.channels):
+            f.call(decoder.routine, source, copy, 1)
+        else:
+            self._write_fetch(f, copy, source, ready)
         return copy
 
     def _write_calls(

@@ -15,6 +15,7 @@ from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import ConstantLayout, MatrixMicrokernel, Tile, TileLoop
 from nnmcu.isa.routine import Routine
 from nnmcu.kernels.kernel import Setting, aligned
+from nnmcu.kernels.palettes import Decoder
 from nnmcu.kernels.staging import Staging
 
 # Where tiles read their weights: in flash, or in RAM, to which one group or all are copied.
@@ -86,8 +87,8 @@ class Tiling:
         geometry, layout = self.staging.geometry, self.staging.layout
         if layout.zero_tail and layout.in_place and geometry.depth % layout.unit:
             return False
-        if layout.dtype == FLOAT16 and self.stacks_rows:  # every call must start at the band's top
-            return False
+        if layout.dtype == FLOAT16 and self.stacks_rows and geometry.output[0] % 2:
+            return False  # a call for an odd last row would not find the float before the band
         if self.microkernel.one_pixel_only and not (geometry.is_flat and self.single_pixel):
             return False
         height = geometry.output[0]
@@ -137,8 +138,18 @@ class Tiling:
             constants_at += len(span) * tile.constants.nbytes(span.step)
         return parts
 
+    @functools.cached_property
+    def decoders(self) -> dict[int, Decoder]:
+        """If the weights are palettised, for each number of channels that a group has."""
+        if not (palette := self.layer.op.palette):
+            return {}
+        is_weight = self.staging.arrange(np.ones_like(self.layer.op.matrix[:1]))[0] != 0
+        return {n.step: Decoder(palette, self.microkernel, n.step, is_weight) for n in self._spans}
+
     def stored_bytes(self, tile: Tile) -> int:
         """Of a group's weights in flash."""
+        if decoder := self.decoders.get(tile.channels):
+            return decoder.stored_bytes
         nbytes, unpack = self.microkernel.group_bytes(tile), self.microkernel.unpack
         return nbytes * unpack.source_bytes // unpack.target_bytes if unpack else nbytes
 
@@ -189,13 +200,15 @@ class Tiling:
         bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32}
         if self.stacks_rows:  # an odd last row is paired with the one above it, within its band
             bands = {aligned(rows, self.pixels) for rows in bands} | {height}
-            bands |= {3} if self.pixels == 2 else set()
+            bands |= {3} if self.pixels == 2 and self.staging.dtype != FLOAT16 else set()
             bands = {rows for rows in bands if rows > 1 and height % rows != 1}
         fitting = sorted(rows for rows in bands if rows <= height)
         return [rows for rows in fitting if rows * width <= _MOST_BAND_PIXELS] or fitting[:1]
 
     def placements(self) -> list[Placement]:
         """A copy in RAM is of use only if the weights in it are read more than once."""
+        if self.layer.op.palette:
+            return ["group"]
         in_ram: list[Placement] = ["group", "layer"]
         if self.single_pixel:
             in_ram = ["layer"] if self.setting.repeats > 1 else []
@@ -211,6 +224,9 @@ class Tiling:
         matrix, microkernel = self.staging.arrange(self.layer.stored_weights), self.microkernel
         blocks = []
         for group in self.groups():
+            if decoder := self.decoders.get(len(group)):
+                blocks.append(decoder.encoded(group, matrix[group]))
+                continue
             missing = -len(group) % microkernel.channel_multiple
             weights = np.pad(matrix[group], ((0, missing), (0, 0))) if missing else matrix[group]
             steps = weights.reshape(len(weights), -1, microkernel.depth).transpose(1, 0, 2)

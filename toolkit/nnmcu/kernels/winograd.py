@@ -27,6 +27,7 @@ from nnmcu.ir.graph import Array, Node
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.layer import Epilogue, WeightedLayer
 from nnmcu.isa.microkernels import Tile, TileLoop, Winograd, WinogradMicrokernels, WinogradRuns
+from nnmcu.isa.nibbles import TO_BYTES, for_widening
 from nnmcu.isa.routine import Routine
 from nnmcu.kernels.epilogue import table_name
 from nnmcu.kernels.geometry import Geometry
@@ -38,13 +39,13 @@ GROUP, OUTPUTS, POINTS = Winograd.GROUP, Winograd.OUTPUTS, Winograd.POINTS
 _LEAST_WEIGHTS = 24  # for each output; with fewer, the transforms cost more than they save
 _MOST_PRODUCTS = 0.8  # of those that the plain convolution takes
 _MOST_PIXELS = 256  # in a band
+_WIDENED_WORDS = 2
 
 
 def winograd_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     weighted, geometry = WeightedLayer(node), Geometry.of(node)
     microkernels = setting.isa.winograd_microkernels(weighted, geometry.depth)
-    is_compact = weighted.op.stored_bytes < weighted.op.weights.nbytes
-    if microkernels is None or setting.is_band or is_compact:
+    if microkernels is None or setting.is_band or weighted.op.palette or weighted.op.byte_grid:
         return
     layer = _Layer(weighted, geometry, microkernels, setting.isa)
     if not layer.suits:
@@ -161,6 +162,14 @@ class _Layer:
         """Of stored weights."""
         return self.window.size[0] * sum(count * taps for count, taps in self.runs)
 
+    @functools.cached_property
+    def widening(self) -> Routine | None:
+        """`(stored, widened, passes)`, for weights of 4 bits. A pass makes `_WIDENED_WORDS`."""
+        if not self.weighted.op.has_nibbles:
+            return None
+        nbytes = 4 * _WIDENED_WORDS
+        return TO_BYTES.routine(((0, nbytes // 2, nbytes), (nbytes // 2, 1, 2)), 1, self.isa.cpu)
+
     def stored_weights(self) -> Array:
         """[group, row, triple, step, channel, tap]. An int8 word is two steps of two channels."""
         matrix = self.staging.in_staged_order(self.weighted.op.matrix)
@@ -214,11 +223,12 @@ class _Nest:
     def _scratch(self) -> list[int]:
         """The bytes of the transformed inputs and weights, and of the sums."""
         layer = self.layer
+        widened_bytes = 4 * layer.group_words if layer.widening else 0  # they borrow the sums' room
         transformed_row = layer.tiles * POINTS * len(layer.triples) * layer.pixel_bytes
         return [
             layer.input_rows(self.rows) * transformed_row,
             layer.steps * POINTS * GROUP * 4,
-            self.rows * layer.tiles * POINTS * GROUP * 4,
+            max(self.rows * layer.tiles * POINTS * GROUP * 4, widened_bytes),
         ]
 
     @property
@@ -239,9 +249,12 @@ class _Nest:
         if layer.is_line:
             stagings, staged, tiles = 1, rows, rows
         inputs = layer.staging.cycles(staged) + len(layer.triples) * self.inputs.cycles(tiles)
+        fetch = 4 * layer.group_words * machine.flash_wait_cycles_per_byte
+        if layer.widening:
+            fetch = fetch / 2 + layer.widening.cycles(layer.group_words // _WIDENED_WORDS)
         return stagings * inputs + -(-layer.weighted.op.channels // GROUP) * (
             self.weights.cycles(layer.window.size[0])
-            + 4 * layer.group_words * machine.flash_wait_cycles_per_byte
+            + fetch
             + self.products.cycles(-(-rows // 2))
             + GROUP * self.outputs.cycles(rows)
             + self._code_bytes * refill_cycles_per_byte(machine)
@@ -267,7 +280,10 @@ class _Nest:
         value, total = layer.staging.dtype, layer.weighted.sum_type
         f.carve_all({"x": value, "w": value, "sums": total}, self._scratch)
         layer.staging.declare(f, self._staged.start)
-        stored = f.constant("weights", layer.stored_weights())
+        packed, group_words = layer.stored_weights(), layer.group_words
+        if layer.widening:
+            packed, group_words = for_widening(packed).view(np.uint32), group_words // 2
+        stored = f.constant("weights", packed)
         constants = f.constant(table_name(layer.weighted), words.view(total))
         with f.loop("row", layer.rows, step=self.rows) as row:
             rows = str(min(self.rows, layer.rows))
@@ -277,7 +293,10 @@ class _Nest:
             pairs = (int(rows) + 1) // 2 if rows.isdigit() else "(rows + 1) / 2"
             self._write_inputs(f, row, rows)
             with f.loop("group", -(-channels // GROUP)) as group:
-                start, first = plus(stored, times(group, layer.group_words)), times(group, GROUP)
+                start, first = plus(stored, times(group, group_words)), times(group, GROUP)
+                if layer.widening:
+                    f.call(layer.widening, start, "sums", layer.group_words // _WIDENED_WORDS)
+                    start = "sums"
                 f.call(self.weights, start, "w", layer.window.size[0])
                 f.call(self.products, "x", "w", "sums", 0, pairs)
                 some = min(channels, GROUP)

@@ -99,7 +99,7 @@ class Armv7EM(Armv7M):
             layouts[1] = InputLayout(INT8, 4, in_place=True, order=INTERLEAVED)
         if layer.op.has_nibbles:
             return nibble_microkernels(layer, layouts, self.cpu)
-        packed = suits_packing(layer)
+        packed = suits_packing(layer) and not layer.op.palette  # whose tables hold plain bytes
         found: list[MatrixMicrokernel] = [Dual(each, self.cpu, packed) for each in layouts]
         if layer.input_type == INT8:
             crossing = (replace(each, unit=4, zero_tail=True) for each in layouts)
