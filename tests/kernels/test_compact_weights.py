@@ -14,6 +14,8 @@ from nnmcu.ir.graph import INT8, INT16, Quant
 from nnmcu.machine import Machine
 from nnmcu.ops.compact import byte_grid
 from nnmcu.plan import plan
+from nnmcu.targets.emulator import Emulator
+from nnmcu.toolchain import build
 from support.compact import EXPECTED
 from support.layers import Layers
 from support.running import assert_runs_exactly
@@ -67,6 +69,16 @@ def test_every_microkernel_for_compact_weights_runs(board, dtype):
         assert_runs_exactly(rng, program, board)
         ran |= {technique(call.kernel) for call in program.calls}
     assert set(EXPECTED[board][dtype]) - ran == set()
+
+
+def test_a_build_without_the_fpu_reads_the_same_float_weights():
+    rng, board = np.random.default_rng(0), load_board("mps2_an386")
+    program = plan(compact_layers(rng, "float32"), board.machine, "speed")
+
+    def without_fpu(library, _, inputs):
+        return Emulator(build(library, replace(board, fpu=False)), threads=1).run(inputs)
+
+    assert_runs_exactly(rng, program, board, run=without_fpu)
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("int8", 4), ("int16", 4), ("float32", 8)])
