@@ -24,7 +24,7 @@ from nnmcu.training.saved import saved_weights
 from nnmcu.training.step import TrainingGraphs, scored_outputs
 
 _MOST_ERROR = 0.01  # against the host, as a share of what is compared: 40 dB
-_TARGET_NOISE = 1e-6  # about what rounding does to a probability
+_NUDGE = 1e-6  # about what rounding does to a sum, or to a probability
 _CHECKED_SAMPLES = 32  # of the outputs after training
 
 
@@ -126,21 +126,30 @@ def _run_epochs(
 
 
 def _step_error(trainer: Trainer, state: bytes, batch: Examples) -> float:
-    """How far the device's weights lie from those that the host reaches from the same state, as a
-    share of the step. What rounding explains does not count: the last bit of each weight, and what
-    noise of that size in the targets does, which is all of a step once the model is sure."""
-    host, noisy = trainer.on_host(state), trainer.on_host(state)
-    start = host.weights
-    host.train_batch(batch.inputs, batch.targets, trainer.rate)
-    noise = _TARGET_NOISE * np.abs(np.concatenate([t.ravel() for t in batch.targets])).max(
-        initial=1
-    )
-    noisy.train_batch(
-        batch.inputs, [(t + noise).astype(t.dtype) for t in batch.targets], trainer.rate
-    )
-    found, wanted = trainer.on_host(trainer.state()).weights, host.weights
-    beyond_a_bit = (np.abs(found - wanted) - np.spacing(np.abs(wanted))).clip(0)
-    return _share(_norm(beyond_a_bit) - _norm(noisy.weights - wanted), _norm(wanted - start))
+    """How far the device's step lies from the host's from the same state, as a share of the step.
+
+    What rounding explains does not count. That can be much: all of a step once the model is sure,
+    or a whole gradient where a ReLU's input is zero, as sums of dequantised weights often are. So
+    the host also steps with its weights and targets nudged each way.
+    """
+    start = trainer.on_host(state).weights
+    largest = max(float(np.abs(each).max(initial=1)) for each in batch.targets)
+
+    def host_step(nudge: float) -> Array:
+        host, rng = trainer.on_host(state), np.random.default_rng(0)
+        for number in range(len(trainer.graphs.parameters)):
+            weights = host.state[number]
+            host.state[number] = weights * (1 + nudge * rng.standard_normal(weights.shape, "f"))
+        before, targets = host.weights, [each + nudge * largest for each in batch.targets]
+        host.train_batch(batch.inputs, targets, trainer.rate)
+        return np.asarray(host.weights - before)
+
+    wanted, found = host_step(0.0), trainer.on_host(trainer.state()).weights - start
+    beyond_a_bit = (np.abs(found - wanted) - np.spacing(np.abs(start + wanted))).clip(0)
+    error, size = _norm(beyond_a_bit), _norm(wanted)
+    if error > _MOST_ERROR * size:
+        error -= sum(_norm(host_step(nudge) - wanted) for nudge in (_NUDGE, -_NUDGE))
+    return _share(error, size)
 
 
 def _norm(values: Array) -> float:

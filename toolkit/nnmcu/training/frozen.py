@@ -88,6 +88,8 @@ def _float_op(node: Node) -> Op:
     op: Any = node.op
     if isinstance(op, Scan):
         return replace(op, body=in_float(op.body))
+    if isinstance(op, ops.Table) and op.function is np.asarray:  # it only changes the scale
+        op = ops.Convert()
     if isinstance(op, Weighted):
         op = op.dequantized()
         op = replace(op, weights=op.weights.astype(np.float32, copy=False))
