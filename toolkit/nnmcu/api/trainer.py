@@ -110,7 +110,8 @@ class Trainer:
         self.order(Task.STEP, example.targets)
         step = self.target.profile(example.inputs)
         self.order(Task.INFER)
-        update = sum(step.layer_cycles[-len(self.plan.update.layer_numbers()) :])
+        rows = len(self.plan.check.layer_numbers()) + len(self.plan.update.layer_numbers())
+        update = sum(step.layer_cycles[-rows:])
         return StepCost(
             inference_cycles=inference.cycles,
             sample_cycles=step.cycles - update,

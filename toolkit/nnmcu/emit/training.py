@@ -131,7 +131,7 @@ class TrainingWriter:
 
     def _read_samples(self, c: CText) -> None:
         program = self.plan.inference
-        self._read(c, "samples", program, program.states[self.plan.graphs.optimizer_states[0]][0])
+        self._read(c, "samples", program, program.states[self.plan.graphs.batch_states[0]][0])
 
     def _train(self, layer_count: int) -> CText:
         c, program = CText(), self.plan.accumulate
@@ -150,19 +150,22 @@ class TrainingWriter:
         return c
 
     def _finish(self, layer_count: int) -> CText:
-        c, program = CText(), self.plan.update
+        c, check, update = CText(), self.plan.check, self.plan.update
         self._read_samples(c)
         c("if (samples < 1.0f) return 1;")
-        slot = plus("(uint8_t *)arena", program.address(program.inputs[0]))
-        c(f"nn_move({slot}, &learning_rate, sizeof learning_rate);")
-        c(self._entry(program, "update", "The optimiser's step", layer_count))
-        self._read(c, "taken", program, program.outputs[0])
-        c("return taken > 0.5f;")
+        c(self._entry(check, "check", "Whether the batch's gradients are finite", layer_count))
+        self._read(c, "factor", check, check.outputs[0])
+        with c.block("if (factor > 0.0f)"):
+            for name, view in zip(("learning_rate", "factor"), update.inputs, strict=True):
+                slot = plus("(uint8_t *)arena", update.address(view))
+                c(f"nn_move({slot}, &{name}, sizeof {name});")
+            c(self._entry(update, "update", "The optimiser's step", layer_count))
+        _clear(c, self.plan.state_span(self.plan.graphs.batch_states))
+        c("return factor > 0.0f;")
         return c
 
     def _start_afresh(self, c: CText) -> None:
-        start = plus("(uint8_t *)state", self._optimizer.start)
-        c(f"nn_fill({start}, 0, {len(self._optimizer) // 4});")
+        _clear(c, self._optimizer)
         c(f"nn_move({self._mark_place}, {self._mark}, {MARK_BYTES});")
 
     def _restore(self) -> CText:
@@ -184,3 +187,7 @@ class TrainingWriter:
         self._start_afresh(c)
         c("return 0;")
         return c
+
+
+def _clear(c: CText, span: range) -> None:
+    c(f"nn_fill({plus('(uint8_t *)state', span.start)}, 0, {len(span) // 4});")

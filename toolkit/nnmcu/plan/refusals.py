@@ -32,7 +32,7 @@ def check_may_fit(graph: Graph, machine: Machine) -> None:
 def _unavoidable_ram_bytes(graph: Graph) -> int:
     """The outputs may take the inputs' place, and may overlap one another."""
     inputs = sum(port.tensor.nbytes for port in graph.inputs)
-    outputs = max(port.tensor.nbytes for port in graph.outputs)
+    outputs = max((port.tensor.nbytes for port in graph.outputs), default=0)
     return max(inputs, outputs) + sum(state.before.nbytes for state in graph.states)
 
 

@@ -1,4 +1,4 @@
-"""The programs of a trainable model: three entry points, with one arena and one state."""
+"""The programs of a trainable model: four entry points, with one arena and one state."""
 
 from dataclasses import dataclass, replace
 
@@ -14,16 +14,17 @@ MARK_BYTES = 8  # at the end of the state, which tell weights from memory that w
 
 @dataclass(frozen=True, eq=False)
 class TrainingPlan:
-    """Each program states the arena and the state that all three need."""
+    """Each program states the arena and the state that all of them need."""
 
     graphs: TrainingGraphs
     inference: Program
     accumulate: Program
+    check: Program
     update: Program
 
     @property
     def programs(self) -> tuple[Program, ...]:
-        return self.inference, self.accumulate, self.update
+        return self.inference, self.accumulate, self.check, self.update
 
     def state_span(self, numbers: range) -> range:
         """The bytes of the state that these neighbouring states take."""
@@ -34,11 +35,11 @@ class TrainingPlan:
 def plan_training(graphs: TrainingGraphs, machine: Machine, optimize: Optimize) -> TrainingPlan:
     """Raises DoesNotFit."""
     room = replace(machine, ram_bytes=machine.ram_bytes - MARK_BYTES)
-    accumulate, inference, update = (
+    accumulate, inference, check, update = (
         plan(graph, room, optimize, shares_state=True)
-        for graph in (graphs.accumulate, graphs.inference, graphs.update)
+        for graph in (graphs.accumulate, graphs.inference, graphs.check, graphs.update)
     )
-    programs = inference, accumulate, update
+    programs = inference, accumulate, check, update
     layouts = {tuple(each.address(view) for view, _ in each.states) for each in programs}
     assert len(layouts) == 1, "the entry points disagree on the state"
     arena_bytes = max(each.arena_bytes for each in programs)

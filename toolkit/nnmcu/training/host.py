@@ -29,12 +29,16 @@ class HostTrainer:
     def train_batch(self, inputs: Sequence[Array], targets: Sequence[Array], rate: float) -> Array:
         """Each sample's loss. The batch must start a new one."""
         (losses,) = self._run(self.graphs.accumulate, [*inputs, *targets])
-        self._run(self.graphs.update, [np.full((1, 1), rate, np.float32)])
+        (factor,) = self._run(self.graphs.check, [])
+        if factor.item():
+            self._run(self.graphs.update, [np.full((1, 1), rate, np.float32), factor])
+        for number in self.graphs.batch_states:
+            self.state[number] = np.zeros_like(self.state[number])
         return losses.ravel()
 
     def _run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         """Samples that do not depend on one another run at once, and their gradients are added."""
-        count, outputs = len(inputs[0]), len(graph.outputs)
+        count, outputs = len(inputs[0]) if inputs else 1, len(graph.outputs)
         if self._is_stream and count > 1:
             each = [self._run(graph, [x[n : n + 1] for x in inputs]) for n in range(count)]
             return [np.concatenate(parts) for parts in zip(*each, strict=True)]

@@ -1,11 +1,10 @@
-"""A training step as two graphs over the state that they share with inference.
+"""A training step as three graphs over the state that they share with inference.
 
-`accumulate` runs one sample forwards and backwards, and adds its gradients to their sums. `update`
-ends a batch: it moves the weights, unless something is not finite, and clears the sums.
+`accumulate` runs one sample forwards and backwards, and adds its gradients to their sums. At the
+end of a batch, `check` tells whether those are finite, and if so `update` moves the weights.
 """
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,28 +14,27 @@ from nnmcu import ops
 from nnmcu.errors import UnsupportedModel
 from nnmcu.ir.graph import FLOAT32, Graph, Node, Port, State, Tensor
 from nnmcu.ops import Builder, constant
-from nnmcu.ops.contract import Index
 from nnmcu.passes import optimize
 from nnmcu.training.gradients import gradients
 from nnmcu.training.losses import add_loss, usual_loss
+from nnmcu.training.optimizer import Optimizer
 from nnmcu.training.parameters import Parameter
 from nnmcu.training.recipe import Training
-from nnmcu.training.tape import Term
-
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Adam's
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingGraphs:
-    """The three graphs list the same states: the parameters, then the optimiser's, which all start
+    """All four graphs list the same states: the parameters, then the optimiser's, which all start
     as zeros, and then the model's own."""
 
     training: Training  # with its loss decided
     parameters: tuple[Parameter, ...]
     inference: Graph
     accumulate: Graph  # from the inputs and the targets to the loss
-    update: Graph  # from the learning rate to 1 if the weights moved, and otherwise 0
-    optimizer_states: range  # their numbers; the first counts the samples of this batch
+    check: Graph  # to the factor on the gradients' sums, which is 0 if the batch must be dropped
+    update: Graph  # from the learning rate and that factor
+    optimizer_states: range  # their numbers
+    batch_states: range  # those of them that each batch starts as zeros; the first counts samples
     identity: bytes  # 8, which stand for the model's file and for the parameters
 
     @property
@@ -48,85 +46,6 @@ class TrainingGraphs:
         return sum(each.tensor.size for each in self.parameters)
 
 
-class _Optimizer:
-    """The tensors that the optimiser keeps in the state, and its update."""
-
-    def __init__(self, parameters: Sequence[Parameter], training: Training) -> None:
-        def like_parameters(role: str) -> dict[Tensor, Tensor]:
-            return {p.tensor: Tensor(f"{p.tensor.name} {role}", p.tensor.shape) for p in parameters}
-
-        self.training, is_adam = training, training.optimizer == "adam"
-        self.count, self.loss = Tensor("samples", (1,)), Tensor("loss", (1,))
-        self.sums = like_parameters("gradient")
-        self.momenta = like_parameters("momentum") if is_adam or training.momentum else {}
-        self.squares = like_parameters("mean square") if is_adam else {}
-        # 1 - beta ** steps, by which Adam makes up for moments that started as zeros
-        self.warmed = [Tensor("correction", (1,)), Tensor("correction", (1,))] if is_adam else []
-        groups = (self.sums, self.momenta, self.squares)
-        self.tensors = [
-            self.count,
-            self.loss,
-            *self.warmed,
-            *(x for g in groups for x in g.values()),
-        ]
-
-    def update(self, builder: Builder, rate: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
-        """Whether the step is taken, and the next value of each state that changes."""
-
-        def term(x: Tensor) -> Term:
-            return Term(builder, x)
-
-        share = term(self.count).unary("reciprocal")
-        norm = term(self._sum_of_squares(builder)).unary("sqrt") * share
-        is_sound = (norm + term(self.loss).unary("abs")).compare("<", math.inf)
-        if limit := self.training.clip_norm:
-            share = norm.compare(">", limit).select(share * limit / norm, share)
-        step, after = term(rate), dict[Tensor, Term]()
-
-        def change(x: Tensor, value: Term) -> None:
-            after[x] = is_sound.select(value, term(x))
-
-        if self.warmed:
-            pairs = zip(self.warmed, (_BETA_1, _BETA_2), strict=True)
-            first, second = (term(x) * beta + (1 - beta) for x, beta in pairs)
-            step = step * second.unary("sqrt") / first
-            change(self.warmed[0], first)
-            change(self.warmed[1], second)
-        for weights, total in self.sums.items():
-            builder.layer = f"{weights.name}, update"
-            gradient = term(total) * share
-            if limit := self.training.clip_value:
-                gradient = gradient.apply(ops.Clip(clamp=(-limit, limit)))
-            if self.squares:
-                mean, square = term(self.momenta[weights]), term(self.squares[weights])
-                mean = mean + (gradient - mean) * (1 - _BETA_1)
-                square = square + (gradient * gradient - square) * (1 - _BETA_2)
-                change(weights, term(weights) - mean * step / (square.unary("sqrt") + _EPSILON))
-                change(self.momenta[weights], mean)
-                change(self.squares[weights], square)
-            elif self.momenta:
-                velocity = term(self.momenta[weights]) * self.training.momentum - gradient * step
-                change(weights, term(weights) + velocity)
-                change(self.momenta[weights], velocity)
-            else:
-                change(weights, term(weights) - gradient * step)
-            after[total] = _cleared(term(total))
-        builder.layer = "update"
-        after |= {x: _cleared(term(x)) for x in (self.count, self.loss)}
-        return is_sound.tensor, {x: value.tensor for x, value in after.items()}
-
-    def _sum_of_squares(self, builder: Builder) -> Tensor:
-        total: list[Tensor] = []
-        for x in self.sums.values():
-            total = [builder.add(ops.Contract((1,), (Index(x.size, 1, 1),)), x, x, *total)]
-        return total[0]
-
-
-def _cleared(x: Term) -> Term:
-    """Zeros, even for NaN. Unlike a constant they take no flash, and share the update's loop."""
-    return x.compare("<", x)
-
-
 def training_graphs(
     model: Graph,
     parameters: Sequence[Parameter],
@@ -136,9 +55,11 @@ def training_graphs(
 ) -> TrainingGraphs:
     """`model` reads the parameters' tensors. Raises UnsupportedModel if a layer has no gradient."""
     training = replace(training, loss=training.loss or usual_loss(model))
-    optimizer = _Optimizer(parameters, training)
+    optimizer = Optimizer(parameters, training)
     states = [State(each.tensor, each.tensor, each.initial) for each in parameters]
-    states += [State(x, x, np.zeros(x.shape, np.float32)) for x in optimizer.tensors]
+    states += [
+        State(x, x, np.zeros(x.shape, np.float32)) for x in optimizer.of_batch + optimizer.lasting
+    ]
     own = range(len(parameters), len(states))
 
     def with_states(graph: Graph, after: dict[Tensor, Tensor], others: Sequence[State]) -> Graph:
@@ -146,9 +67,14 @@ def training_graphs(
         return optimize(ops.verify(ops.prune(replace(graph, states=(*changed, *others)))))
 
     accumulate, summed = _accumulation(model, parameters, optimizer, recompute)
-    builder, rate = Builder("update"), Tensor("learning rate", (1,))
-    is_taken, updated = optimizer.update(builder, rate)
-    update = Graph((Port(rate.name, rate),), (Port("taken", is_taken),), tuple(builder.nodes))
+    builder = Builder("check")
+    checked = optimizer.factor(builder)
+    check = Graph((), (Port("factor", checked),), tuple(builder.nodes))
+    builder, rate, factor = Builder("update"), Tensor("learning rate", (1,)), Tensor("factor", (1,))
+    updated = optimizer.update(builder, rate, factor)
+    ports = Port(rate.name, rate), Port(factor.name, factor)
+    update = Graph(ports, (), tuple(builder.nodes))
+    untouched = [replace(each, after=each.before) for each in model.states]
     digest = hashlib.sha256(file_sha256.encode())
     for each in parameters:
         digest.update(each.initial.astype("<f4").tobytes())
@@ -157,14 +83,16 @@ def training_graphs(
         tuple(parameters),
         with_states(model, {}, model.states),
         with_states(accumulate, summed, model.states),
-        with_states(update, updated, [replace(each, after=each.before) for each in model.states]),
+        with_states(check, {}, untouched),
+        with_states(update, updated, untouched),
         own,
+        own[: len(optimizer.of_batch)],
         digest.digest()[:8],
     )
 
 
 def _accumulation(
-    model: Graph, parameters: Sequence[Parameter], optimizer: _Optimizer, recompute: bool
+    model: Graph, parameters: Sequence[Parameter], optimizer: Optimizer, recompute: bool
 ) -> tuple[Graph, dict[Tensor, Tensor]]:
     builder, kind = Builder("loss"), optimizer.training.loss
     assert kind
