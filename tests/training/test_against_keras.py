@@ -15,7 +15,11 @@ OPTIMIZERS = {
     "clipped": {"optimizer": "adam", "learning_rate": 0.01, "clip_value": 0.02},
 }
 RUNS = [
-    *((name, each, "stm32") for name in ("conv2d", "rnn", "gru", "lstm") for each in ("sgd", "adam")),
+    *(
+        (name, each, "stm32")
+        for name in ("conv2d", "rnn", "gru", "lstm")
+        for each in ("sgd", "adam")
+    ),
     *(("dense", each, "stm32") for each in OPTIMIZERS),
     ("conv1d", "adam", "pico"),
     ("attention", "adam", "nucleo_h743zi"),
@@ -29,7 +33,9 @@ def assert_trains_as_keras(name, optimizer, board, **limits):
     data = {key: recorded[key] for key in ("x", "labels", "targets") if key in recorded}
     loss = "crossentropy" if "labels" in data else "mse"
     training = nnmcu.Training(["all"], loss, batch_size=4, **OPTIMIZERS[optimizer])
-    compiled = nnmcu.compile(nnmcu.load(CASES / f"{name}.keras"), board, training=training, **limits)
+    compiled = nnmcu.compile(
+        nnmcu.load(CASES / f"{name}.keras"), board, training=training, **limits
+    )
     with nnmcu.connect(compiled) as device:
         run = nnmcu.train(device, data, epochs=2, shuffle=False)
         (outputs,) = device.run(data["x"])

@@ -7,6 +7,7 @@ from support.serial_line import add_noise
 
 from nnmcu.boards import load_board
 from nnmcu.targets.virtual import VirtualBoard
+from nnmcu.training.host import HostTrainer
 
 EXAMPLE = ROOT / "examples/fine_tuning"
 TARGETS = np.random.default_rng(2).uniform(-1, 1, (6, 4))
@@ -48,6 +49,15 @@ def test_a_stateful_model_trains_in_order(tmp_path):
     given = STREAM / "model.keras", "--board", "stm32", "--data", data, "--batch-size", 5
     run = nnmcu("train", *given, "--trainable", "all", "--epochs", 2, "--json").json
     assert run["passed"] and any("stay in order" in note for note in run["notes"])
+
+
+def test_a_device_that_steps_otherwise_than_the_host_fails(small, monkeypatch):
+    train_batch = HostTrainer.train_batch
+    monkeypatch.setattr(
+        HostTrainer, "train_batch", lambda *given: train_batch(*given[:-1], given[-1] * 1.03)
+    )
+    done = nnmcu(*small, "--trainable", "all")
+    assert done.status == 1 and "FAIL training" in done.out
 
 
 def test_a_noisy_line_trains_as_the_emulator_does(small, tmp_path):

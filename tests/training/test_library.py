@@ -97,7 +97,9 @@ def test_the_first_reset_gives_the_files_weights(program):
 def test_a_batch_that_is_not_finite_changes_nothing(program, bad, position):
     program.train(), program.train()
     before = program.state.copy()
-    losses = [program.train(target=TARGET + np.float32(bad if n == position else 0)) for n in (0, 1)]
+    losses = [
+        program.train(target=TARGET + np.float32(bad if n == position else 0)) for n in (0, 1)
+    ]
     assert np.isnan(losses[1])
     np.testing.assert_array_equal(program.state, before)
     program.train(x=X * np.float32(np.nan))

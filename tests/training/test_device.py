@@ -1,0 +1,67 @@
+"""Training through the API: other formats' parameters, the guard on each core, and runners."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from onnx import helper
+from support.command import save_mlp, save_onnx
+
+import nnmcu
+from nnmcu.api.trainer import Examples, Trainer
+from nnmcu.errors import UnsupportedModel
+
+X = np.float32(np.random.default_rng(0).normal(size=(4, 8)))
+
+
+def compiled(path, board="stm32", layers=("all",), **options):
+    return nnmcu.compile(nnmcu.load(path), board, training=nnmcu.Training(layers, **options))
+
+
+@pytest.mark.parametrize("board", ["pico", "nucleo_h743zi", "mps3_an547"])
+def test_every_core_drops_a_batch_with_nan(tmp_path, board):
+    library = compiled(save_mlp(tmp_path / "mlp.onnx"), board, batch_size=1, clip_value=1.0)
+    with nnmcu.connect(library) as device:
+        trainer = Trainer(device)
+        before = trainer.state()
+        for x, target in ((X[:1] * np.nan, X[:1, :4]), (X[:1], X[:1, :4] * np.nan)):
+            assert trainer.train_batch(Examples([x], [target], False), lambda _: None) is None
+        assert trainer.state() == before
+
+
+def test_a_bias_that_onnx_adds_apart_trains_with_its_product(tmp_path):
+    weights, bias, targets = X.T[:, :3], np.float32([1, 2, 3]), X[:, :3]
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["sums"], "product"),
+        helper.make_node("Add", ["b", "sums"], ["y"], "sum"),
+    ]
+    path = save_onnx(tmp_path / "linear.onnx", nodes, {"w": weights, "b": bias}, [1, 8])
+    data = {"x": X, "targets": targets}
+    with nnmcu.connect(compiled(path, layers=["product"], learning_rate=0.1)) as device:
+        for resume in (False, True):
+            run = nnmcu.train(device, data, resume=resume)
+            slopes = 2 * (X @ weights + bias - targets) / targets.size
+            weights, bias = weights - 0.1 * X.T @ slopes, bias - 0.1 * slopes.sum(0)
+            np.testing.assert_allclose(device.run(X)[0], X @ weights + bias, atol=1e-5)
+    assert run.trained == {"product": 27}
+
+
+def test_a_layer_behind_a_step_is_refused(tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["sums"], "hidden"),
+        helper.make_node("Sign", ["sums"], ["signs"]),
+        helper.make_node("MatMul", ["signs", "v"], ["y"], "head"),
+    ]
+    path = save_onnx(tmp_path / "binary.onnx", nodes, {"w": X.T, "v": X}, [1, 8])
+    with pytest.raises(UnsupportedModel, match="hidden: no gradient reaches it"):
+        compiled(path)
+    assert compiled(path, layers=["head"]).training.graphs.parameter_count == X.size
+
+
+@pytest.mark.parametrize("board", ["pico", "nucleo_l476rg", "mps3_an547"])
+def test_a_runner_project_builds_without_a_warning(tmp_path, board):
+    library = compiled(save_mlp(tmp_path / "mlp.onnx"), board, optimizer="adam")
+    files = nnmcu.generate(library, tmp_path / "runner", runner="plain")
+    flags = *library.board.cpu.compiler_flags, "-O2", "-Wall", "-Wextra", "-Werror", "-c"
+    sources = [path for path in files if path.suffix in (".c", ".S")]
+    subprocess.run(["arm-none-eabi-gcc", *flags, *sources], cwd=tmp_path, check=True)
