@@ -1,5 +1,6 @@
 """The `nnmcu` command. Nothing heavy is imported before the arguments are known to be good."""
 
+import gc
 import io
 import json
 import os
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     # The matrices are small, and on a busy machine BLAS threads spend their time waiting.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The compiler makes many small objects that live long, and collecting often only rescans them.
+    gc.set_threshold(50_000)
     words = sys.argv[1:] if argv is None else argv
     try:
         return _run(words)
