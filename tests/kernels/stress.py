@@ -14,7 +14,15 @@ from nnmcu.plan import plan
 from support.running import between_guards
 from support.tflite_networks import Network, assert_same
 
-BOARDS = ["nucleo_l4r5zi", "mps2_an385", "pico", "mps2_an500", "nucleo_u575zi", "stm32f405"]
+BOARDS = [
+    "nucleo_l4r5zi",
+    "mps2_an385",
+    "pico",
+    "mps2_an500",
+    "nucleo_u575zi",
+    "stm32f405",
+    "mps3_an547",
+]
 SETTINGS = list(itertools.product(BOARDS, ["speed", "ram"]))
 
 if __name__ == "__main__":
