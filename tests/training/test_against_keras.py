@@ -21,6 +21,8 @@ RUNS = [
         for each in ("sgd", "adam")
     ),
     *(("dense", each, "stm32") for each in OPTIMIZERS),
+    ("autoencoder", "adam", "stm32"),
+    ("autoencoder", "momentum", "stm32"),
     ("conv1d", "adam", "pico"),
     ("attention", "adam", "nucleo_h743zi"),
     ("batch_norm", "momentum", "nucleo_u575zi"),

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support.command import KEYWORDS, ROOT, STREAM, nnmcu, save_mlp, save_samples
-from support.serial_line import add_noise
 
 from nnmcu.boards import load_board
 from nnmcu.targets.virtual import VirtualBoard
 from nnmcu.training.host import HostTrainer
+from support.command import KEYWORDS, ROOT, STREAM, nnmcu, save_mlp, save_samples
+from support.serial_line import add_noise
 
 EXAMPLE = ROOT / "examples/fine_tuning"
 TARGETS = np.random.default_rng(2).uniform(-1, 1, (6, 4))

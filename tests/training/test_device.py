@@ -5,11 +5,11 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import helper
-from support.command import save_mlp, save_onnx
 
 import nnmcu
 from nnmcu.api.trainer import Examples, Trainer
 from nnmcu.errors import UnsupportedModel
+from support.command import save_mlp, save_onnx
 
 X = np.float32(np.random.default_rng(0).normal(size=(4, 8)))
 

@@ -6,10 +6,10 @@ import zlib
 
 import numpy as np
 import pytest
-from support.command import HOSTILE, save_mlp
 
 import nnmcu
 from nnmcu.training.saved import saved_weights
+from support.command import HOSTILE, save_mlp
 
 X, TARGET = np.linspace(-1, 1, 8, dtype=np.float32), np.float32([0.5, -0.5, 0, 0.2])
 LOADED, NOT_WEIGHTS, OTHER_VERSION, OTHER_MODEL, DAMAGED = range(5)

@@ -124,6 +124,15 @@ CASES = {
     ),
     "attention": (CLASSES, attention()),
     "batch_norm": ("mse", normalised()),
+    "autoencoder": (
+        "mse",
+        chain(
+            (6, 4, 1),
+            layers.Conv2D(3, 3, strides=2, padding="same", activation="tanh"),
+            layers.Conv2DTranspose(2, 3, strides=2, padding="same", activation="tanh"),
+            layers.Conv2DTranspose(1, 2, use_bias=False),
+        ),
+    ),
 }
 
 for name, (loss, model) in CASES.items():

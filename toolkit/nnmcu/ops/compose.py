@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from nnmcu.errors import UnsupportedModel
-from nnmcu.ir.graph import DType, Quant, Tensor
+from nnmcu.ir.graph import Array, DType, Quant, Tensor
 from nnmcu.ops.builder import Builder
 from nnmcu.ops.movement import Concat
-from nnmcu.ops.weighted import Conv, Depthwise
+from nnmcu.ops.weighted import Conv, Depthwise, Phases
 from nnmcu.ops.window import Pair, Window
 
 Storage = tuple[DType, Quant | None]
@@ -50,15 +50,17 @@ def transposed_convolution(
         raise UnsupportedModel(f"{builder.layer}: {window} cannot give an output of size {size}")
     taps = [-(-window.span(axis) // window.stride[axis]) for axis in (0, 1)]
     (tall, wide), (down, across) = taps, window.stride
-    spread = np.zeros((channels, tall * down, wide * across, op.weights.shape[3]), op.weights.dtype)
-    rows, columns = (slice(0, window.span(axis), window.dilation[axis]) for axis in (0, 1))
-    spread[:, rows, columns] = op.weights
-    phases = spread.reshape(channels, tall, down, wide, across, -1)[:, ::-1, :, ::-1]
-    weights = phases.transpose(0, 2, 4, 1, 3, 5).reshape(channels * down * across, tall, wide, -1)
     origin = np.repeat(np.arange(channels), down * across)
-    if x.shape[-1] == op.weights.shape[3]:  # no groups: put the phases first, and channels last
-        order = np.argsort(np.arange(len(weights)) % (down * across), kind="stable")
-        weights, origin = weights[order], origin[order]
+    order, is_grouped = np.arange(len(origin)), x.shape[-1] != op.weights.shape[3]
+    if not is_grouped:  # put the phases first, and channels last
+        order = np.argsort(order % (down * across), kind="stable")
+
+    def by_phase(values: Array) -> Array:
+        spread = np.zeros((channels, tall * down, wide * across, values.shape[3]), values.dtype)
+        rows, columns = (slice(0, window.span(axis), window.dilation[axis]) for axis in (0, 1))
+        spread[:, rows, columns] = values
+        phases = spread.reshape(channels, tall, down, wide, across, -1)[:, ::-1, :, ::-1]
+        return phases.transpose(0, 2, 4, 1, 3, 5).reshape(len(origin), tall, wide, -1)[order]
 
     padding, kept = [], []
     for axis in (0, 1):
@@ -68,11 +70,16 @@ def transposed_convolution(
         padding.append((taps[axis] - 1 - skipped, max(last + 1 - x.shape[1 + axis], 0)))
         kept.append(range(start - skipped * stride, start - skipped * stride + size[axis]))
     plain = Window((tall, wide), padding=(padding[0], padding[1]))
-    phased = replace(op.select(origin), weights=weights, window=plain, learned=())
+    phased = replace(op.select(origin[order]), weights=by_phase(op.weights), window=plain)
+    if is_grouped:
+        phased = replace(phased, learned=())
+    else:
+        is_tap = by_phase(np.ones(op.weights.shape, bool))
+        phased = replace(phased, phases=Phases(is_tap, tuple(origin[order].tolist())))
     y = grouped_convolution(builder, phased, x, to)
 
     batch, height, width, _ = y.shape
-    if x.shape[-1] == op.weights.shape[3]:
+    if not is_grouped:
         y = builder.reshape(y, (batch, height, width, down, across, channels))
         y = builder.transpose(y, (0, 1, 3, 2, 4, 5))
     else:

@@ -31,6 +31,14 @@ class Scaling:
     rescale: Rescale  # from the accumulator to the output's steps
 
 
+@dataclass(frozen=True, eq=False)
+class Phases:
+    """How a transposed convolution's parameters lie in the plain one that stands for it."""
+
+    is_tap: Array  # for each weight; the others are zeros that fill its window
+    channels: tuple[int, ...]  # for each output channel, the one whose bias it repeats
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Weighted(Clamped):
     """Weights are float32, float16 or, with `scaling`, int8. Output channels come first."""
@@ -44,6 +52,7 @@ class Weighted(Clamped):
     # parameters, and attention's queries are scaled by a factor that is none.
     learned: tuple[str, ...] = ("weights", "bias")
     folded_gain: float = 1.0
+    phases: Phases | None = None
 
     @property
     def channels(self) -> int:

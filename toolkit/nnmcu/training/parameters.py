@@ -88,7 +88,7 @@ class _Lifter:
             is_chosen = node.name in self.layers
             if isinstance(op, Weighted) and is_chosen and op.learned:
                 y = self._weighted(builder, node, op)
-                if "bias" not in op.learned and op.clamp == ops.NO_CLAMP:
+                if "bias" not in op.learned and not op.phases and op.clamp == ops.NO_CLAMP:
                     unbiased[node.output] = node
             elif isinstance(op, Binary) and is_chosen and op.learned:
                 y = self._marked(builder, node, op, op.learned)
@@ -137,7 +137,9 @@ class _Lifter:
             product = replace(products.matrix_product(rows, weights.shape), shape=product.shape)
         matrix = self._parameter(node.name, "weights", weights, owner)
         if "bias" in op.learned:
-            bias = self._parameter(node.name, "bias", op.bias / op.folded_gain, matrix)
+            bias = self._bias(builder, node.name, op, matrix)
+        if op.phases and not op.phases.is_tap.all():
+            matrix = builder.binary("mul", matrix, op.phases.is_tap)
         if bias and bias.size == node.output.size:
             y = builder.add(product, x, matrix, builder.reshape(bias, product.shape))
         else:
@@ -145,6 +147,14 @@ class _Lifter:
             y = builder.binary("add", y, bias) if bias else y
         y = y if op.folded_gain == 1 else builder.binary("mul", y, op.folded_gain)
         return y if op.clamp == ops.NO_CLAMP else builder.add(ops.Clip(clamp=op.clamp), y)
+
+    def _bias(self, builder: Builder, layer: str, op: Weighted, matrix: Tensor) -> Tensor:
+        """With a value for each of the op's channels."""
+        if op.phases is None:
+            return self._parameter(layer, "bias", op.bias / op.folded_gain, matrix)
+        firsts = np.unique(op.phases.channels, return_index=True)[1]
+        bias = self._parameter(layer, "bias", op.bias[firsts], matrix)
+        return builder.add(ops.Take(0, op.phases.channels), bias)
 
     def _marked(self, builder: Builder, node: Node, op: Binary, mark: ops.Learned) -> Tensor:
         x, operand = node.inputs

@@ -105,7 +105,7 @@ def transposed(
             cropped.append(max(span - last, 0) // 2)
         kernel = layer.weight(*kernel_size, filters, image.shape[-1])
         weights = kernel.reshape(*window.size, filters, -1).transpose(2, 0, 1, 3)
-        bias = layer.weight_or(0, use_bias, filters)
+        bias = layer.bias(use_bias, filters)
         op = spatial.convolution(weights, bias, spatial.padded(window, cropped, (0, 0)))
         return transposed_convolution(layer.builder, op, image, (size[0], size[1]))
 
