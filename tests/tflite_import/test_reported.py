@@ -88,6 +88,22 @@ def test_plain_integers_keep_all_their_bits(tmp_path):
     assert got.ravel().tolist() == [2**30 + 1, 0, -(2**28) - 3]
 
 
+def test_plain_integers_keep_their_bits_through_signs_padding_and_reductions(tmp_path):
+    values = np.int32([[[2**28 + 1, -5, 7], [-(2**29) - 3, 2**27 + 1, 1]]])
+    x, graph = Value((1, 2, 3), "int32"), Subgraph()
+    expected = {"NEG": -values, "ABS": np.abs(values)}
+    graph.inputs, graph.outputs = [x], [graph.add(kind, [x], replace(x)) for kind in expected]
+    sides = [[0, 0], [0, 0], [1, 0]]
+    padded = Value((1, 2, 4), "int32")
+    graph.outputs.append(graph.add("PADV2", [x, const(sides), const([2**30 + 1])], padded))
+    expected["PADV2"] = np.pad(values, sides, constant_values=2**30 + 1)
+    reduced = {"SUM": values.sum(), "REDUCE_MIN": values.min(), "MEAN": int(values.mean())}
+    graph.outputs += [graph.add(kind, [x, const([1, 2])], Value((1,), "int32")) for kind in reduced]
+    outputs = on_device(load(tmp_path, write(graph)), [values[None]], "pico")
+    for got, (kind, wanted) in zip(outputs, (expected | reduced).items(), strict=True):
+        assert got.ravel().tolist() == np.ravel(wanted).tolist(), kind
+
+
 def test_a_branch_that_is_chosen_at_run_time(tmp_path):
     x, graphs = Value((1, 3), name="x"), [Subgraph(), Subgraph(), Subgraph()]
     for graph, kind in zip(graphs[1:], ("LOG", "NEG"), strict=True):

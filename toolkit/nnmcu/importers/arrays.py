@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from nnmcu.errors import UnsupportedModel
 from nnmcu.importers.limits import check_shape
-from nnmcu.ir.graph import Array, Op, Tensor
-from nnmcu.ops import ArgMax, Builder, Concat, Gather, Pad, Reduce, Take, TopK, Unary
+from nnmcu.ir.graph import INT32, Array, Op, Tensor
+from nnmcu.ops import ArgMax, Builder, Concat, Gather, Pad, Reduce, Take, TopK, Unary, constant
 from nnmcu.ops.compose import Storage
+from nnmcu.ops.movement import with_length
 
 Axes = int | Sequence[int] | None  # None means all
 
@@ -213,6 +214,12 @@ def pad(
             raise UnsupportedModel("it crops more than its input holds", "crop after padding")
         x = builder.slice(x, axis, range(before, x.shape[axis] - after))
     added = tuple((before, after) for before, after in sides.clip(0).tolist())
+    if mode == "constant" and x.dtype == INT32 and not x.quant and x.data is None:
+        for axis, pair in enumerate(added):  # `Pad` is for floats and quantised values
+            borders = [np.full(with_length(x.shape, axis, n), value, INT32) for n in pair]
+            first, last = ([constant(each)] if each.size else [] for each in borders)
+            x = concatenate(builder, [*first, x, *last], axis)
+        return x
     if mode == "constant":
         return builder.add(Pad(added, float(value)), x) if np.any(added) else x
     for axis, pair in enumerate(added):

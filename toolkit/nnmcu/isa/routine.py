@@ -30,7 +30,7 @@ class Routine:
     code_bytes: int = 0
     language: Literal["assembly", "C"] = "assembly"
     loop_bytes: int = 0  # of the outermost loop, which is all that must stay in the cache
-    stack_bytes: int = 0  # known only for assembly
+    stack_bytes: int = 0  # for C, 0 unless its frame is larger than a kernel's usual one
     without_fpu: Routine | None = None  # the same in C, for a build that leaves the FPU out
     # The same with its instructions in a better order, which takes too long for every candidate.
     rescheduled: Callable[[], Routine] | None = field(default=None, compare=False, repr=False)

@@ -9,7 +9,7 @@ import numpy as np
 from nnmcu.importers.functions import compare, integer_binary
 from nnmcu.importers.operators import ANY
 from nnmcu.importers.tflite import tables
-from nnmcu.importers.tflite.arithmetic import SAME
+from nnmcu.importers.tflite.arithmetic import SAME, on_plain_integers
 from nnmcu.importers.tflite.call import CLAMPS, OPERATORS, Call, convert
 from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, INT32, Quant, Tensor
@@ -74,8 +74,14 @@ def clip(call: Call) -> Tensor:
     return call.add(replace(op, rescale=rescale), call.x)
 
 
+def _negated(call: Call) -> Tensor:
+    return integer_binary(call.builder, "sub", 0, call.x, may_wrap=True)
+
+
 @OPERATORS.define(" ".join(_PLAIN))
 def plain(call: Call) -> Tensor:
+    if call.kind == "NEG" and on_plain_integers(call):
+        return _negated(call)
     return call.compute(Unary(call.kind.lower()), call.x)
 
 
@@ -106,6 +112,8 @@ def _two_slopes(call: Call, x: Tensor, above: Rescale, below: Rescale, slope: fl
 
 @OPERATORS.define("ABS")
 def absolute(call: Call) -> Tensor:
+    if on_plain_integers(call):
+        return integer_binary(call.builder, "max", call.x, _negated(call))
     if not (call.x.quant and call.output.quant):
         return call.compute(Unary("abs"), call.x)
     rescale = Rescale.tflite(call.x.scale / call.output.scale)

@@ -47,7 +47,7 @@ def _rescales(kind: str, a: Tensor, b: Tensor, output: Tensor) -> Rescales | Non
     return (SAME, SAME, SAME) if kind in ("max", "min") else None
 
 
-def _on_plain_integers(call: Call) -> bool:
+def on_plain_integers(call: Call) -> bool:
     """A constant of 64 bits was cut to 32 as it was read, which only a bound or an index bears."""
     if not all(x.dtype == INT32 and not x.quant for x in (*call.given, call.output)):
         return False
@@ -71,7 +71,7 @@ def binary(call: Call) -> Tensor:
         a, b = call.copied(a, call.to), call.copied(b, call.to)
     if kind == "pow":
         return functions.power(call.builder, call.real(a), call.real(b))
-    if _on_plain_integers(call) and kind in INTEGER_BINARY:
+    if on_plain_integers(call) and kind in INTEGER_BINARY:
         may_wrap = call.operator.outputs[0].type != "int64"
         y = functions.integer_binary(call.builder, kind, a, b, may_wrap)
         for bound, limit in zip(("max", "min"), call.clamp(), strict=True):
@@ -103,7 +103,7 @@ def add_many(call: Call) -> Tensor:
 
 @OPERATORS.define("FLOOR_DIV FLOOR_MOD")
 def floor_division(call: Call) -> Tensor:
-    if _on_plain_integers(call):
+    if on_plain_integers(call):
         quotient, remainder = _divide_down(call.builder, *call.given)
         return quotient if call.kind == "FLOOR_DIV" else remainder
     builder, (a, b) = call.builder, map(call.real, call.given)

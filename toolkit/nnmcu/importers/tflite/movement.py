@@ -108,8 +108,11 @@ def update_slice(call: Call) -> Tensor:
 
 @OPERATORS.define("PAD PADV2")
 def pad(call: Call) -> Tensor:
-    value = call.input(2).to_real(call.array(2)).item() if call.optional(2) else 0.0
-    x = call.x if call.x.quant else call.real(call.x)
+    x, value = call.x, 0.0
+    is_plain = x.dtype == INT32 and not x.quant and x.data is None
+    if call.optional(2):
+        value = (call.array(2) if is_plain else call.input(2).to_real(call.array(2))).item()
+    x = x if x.quant or is_plain else call.real(x)
     return arrays.pad(call.builder, x, call.array(1), value=value)
 
 

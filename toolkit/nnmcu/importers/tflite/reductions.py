@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnmcu.importers.arrays import arg_extreme, axis_of, over_rows, squeeze
+from nnmcu.importers.arrays import arg_extreme, axis_of, concatenate, over_rows, squeeze
+from nnmcu.importers.functions import integer_binary
 from nnmcu.importers.operators import ANY
 from nnmcu.importers.products import fixed_dense, running_sum_weights
-from nnmcu.importers.tflite.arithmetic import sum_bits
+from nnmcu.importers.tflite.arithmetic import on_plain_integers, sum_bits
 from nnmcu.importers.tflite.call import OPERATORS, Call
 from nnmcu.ir.fixed import Rescale, ints
 from nnmcu.ir.graph import INT8, INT16, Tensor
@@ -51,6 +52,21 @@ def _mean(rescale: Rescale, count: int) -> Rescale:
     return Rescale(multiplier, ints(max(shift - bits, 0)), ints(max(bits - shift, 0)), True)
 
 
+def _reduce_plain_integers(call: Call, kind: str, axes: tuple[int, ...], count: int) -> Tensor:
+    """Folds each axis in half until one value is left, which keeps all 32 bits."""
+    builder, x, may_wrap = call.builder, call.x, call.operator.outputs[0].type != "int64"
+    fold = {"sum": "add", "mean": "add", "prod": "mul"}.get(kind, kind)
+    for axis in axes:
+        while (length := x.shape[axis]) > 1:
+            half = length // 2
+            first, second = (builder.slice(x, axis, range(n, n + half)) for n in (0, half))
+            parts = [integer_binary(builder, fold, first, second, may_wrap)]
+            if length % 2:
+                parts.append(builder.slice(x, axis, range(length - 1, length)))
+            x = concatenate(builder, parts, axis)
+    return integer_binary(builder, "div", x, count) if kind == "mean" else x
+
+
 @OPERATORS.define(" ".join(_REDUCTIONS))
 def reduce(call: Call) -> Tensor:
     x, output = call.x, call.output
@@ -67,6 +83,8 @@ def reduce(call: Call) -> Tensor:
         y = call.add(
             replace(op, rescale=_mean(rescale, count) if op.kind == "mean" else rescale), x
         )
+    elif x.data is None and on_plain_integers(call):
+        y = _reduce_plain_integers(call, op.kind, axes, count)
     else:
         y = call.compute(op, x)
     return y if keep else squeeze(call.builder, y, axes)
