@@ -10,7 +10,6 @@ from nnmcu import ops
 from nnmcu.errors import BadInput, UnsupportedModel
 from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Port, Tensor
 from nnmcu.ops import Binary, Builder, Scan, Weighted, constant
-from nnmcu.settings import suggest
 from nnmcu.text import some
 from nnmcu.training import products
 
@@ -55,7 +54,7 @@ def chosen_layers(nodes: Sequence[Node], wishes: Sequence[str]) -> list[str]:
         elif found := [name for name in known if wish in re.split(r"[/;]", name)]:
             chosen.update(found)
         else:
-            hint = f"{suggest(wish, known)}; the last layers with weights are {some(known[::-1])}"
+            hint = f"give `last`, `all` or a layer with weights; the last are {some(known[::-1])}"
             if any(node.name == wish for node in nodes):
                 raise BadInput(f"the layer {wish!r} has no weights that can be trained", hint)
             raise BadInput(f"the model has no layer {wish!r}", hint)
