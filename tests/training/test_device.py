@@ -1,6 +1,9 @@
 """Training through the API: other formats' parameters, the guard on each core, and runners."""
 
+import json
 import subprocess
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,6 +59,24 @@ def test_a_layer_behind_a_step_is_refused(tmp_path):
     with pytest.raises(UnsupportedModel, match="hidden: no gradient reaches it"):
         compiled(path)
     assert compiled(path, layers=["head"]).training.graphs.parameter_count == X.size
+
+
+def test_all_leaves_out_what_keras_has_frozen(tmp_path):
+    source, path = Path(__file__).parent / "keras_cases/batch_norm.keras", tmp_path / "m.keras"
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
+        config = json.loads(old.read("config.json"))
+        _, conv, norm, _, _, dense = (each["config"] for each in config["config"]["layers"])
+        norm["trainable"] = False
+        for name in old.namelist():
+            new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
+
+    def trained(library):
+        return {each.layer for each in library.training.graphs.parameters}
+
+    usual = compiled(path)
+    assert trained(usual) == {conv["name"], dense["name"]}
+    assert any("has frozen" in note and norm["name"] in note for note in usual.notes)
+    assert norm["name"] in trained(compiled(path, layers=["all", norm["name"]]))
 
 
 @pytest.mark.parametrize("board", ["pico", "nucleo_l476rg", "mps3_an547"])

@@ -18,7 +18,7 @@ from nnmcu.quantize.quantized import Outcome, Request
 from nnmcu.text import some
 from nnmcu.training.frozen import cut, in_float, joined
 from nnmcu.training.losses import gives_probabilities
-from nnmcu.training.parameters import chosen_layers, with_parameters
+from nnmcu.training.parameters import chosen_layers, trainable_layers, with_parameters
 from nnmcu.training.recipe import Training
 from nnmcu.training.step import TrainingGraphs, scored_outputs, training_graphs
 
@@ -86,9 +86,12 @@ def _in_its_precision(frozen: Graph, model: Model) -> Quantized:
 def _remarks(
     model: Model, graphs: TrainingGraphs, graph: Graph, layers: Sequence[str]
 ) -> Iterator[str]:
-    training, weighted = graphs.training, network_nodes(model)
-    fixed = {node.name for node in weighted if isinstance(node.op, Weighted)} - set(layers)
-    if fixed and "all" in training.layers:
+    training, nodes = graphs.training, network_nodes(model)
+    known = trainable_layers(nodes)
+    fixed = {node.name for node in nodes if isinstance(node.op, Weighted)} - set(known)
+    if "all" in training.layers and (left := [name for name in known if name not in layers]):
+        yield f"The file has frozen these layers, so they train only if named: {some(left)}."
+    if "all" in training.layers and fixed:
         yield f"These layers cannot be trained, and stay frozen: {some(sorted(fixed))}."
     for port in scored_outputs(graph) if training.loss == "crossentropy" else ():
         if not gives_probabilities(graph, port.tensor):

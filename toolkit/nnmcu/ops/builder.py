@@ -35,6 +35,10 @@ def _usual_type(op: Op, inputs: Sequence[Tensor]) -> tuple[DType, Quant | None]:
     return operand.dtype, operand.quant
 
 
+class FrozenNode(Node):
+    """A node of a layer that its file says not to train. It is trained only if it is named."""
+
+
 class Builder:
     """Collects nodes. An op whose inputs are all constant is computed at once, and adds none."""
 
@@ -86,6 +90,11 @@ class Builder:
         other = operand if isinstance(operand, Tensor) else constant(np.asarray(operand, float))
         op = Binary(kind, learned=None if other.data is None else mark)
         return self.add(op, *self.align(x, other))
+
+    def freeze(self, start: int) -> None:
+        """Marks the nodes from this position on."""
+        nodes = self.nodes[start:]
+        self.nodes[start:] = (FrozenNode(n.name, n.op, n.inputs, n.outputs) for n in nodes)
 
     def finish(
         self,

@@ -10,6 +10,7 @@ from nnmcu import ops
 from nnmcu.errors import BadInput, UnsupportedModel
 from nnmcu.ir.graph import FLOAT32, Array, Graph, Node, Port, Tensor
 from nnmcu.ops import Binary, Builder, Scan, Weighted, constant
+from nnmcu.ops.builder import FrozenNode
 from nnmcu.text import some
 from nnmcu.training import products
 
@@ -41,14 +42,18 @@ def trainable_layers(nodes: Sequence[Node]) -> list[str]:
 
 
 def chosen_layers(nodes: Sequence[Node], wishes: Sequence[str]) -> list[str]:
-    """A wish is a layer's name, a part of it between slashes, "all" or "last"."""
+    """A wish is a layer's name, a part of it between slashes, "all" or "last".
+
+    "all" leaves out the layers that the file has frozen.
+    """
     known = trainable_layers(nodes)
     if not known:
         raise UnsupportedModel("the model has no weights to train", "train a neural network")
-    chosen = set()
+    frozen = {node.name for node in nodes if isinstance(node, FrozenNode)}
+    chosen: set[str] = set()
     for wish in wishes:
         if wish in ("all", "last") and wish not in known:
-            chosen.update(known if wish == "all" else known[-1:])
+            chosen.update(set(known) - frozen if wish == "all" else known[-1:])
         elif wish in known:
             chosen.add(wish)
         elif found := [name for name in known if wish in re.split(r"[/;]", name)]:
@@ -58,6 +63,8 @@ def chosen_layers(nodes: Sequence[Node], wishes: Sequence[str]) -> list[str]:
             if any(node.name == wish for node in nodes):
                 raise BadInput(f"the layer {wish!r} has no weights that can be trained", hint)
             raise BadInput(f"the model has no layer {wish!r}", hint)
+    if not chosen:
+        raise BadInput("the file has frozen every layer", f"name some: {some(known[::-1])}")
     return [name for name in known if name in chosen]
 
 

@@ -85,7 +85,10 @@ class Importer:
                     weights.arrays() or self.shared.get((spec.kind, spec.name), weights).arrays()
                 )
                 layer = Layer(self, spec, weights, arrays, self._mask(spec, inputs, keywords))
+                start = len(self.builder.nodes)
                 outputs = layer.apply(spec, *inputs, **keywords)
+                if spec.options.get("trainable") is False and spec.kind not in MODELS:
+                    self.builder.freeze(start)
                 if layer.mask:
                     carriers = masks.carriers(
                         spec, flatten(outputs), (self.version, self.minor_version)
