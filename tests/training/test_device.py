@@ -49,6 +49,23 @@ def test_a_bias_that_onnx_adds_apart_trains_with_its_product(tmp_path):
     assert run.trained == {"product": 27}
 
 
+def test_frozen_layers_may_scale_each_feature(tmp_path):
+    spread = np.logspace(-2, 3, 8)
+    nodes = [
+        helper.make_node("Div", ["x", "spread"], ["even"]),
+        helper.make_node("MatMul", ["even", "w"], ["sums"], "hidden"),
+        helper.make_node("Relu", ["sums"], ["features"]),
+        helper.make_node("MatMul", ["features", "v"], ["y"], "head"),
+    ]
+    path = save_onnx(tmp_path / "m.onnx", nodes, {"spread": spread, "w": X.T, "v": X}, [1, 8])
+    x = np.float32(np.random.default_rng(1).normal(size=(32, 8)) * spread)
+    model = nnmcu.load(path, calib=x, precision="int8")
+    with nnmcu.connect(nnmcu.compile(model, "stm32", training=nnmcu.Training())) as device:
+        run = nnmcu.train(device, {"x": x, "targets": np.zeros((32, 8))}, epochs=2)
+    assert run.passed and run.inputs[0].per_feature
+    assert run.epochs[1].loss < run.epochs[0].loss
+
+
 def test_a_layer_behind_a_step_is_refused(tmp_path):
     nodes = [
         helper.make_node("MatMul", ["x", "w"], ["sums"], "hidden"),

@@ -65,4 +65,5 @@ def _converter_alone(library: Library, number: int) -> Library:
         layers=(Layer(port.name, "conversion", 0, 0),),
         regions=(),
         probes=(),
+        targets=(),
     )
