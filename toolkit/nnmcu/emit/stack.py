@@ -17,6 +17,7 @@ from nnmcu.kernels.kernel import aligned
 # A frame holds the saved registers, the arguments of calls, and some values of the compiler's own.
 _FIXED_FRAME_BYTES = 128
 _BYTES_PER_VARIABLE = 4
+_ARGUMENT_REGISTERS = 4
 _MOST_LIVE_VARIABLES = 40  # a function with more is unrolled, and needs each only for a moment
 # What newlib and libgcc take, with a margin. Any function may call libgcc, to divide for example.
 _LIBGCC_BYTES, _LIBM_BYTES, _SINE_BYTES = 96, 256, 704
@@ -63,10 +64,11 @@ def stack_bound(definitions: Definitions, entries: Mapping[str, CText], support:
         reached |= new
         waiting += new
     variables = max(len(_VARIABLE.findall(bodies[name])) for name in reached & set(bodies))
-    # A caller passes parameters on its stack, and a sweep lists them on its own.
+    # A caller passes the later parameters on its stack, and a sweep lists them all on its own.
     parameters = [len(function.parameters) for function in definitions.functions]
     parameters += [signature.count(",") + 1 for signature in entries]
-    words = min(variables, _MOST_LIVE_VARIABLES) + 2 * max(parameters)
+    passed = max(max(parameters) - _ARGUMENT_REGISTERS, 0)
+    words = min(variables, _MOST_LIVE_VARIABLES) + passed + max(parameters)
     stated = [each.stack_bytes for each in definitions.routines.values() if each.language == "C"]
     frame_bytes = aligned(max([_FIXED_FRAME_BYTES + _BYTES_PER_VARIABLE * words, *stated]))
 
