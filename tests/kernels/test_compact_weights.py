@@ -19,7 +19,7 @@ from nnmcu.toolchain import build
 from support.compact import EXPECTED
 from support.layers import Layers
 from support.running import assert_runs_exactly
-from support.techniques import programs_with_every_technique, technique
+from support.techniques import assert_every_technique_runs
 
 
 def compact_layer(layers, kind, shape, x, values=range(-7, 8), bias=999, relu=False, **fields):
@@ -64,11 +64,7 @@ def compact_layers(rng, dtype):
 @pytest.mark.parametrize("board", EXPECTED)
 def test_every_microkernel_for_compact_weights_runs(board, dtype):
     rng = np.random.default_rng(zlib.crc32(f"{board} {dtype}".encode()))
-    graph, ran = compact_layers(rng, dtype), set()
-    for program in programs_with_every_technique(rng, graph, load_board(board).machine):
-        assert_runs_exactly(rng, program, board)
-        ran |= {technique(call.kernel) for call in program.calls}
-    assert set(EXPECTED[board][dtype]) - ran == set()
+    assert_every_technique_runs(rng, compact_layers(rng, dtype), board, EXPECTED[board][dtype])
 
 
 def test_a_build_without_the_fpu_reads_the_same_float_weights():

@@ -20,7 +20,7 @@ from nnmcu.toolchain import build
 from support.compact import COMPACT_MICROKERNELS
 from support.layers import Layers, ordinary_layer
 from support.running import assert_runs_exactly
-from support.techniques import programs_with_every_technique, technique
+from support.techniques import assert_every_technique_runs, programs_with_every_technique
 
 SCALAR = {
     "int8": [
@@ -128,11 +128,9 @@ def layers_for_every_microkernel(rng, dtype):
 @pytest.mark.parametrize("board", EXPECTED)
 def test_every_microkernel_runs(board, dtype):
     rng = np.random.default_rng(zlib.crc32(f"{board} {dtype}".encode()))
-    graph, ran = layers_for_every_microkernel(rng, dtype), set()
-    for program in programs_with_every_technique(rng, graph, load_board(board).machine):
-        assert_runs_exactly(rng, program, board)
-        ran |= {technique(call.kernel) for call in program.calls}
-    assert set(EXPECTED[board][dtype]) - ran == set()
+    assert_every_technique_runs(
+        rng, layers_for_every_microkernel(rng, dtype), board, EXPECTED[board][dtype]
+    )
 
 
 @pytest.mark.parametrize("seed", [0, 1])

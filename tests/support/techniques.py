@@ -2,10 +2,12 @@
 
 import re
 
+from nnmcu.boards import load_board
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
 from nnmcu.plan.lower import lower
 from nnmcu.plan.planner import pack
+from support.running import assert_runs_exactly
 
 
 def technique(kernel):
@@ -27,3 +29,13 @@ def programs_with_every_technique(rng, graph, machine):
             for step, kernels in offers.items()
         }
         yield check_plan(pack(chooser, Choice(chosen, 0, 0)))
+
+
+def assert_every_technique_runs(rng, graph, board, expected):
+    """Each of the programs gives the host's outputs, and together they use all of `expected`."""
+    ran = set()
+    for program in programs_with_every_technique(rng, graph, load_board(board).machine):
+        assert_runs_exactly(rng, program, board)
+        ran |= {technique(call.kernel) for call in program.calls}
+    missing = set(expected) - ran
+    assert not missing, f"these did not run: {sorted(missing)}"

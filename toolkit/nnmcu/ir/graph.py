@@ -219,3 +219,8 @@ class Graph:
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    """In elements, and 0 along axes of length 1, so that they serve for broadcasting too."""
+    return [math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)]

@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnmcu.ir.graph import Node, Op, Tensor
+from nnmcu.ir.graph import Node, Op, Tensor, dense_strides
 from nnmcu.kernels.channel_tables import channel_table_kernels
 from nnmcu.kernels.expressions import Value
 from nnmcu.kernels.formulas import formula, literal
-from nnmcu.kernels.kernel import Kernel, Overlap, Setting, collapse, dense_strides
+from nnmcu.kernels.kernel import Kernel, Overlap, Setting, collapse
 from nnmcu.kernels.sweeps import SweepBuilder
 from nnmcu.ops import Binary, Unary
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -121,8 +120,3 @@ def collapse(counts: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, 
         elif count != 1:
             loops.append((count, *steps))
     return loops
-
-
-def dense_strides(shape: Sequence[int]) -> list[int]:
-    """In elements, and 0 along axes of length 1, so that they serve for broadcasting too."""
-    return [math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)]

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nnmcu.ctext import c_type, cast, offset, plus, times
-from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node
+from nnmcu.ir.graph import FLOAT32, INT16, INT32, DType, Node, dense_strides
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.layer import INT64
 from nnmcu.isa.microkernels import MatrixMicrokernel, Tile, TileLoop
 from nnmcu.isa.routine import Routine
-from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned, dense_strides
+from nnmcu.kernels.kernel import Function, Kernel, Setting, aligned
 from nnmcu.kernels.values import Int, clamped, stored
 from nnmcu.ops import MatMul
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.ctext import c_float, offset, plus, times
-from nnmcu.ir.graph import DType, Node, Tensor
+from nnmcu.ir.graph import DType, Node, Tensor, dense_strides
 from nnmcu.isa import InstructionSet, instruction_set
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse
 from nnmcu.kernels.sweeps import SweepBuilder, TunedSweep
 from nnmcu.machine import Machine
 from nnmcu.ops import Concat, Pad, Slice, Take, Transpose

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.ctext import c_type, cast, offset, plus, times
-from nnmcu.ir.graph import FLOAT32, INT32, Array, Node
+from nnmcu.ir.graph import FLOAT32, INT32, Array, Node, dense_strides
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.sweeps import Fold, Taps
 from nnmcu.kernels.costs import (
@@ -24,7 +24,7 @@ from nnmcu.kernels.costs import (
     integer_pace,
 )
 from nnmcu.kernels.expressions import Int, Real, Value, c_text
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse, dense_strides
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, collapse
 from nnmcu.kernels.sweeps import SweepBuilder, TunedSweep, fold_start, fold_update, folded
 from nnmcu.kernels.values import divided, stored
 from nnmcu.ops import ArgMax, Pool, Reduce

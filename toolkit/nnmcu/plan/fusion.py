@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from nnmcu.ir.graph import Graph, Node
+from nnmcu.ir.graph import Graph, Node, dense_strides
 from nnmcu.kernels.elementwise import Chain
-from nnmcu.kernels.kernel import collapse, dense_strides
+from nnmcu.kernels.kernel import collapse
 from nnmcu.ops import Elementwise, Reshape, Slice, Transpose
 
 _LONGEST_CHAIN = 24

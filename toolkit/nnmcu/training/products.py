@@ -2,15 +2,10 @@
 
 import math
 
-from nnmcu.ir.graph import Shape, Tensor
+from nnmcu.ir.graph import Shape, Tensor, dense_strides
 from nnmcu.ops import Builder, Contract, Conv, Dense, Depthwise, MatMul, Pad, Weighted, Window
 from nnmcu.ops.contract import Index
 from nnmcu.ops.window import NO_PADDING
-
-
-def strides(shape: Shape) -> list[int]:
-    """In values, and 0 along an axis of length 1, which thereby broadcasts."""
-    return [math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)]
 
 
 def window_of(op: Weighted) -> Window:
@@ -26,7 +21,7 @@ def padded(builder: Builder, x: Tensor, window: Window, value: float = 0.0) -> T
 def _sliding(window: Window, image: Shape, output: Shape, taps: tuple[int, int]) -> list[Index]:
     """The batch, the output's rows and columns, and the window's. `image` has its padding, and
     `taps` are the strides of the window's rows and columns in the second operand."""
-    reads, writes = strides(image), strides(output)
+    reads, writes = dense_strides(image), dense_strides(output)
     indices = [Index(output[0], reads[0], 0, writes[0])]
     for axis in (0, 1):
         step = reads[1 + axis]
@@ -37,7 +32,7 @@ def _sliding(window: Window, image: Shape, output: Shape, taps: tuple[int, int])
 
 def layer_product(op: Weighted, x: Shape, output: Shape) -> Contract:
     """From the input, with its padding, and the weights in the op's own layout."""
-    depth, channels, weights = x[-1], op.channels, strides(op.weights.shape)
+    depth, channels, weights = x[-1], op.channels, dense_strides(op.weights.shape)
     if isinstance(op, Dense):
         indices = [Index(math.prod(x[:-1]), depth, 0, channels)]
     else:
@@ -52,7 +47,7 @@ def layer_product(op: Weighted, x: Shape, output: Shape) -> Contract:
 
 def matrix_product(a: Shape, b: Shape) -> Contract:
     (output,) = MatMul().shapes(a, b)
-    left, right, out = strides(a), strides(b), strides(output)
+    left, right, out = dense_strides(a), dense_strides(b), dense_strides(output)
     batches = map(Index, output[:-2], left, right, out)
     rows, columns = Index(a[-2], left[-2], 0, out[-2]), Index(b[-1], 0, right[-1], out[-1])
     return Contract(output, (*batches, rows, columns, Index(a[-1], left[-1], right[-2])))
