@@ -22,7 +22,7 @@ from nnmcu.isa.opcodes import Kind
 from nnmcu.targets.engine import PAGE_BYTES
 from nnmcu.targets.estimate.blocks import Block, Origin, Place
 from nnmcu.targets.estimate.disassembly import CORE_REGISTERS, PROGRAM_COUNTER, Disassembly
-from nnmcu.targets.estimate.memory import CoreCaches, memories
+from nnmcu.targets.estimate.memory import Code, CoreCaches, memories
 from nnmcu.targets.estimate.pipeline import Pipeline, Variant
 from nnmcu.targets.estimate.sampling import sample_gaps
 from nnmcu.toolchain import Image
@@ -55,7 +55,7 @@ class _Site:
 
     variant: Variant
     end: int
-    line_cycles: dict[int, int]  # the flash lines of its code, and the cycles spent in each
+    code: Code
     literal_lines: tuple[int, ...]
     touches: list[_Touch]
     gaps: Iterator[int]  # the runs between two samples
@@ -136,7 +136,7 @@ class CycleCounter:
             self._core_cycles += step.cycles
             if site.fetched_at != self._memories.code_changes:
                 site.fetched_at = self._memories.code_changes
-                self._memories.fetch(site.line_cycles)
+                self._memories.fetch(site.code)
             for line in site.literal_lines:
                 self._memories.read(line)
         except Exception as error:  # ctypes would drop it, and leave a wrong count
@@ -194,9 +194,9 @@ class CycleCounter:
         block = Block(address, code)
         variant, line_bytes = self.pipeline.variant(block), self._flash.line_bytes
         gaps = sample_gaps() if self.pipeline.has_variants(block) else repeat(_RUNS_TO_CHECK)
-        site = _Site(variant, block.end, {}, (), self._timed_accesses(block), gaps)
+        site = _Site(variant, block.end, Code(), (), self._timed_accesses(block), gaps)
         if self._flash.wait_states:
-            site.line_cycles = self._line_cycles(variant)
+            site.code = Code(self._line_cycles(variant))
             literals = (each for each in block.places if each and each.origin is PROGRAM_COUNTER)
             site.literal_lines = tuple(e.offset // line_bytes for e in literals if e.is_exact)
         self._sites[address] = site

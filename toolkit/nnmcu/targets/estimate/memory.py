@@ -1,19 +1,28 @@
 """The stalls of a board's memories, behind each of the kinds of cache that chips have.
 
-Addresses come as the numbers of lines. Where a cache evicts the line that was least recently used,
-it is a `functools.lru_cache`, which does that at the speed of C.
+Addresses come as the numbers of lines. Where a cache of data evicts the line that was least
+recently used, it is a `functools.lru_cache`, which does that at the speed of C.
 """
 
 import functools
 import random
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from nnmcu.boards import Board
 from nnmcu.isa.timing import Timing
 
 _CODE_WAYS, _DATA_WAYS, _UNIFIED_WAYS = 2, 4, 2
 _TURNAROUND_CYCLES = 2  # between two fills from flash
+_KNOWN_FETCHES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """The lines of flash that hold a block, with the cycles that the core spends in each."""
+
+    line_cycles: Mapping[int, int] = field(default_factory=dict)
 
 
 class Memories(Protocol):
@@ -28,14 +37,21 @@ class Memories(Protocol):
     def read(self) -> Callable[[int], object]:
         """Takes a line of flash that data is read from."""
 
-    def fetch(self, line_cycles: Mapping[int, int]) -> None:
-        """Takes the lines of a block of code, with the cycles that the core spends in each."""
+    def fetch(self, code: Code) -> None: ...
 
 
 def memories(board: Board, timing: Timing) -> Memories:
     if timing.has_caches:
         return CoreCaches(board)
     return UnifiedCache(board) if board.flash.unified_cache else Accelerator(board)
+
+
+class _CodeCache(NamedTuple):
+    """All that an accelerator remembers of the code that has run."""
+
+    lines: tuple[int, ...] = ()  # the least recently used first
+    prefetched: int = -1
+    lead_cycles: int = 0  # for which that line has been on its way
 
 
 class Accelerator:
@@ -47,26 +63,39 @@ class Accelerator:
     def __init__(self, board: Board) -> None:
         flash = board.flash
         self.code_changes, self._code_stall_cycles, self._wait_states = 0, 0, flash.wait_states
-        self._prefetched, self._lead_cycles = -1, 0
-        self._missed: list[int] = []
-        code_lines = max(1, flash.instruction_cache_bytes // flash.line_bytes)
-        self._fetch = functools.lru_cache(code_lines)(self._missed.append)
+        self._code_lines = max(1, flash.instruction_cache_bytes // flash.line_bytes)
+        self._cache = _CodeCache()
+        # A loop that outgrows the cache finds it in the same state in every pass.
+        self._known_fetch = functools.lru_cache(_KNOWN_FETCHES)(self._fetched)
         self.read = functools.lru_cache(max(1, flash.data_cache_bytes // flash.line_bytes))(int)
 
     @property
     def stall_cycles(self) -> int:
         return self._code_stall_cycles + self.read.cache_info().misses * self._wait_states
 
-    def fetch(self, line_cycles: Mapping[int, int]) -> None:
-        """A miss starts the read of the next line, which goes on while this one runs."""
-        for line in line_cycles:
-            self._fetch(line)
-        for line in self._missed:
-            ahead = self._lead_cycles - 1 if line == self._prefetched else 0
-            self._code_stall_cycles += max(0, self._wait_states - ahead)
-            self._prefetched, self._lead_cycles = line + 1, line_cycles[line]
-        self.code_changes += len(self._missed)
-        self._missed.clear()
+    def fetch(self, code: Code) -> None:
+        self._cache, misses, stall_cycles = self._known_fetch(self._cache, code)
+        self.code_changes += misses
+        self._code_stall_cycles += stall_cycles
+
+    def _fetched(self, cache: _CodeCache, code: Code) -> tuple[_CodeCache, int, int]:
+        """The cache afterwards, the misses, and their cycles.
+
+        A miss starts the read of the next line, which goes on while this one runs.
+        """
+        lines, prefetched, lead_cycles = list(cache.lines), cache.prefetched, cache.lead_cycles
+        misses = stall_cycles = 0
+        for line, cycles in code.line_cycles.items():
+            if line in lines:
+                lines.remove(line)
+            else:
+                ahead = lead_cycles - 1 if line == prefetched else 0
+                misses += 1
+                stall_cycles += max(0, self._wait_states - ahead)
+                prefetched, lead_cycles = line + 1, cycles
+            lines.append(line)
+            del lines[: -self._code_lines]
+        return _CodeCache(tuple(lines), prefetched, lead_cycles), misses, stall_cycles
 
 
 class UnifiedCache:
@@ -86,8 +115,8 @@ class UnifiedCache:
     def read(self, line: int) -> None:
         self._sets[line % len(self._sets)](line)
 
-    def fetch(self, line_cycles: Mapping[int, int]) -> None:
-        for line in line_cycles:
+    def fetch(self, code: Code) -> None:
+        for line in code.line_cycles:
             self.read(line)
 
     def _miss(self, _line: int) -> None:
@@ -127,8 +156,8 @@ class CoreCaches:
             self._data.fill(line)
             self.stall_cycles += self._wait_states
 
-    def fetch(self, line_cycles: Mapping[int, int]) -> None:
-        for line in line_cycles:
+    def fetch(self, code: Code) -> None:
+        for line in code.line_cycles:
             if line not in self._code.ready:
                 self._code.fill(line)
                 self.code_changes += 1
