@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # The matrices are small, and on a busy machine BLAS threads spend their time waiting.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The compiler makes many small objects that live long, and collecting often only rescans them.
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000, 100)
     words = sys.argv[1:] if argv is None else argv
     try:
         return _run(words)

@@ -17,6 +17,7 @@ _STRICT_BANKS: dict[Bank, list[int]] = {  # allocated first, and in this order
     "base": [1, 3, 5, 7, 0, 2, 4, 6],
 }
 _LONG_LIFETIME = 24  # instructions
+_MOST_IN_A_FILE = 32
 _OTHER_FILES: dict[Bank, list[int]] = {"float": list(range(32)), "vector": list(range(8))}
 
 
@@ -40,26 +41,27 @@ def pool(bank: Bank, cpu: Cpu) -> list[int]:
 
 def lifetimes(code: Sequence[Instruction]) -> dict[Register, Lifetime]:
     """An argument's starts at -1."""
-    spans: dict[Register, Lifetime] = {}
+    firsts: dict[Register, int] = {}
+    lasts: dict[Register, int] = {}
     labels = {}
     for index, instruction in enumerate(code):
         for register in instruction.defines:  # a part of a fresh register may be "kept"
-            if register not in spans and not register.fixed:
-                spans[register] = (index, index)
+            if register not in lasts and not register.fixed:
+                firsts[register] = lasts[register] = index
         for register in instruction.uses:
-            spans[register] = (spans.get(register, (-1, 0))[0], index)
-        for register in instruction.defines:
-            spans[register] = (spans.get(register, (-1, 0))[0], index + 1)
-        for register in instruction.kept_apart:
-            spans[register] = (spans[register][0], index + 1)
+            lasts[register] = index
+        for register in instruction.defines + instruction.kept_apart:
+            lasts[register] = index + 1
         if instruction.is_label:
             labels[instruction.operands[0]] = index
         if instruction.is_branch:  # what enters a loop must outlast it
             top = labels[instruction.operands[0]]
-            spans |= {each: (a, max(b, index)) for each, (a, b) in spans.items() if a < top < b}
-    spans.pop(STACK, None)
-    spans.pop(FLAGS, None)
-    return spans
+            for register, last in lasts.items():
+                if top < last < index and firsts.get(register, -1) < top:
+                    lasts[register] = index
+    lasts.pop(STACK, None)
+    lasts.pop(FLAGS, None)
+    return {register: (firsts.get(register, -1), last) for register, last in lasts.items()}
 
 
 def allocate(code: Sequence[Instruction], cpu: Cpu) -> set[Register]:
@@ -95,14 +97,16 @@ def allocate(code: Sequence[Instruction], cpu: Cpu) -> set[Register]:
 def _number(order: Sequence[Register], spans: dict[Register, Lifetime], cpu: Cpu) -> bool:
     """Gives each register the best number that is free. Returns whether all got one."""
     # For each physical register, a bit for each instruction after which it is in use.
-    taken: dict[tuple[RegisterFile, int | None], int] = defaultdict(int)
+    taken: dict[RegisterFile, list[int]] = defaultdict(lambda: [0] * _MOST_IN_A_FILE)
+    pools = {bank: pool(bank, cpu) for bank in {register.bank for register in order}}
     for register in order:
-        (first, last), file = spans[register], register.file
+        (first, last), in_use = spans[register], taken[register.file]
         bits = (1 << last + 1) - (1 << first + 1)
-        if not register.fixed:
-            free = (n for n in pool(register.bank, cpu) if not taken[file, n] & bits)
-            register.number = next(free, None)
-        if register.number is None:
+        for number in [register.number or 0] if register.fixed else pools[register.bank]:
+            if register.fixed or not in_use[number] & bits:
+                register.number = number
+                in_use[number] |= bits
+                break
+        else:
             return False
-        taken[file, register.number] |= bits
     return True

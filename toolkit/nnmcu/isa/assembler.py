@@ -137,16 +137,17 @@ class Assembler:
         address: Address | None = None,
         predicated: bool = False,
     ) -> None:
-        repeats = math.prod(count or 1 for count in self._counts)
-        in_passes = None in self._counts
+        repeats, in_passes = math.prod(filter(None, self._counts)), None in self._counts
         self.code.append(
             Instruction(mnemonic, results, operands, address, predicated, repeats, in_passes)
         )
 
     def new(self, mnemonic: str, *operands: Operand, bank: Bank | None = None) -> Register:
         """An instruction whose result goes to a new register, by default of its operands' file."""
-        files = (each.file for each in operands if isinstance(each, Register))
-        result = Register(bank or next((file for file in files if file != "core"), "any"))
+        for each in operands:
+            if bank is None and isinstance(each, Register) and each.file != "core":
+                bank = each.file
+        result = Register(bank or "any")
         self.emit(mnemonic, (result,), *operands)
         return result
 

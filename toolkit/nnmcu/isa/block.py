@@ -5,15 +5,16 @@ Instructions are known by their places in the written order, and a set of them i
 
 from __future__ import annotations
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nnmcu.isa.dependencies import predecessors
 from nnmcu.isa.instructions import Instruction
 from nnmcu.isa.pressure import WINDOW, BlockPressure
 from nnmcu.isa.timing import Demand, Scoreboard, Timing
+from nnmcu.isa.timing.scoreboard import Delay
 
 _CHOICES = 10  # of the instructions that are ready, how many are weighed
 _STRETCH = 16  # instructions that share a busiest unit, which is judged over twice as many
@@ -59,6 +60,17 @@ class Block:
         ]
         self.aim_at(self._places_without_waits())
 
+    def pattern(self, branch: Instruction | None) -> Hashable:
+        """All that an order depends on, with registers and units numbered as they first appear."""
+        numbers: dict[Hashable, int] = {}
+
+        def numbered(delays: tuple[Delay, ...]) -> tuple[Delay, ...]:
+            return tuple([(numbers.setdefault(each, len(numbers)), n) for each, n in delays])
+
+        demands = self.demands + ([self.timing.demand(branch)] if branch else [])
+        alike = tuple(d._replace(needs=numbered(d.needs), holds=numbered(d.holds)) for d in demands)
+        return self.timing, alike, tuple(self._waits_for), self._pressure.pattern
+
     def aim_at(self, deadlines: list[int]) -> None:
         """Sets the place by which each instruction should come, which says how urgent it is."""
         self.deadlines = deadlines
@@ -103,8 +115,7 @@ class Block:
     def soonest_first(self) -> list[int]:
         partial = self.start(Scoreboard())
         while partial.ready:
-            place, profile, _ = next(self.choices(partial))
-            self.take(partial, place, profile)
+            self.take(partial, next(self.choices(partial)))
         return partial.order
 
     def choices(self, partial: Partial) -> Iterator[Choice]:
@@ -115,7 +126,7 @@ class Block:
         """
         earliest, demands, ranks = partial.scoreboard.earliest, self.demands, self._ranks
         first, hoisted = partial.ready[0], self._pressure.hoisted
-        places = [n for n in partial.ready[:_CHOICES] if n < first + WINDOW - 1]
+        places = partial.ready[: min(_CHOICES, bisect_left(partial.ready, first + WINDOW - 1))]
         ranked = sorted([((slot := earliest(demands[n])) + ranks[n], n, slot) for n in places])
         robbers = []
         for _, place, slot in ranked:
@@ -132,20 +143,21 @@ class Block:
     def _robs(self, partial: Partial, place: int, profile: int, places: list[int]) -> bool:
         """Whether one of the other places is more urgent, and fits now but would not then."""
         pressure, first, done = self._pressure, places[0], partial.done
-        return bool(pressure.born[place]) and any(
-            self.deadlines[other] < self.deadlines[place]
-            and pressure.born[other]
-            and pressure.hoisted(profile, first, other, done | 1 << place) is None
-            and pressure.hoisted(partial.profile, first, other, done) is not None
-            for other in places[1:]
-        )
+        for other in places[1:] if pressure.born[place] else ():
+            if (
+                self.deadlines[other] < self.deadlines[place]
+                and pressure.born[other]
+                and pressure.hoisted(partial.profile, first, other, done) is not None
+                and pressure.hoisted(profile, first, other, done | 1 << place) is None
+            ):
+                return True
+        return False
 
-    def take(self, partial: Partial, place: int, profile: int) -> None:
-        """Adds one of the choices."""
-        ready, first = partial.ready, partial.ready[0]
+    def take(self, partial: Partial, choice: Choice) -> None:
+        (place, profile, slot), ready, first = choice, partial.ready, partial.ready[0]
         partial.order.append(place)
         partial.done |= 1 << place
-        partial.scoreboard.issue(self.demands[place])
+        partial.scoreboard.issue_in(slot, self.demands[place])
         ready.remove(place)
         for successor in self._successors[place]:
             if not self._waits_for[successor] & ~partial.done:

@@ -13,28 +13,29 @@ from nnmcu.isa.opcodes import Kind, Opcode, opcode
 # the count of a low-overhead loop.
 Bank = Literal["low", "any", "high", "even", "odd", "base", "loop", "float", "vector"]
 RegisterFile = Literal["core", "float", "vector"]
+_FILES: dict[Bank, RegisterFile] = {"float": "float", "vector": "vector"}
+_NAMES: dict[int | None, str] = {13: "sp", 14: "lr", 15: "pc"}
 
 # The largest offset of a 16-bit load or store; a signed load has no such form.
 NARROW_REACH = {"ldr": 124, "str": 124, "ldrh": 62, "strh": 62, "ldrb": 31, "strb": 31}
+_BRANCHES = (Kind.BRANCH, Kind.LOOP_END)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Register:
     """A virtual register. It is compared by identity, and the allocator gives it its number."""
 
     bank: Bank = "any"
     number: int | None = None
     fixed: bool = False  # its number is given, as an argument's is
+    file: RegisterFile = field(init=False)
 
-    @property
-    def file(self) -> RegisterFile:
-        if self.bank == "float" or self.bank == "vector":
-            return self.bank
-        return "core"
+    def __post_init__(self) -> None:
+        self.file = _FILES.get(self.bank, "core")
 
     def __str__(self) -> str:
         if self.file == "core":
-            return {13: "sp", 14: "lr", 15: "pc"}.get(self.number or 0, f"r{self.number}")
+            return _NAMES.get(self.number) or f"r{self.number}"
         return f"{'s' if self.file == 'float' else 'q'}{self.number}"
 
 
@@ -92,11 +93,16 @@ class Address:
 
 
 def _registers(operands: tuple[Operand, ...]) -> tuple[Register, ...]:
-    found = (each.register if isinstance(each, Lane) else each for each in operands)
-    return tuple(each for each in found if isinstance(each, Register))
+    found: tuple[Register, ...] = ()
+    for each in operands:
+        if isinstance(each, Register):
+            found += (each,)
+        elif isinstance(each, Lane):
+            found += (each.register,)
+    return found
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Instruction:
     """In assembly's order: the mnemonic, its results, its other operands, then an address."""
 
@@ -111,6 +117,9 @@ class Instruction:
     straddles: bool = False  # it lies across two words of code
 
     opcode: Opcode = field(init=False)
+    kind: Kind = field(init=False)
+    is_label: bool = field(init=False)
+    is_branch: bool = field(init=False)
     is_vector: bool = field(init=False)
     writes: tuple[Register, ...] = field(init=False)  # the results
     sources: tuple[Register, ...] = field(init=False)  # the operands that it needs as it starts
@@ -120,12 +129,14 @@ class Instruction:
 
     def __post_init__(self) -> None:
         self.writes, self.sources = _registers(self.results), _registers(self.operands)
-        self.is_vector = any(each.bank == "vector" for each in self.writes + self.sources)
+        self.is_vector = "vector" in [each.file for each in self.writes + self.sources]
         self.opcode = opcode(self.mnemonic, self.is_vector)
+        self.kind, self.is_label = self.opcode.kind, self.mnemonic == "label"
+        self.is_branch = self.kind in _BRANCHES
         self.accumulators = ()
         if self.opcode.accumulates:
             self.sources, self.accumulators = self.sources[:-1], self.sources[-1:]
-        elif self.opcode.merges or any(isinstance(each, Lane) for each in self.results):
+        elif self.opcode.merges or self.results != self.writes:  # or it writes a lane
             widens = self.mnemonic.endswith(".f32.f16")  # and so fills every lane
             self.accumulators = () if widens else self.writes
         self.uses, self.defines = self.sources + self.accumulators, self.writes
@@ -139,21 +150,11 @@ class Instruction:
             self.defines += (FLAGS,)
 
     @property
-    def kind(self) -> Kind:
-        return self.opcode.kind
-
-    @property
-    def is_label(self) -> bool:
-        return self.mnemonic == "label"
-
-    @property
-    def is_branch(self) -> bool:
-        return self.kind in (Kind.BRANCH, Kind.LOOP_END)
-
-    @property
     def kept_apart(self) -> tuple[Register, ...]:
         """The vector operands whose registers its result must not take."""
-        if self.address and self.address.index and self.is_vector and self.writes:
+        if not self.is_vector:
+            return ()
+        if self.address and self.address.index and self.writes:
             return (self.address.index,)
         name, _, data_type = self.mnemonic.partition(".")
         crosses_lanes = name in ("vmullb", "vmullt", "vcmul", "vcmla", "vcadd", "vhcadd")
@@ -163,12 +164,12 @@ class Instruction:
 
     @property
     def is_shifted(self) -> bool:
-        return any(isinstance(each, Shift) for each in self.operands)
+        return Shift in map(type, self.operands)
 
     def text(self, suffix: str = "") -> str:
         if self.is_label:
             return f"{self.operands[0]}:"
-        operands = (f"#{each}" if isinstance(each, int) else each for each in self.operands)
+        operands = [f"#{each}" if isinstance(each, int) else each for each in self.operands]
         parts = [*self.results, *operands, *([self.address] if self.address else [])]
         if self.is_branch:  # labels are numbers, and loops branch back to them
             parts[-1] = f"{parts[-1]}b"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -28,7 +28,6 @@ class WeightedLayer:
     """
 
     node: Node
-    _solved: dict[int, tuple[HighWord, Constants] | None] = field(default_factory=dict)
 
     @property
     def op(self) -> Weighted:
@@ -85,10 +84,13 @@ class WeightedLayer:
         """Its requantisation by one long multiply, for a kernel that can shift sums this far."""
         if self.sum_type != INT32 or self.output_type not in (INT8, INT16):
             return None
-        if most_left not in self._solved:
-            bits = 8 * self.output_type.itemsize
-            self._solved[most_left] = solve_high_word(self.requantization, bits, most_left)
-        return self._solved[most_left]
+        return _high_word(self.node, most_left)
+
+
+@functools.lru_cache(maxsize=256)  # each kind of kernel asks, and again for each board
+def _high_word(node: Node, most_left: int) -> tuple[HighWord, Constants] | None:
+    bits = 8 * node.output.dtype.itemsize
+    return solve_high_word(WeightedLayer(node).requantization, bits, most_left)
 
 
 class OutputStage(Protocol):

@@ -7,7 +7,7 @@ count. One addition then changes a whole stretch of it, and another checks all o
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from nnmcu.isa.allocate import OutOfRegisters, lifetimes, pool
 from nnmcu.isa.cpu import Cpu
@@ -52,7 +52,7 @@ class BlockPressure:
     """For one block. Places count from its start, and a set of them is a bit for each."""
 
     def __init__(self, routine: Pressure, block: range) -> None:
-        self._routine = routine
+        self._limit, self._hoists_core_registers = routine.limit, routine.hoists_core_registers
         counts = routine.counts[block.start : block.stop + 1]
         packed = b"".join([count.to_bytes(_PLACE_BYTES, "little") for count in counts])
         self.profile = int.from_bytes(packed, "little")
@@ -82,6 +82,13 @@ class BlockPressure:
                     keepers |= 1 << places[-1]
                 for place in places:
                     self._dying[place].append((one, all_users, keepers))
+        self._known: dict[tuple[int, int], int | None] = {}
+
+    @property
+    def pattern(self) -> Hashable:
+        """Equal for two blocks that allow the same orders."""
+        dying = tuple(tuple(sorted(each)) for each in self._dying)
+        return self._limit, self._hoists_core_registers, self.profile, tuple(self.born), dying
 
     def hoisted(self, profile: int, first: int, place: int, done: int) -> int | None:
         """The profile, which starts at the `first` waiting place, if this later one goes next.
@@ -89,6 +96,12 @@ class BlockPressure:
         While those that it passes run, its results are alive, and its operands may not be. None if
         there would be too few registers.
         """
+        # A profile follows from what is done, in whatever order, and a search does that in many.
+        if (done, place) not in self._known:
+            self._known[done, place] = self._hoisted(profile, first, place, done)
+        return self._known[done, place]
+
+    def _hoisted(self, profile: int, first: int, place: int, done: int) -> int | None:
         passed, bit = _FIRST[place - first + 1], 1 << place
         born = self.born[place]
         change, afterwards = born * passed, 0
@@ -101,8 +114,8 @@ class BlockPressure:
                 if not end and keepers & bit:
                     afterwards += one
         if born:
-            limit = self._routine.limit
-            if not self._routine.hoists_core_registers:
+            limit = self._limit
+            if not self._hoists_core_registers:
                 limit = limit & ~_CORE_COUNTS | profile & _CORE_COUNTS
             if not _fits(profile + change + afterwards, limit):
                 return None

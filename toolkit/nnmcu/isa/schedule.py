@@ -19,7 +19,7 @@ from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Instruction
 from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.pressure import BlockPressure, Pressure
-from nnmcu.isa.search import improved
+from nnmcu.isa.search import best_order
 
 _LEAST_SHARE = 0.02  # of the instructions that a routine runs, for a block to be worth a search
 
@@ -48,9 +48,10 @@ def schedule(
             ordered += written
             continue
         block = Block(written, BlockPressure(pressure, span), cpu.timing)
-        order = block.soonest_first()
         if thorough and len(span) * written[0].repeats >= least_runs:
-            order = improved(block, order, _own_branch(code, span))
+            order = best_order(block, _own_branch(code, span))
+        else:
+            order = block.soonest_first()
         ordered += [written[place] for place in order]
     return ordered
 

@@ -45,7 +45,10 @@ class Demand(NamedTuple):
 
 
 def after(cycles: int, resources: Iterable[Hashable]) -> tuple[Delay, ...]:
-    return tuple([(each, cycles) for each in resources])
+    delays: tuple[Delay, ...] = ()
+    for each in resources:  # there are too few for a comprehension to repay its call
+        delays += ((each, cycles),)
+    return delays
 
 
 def loaded(registers: Iterable[Hashable]) -> list[Hashable]:
@@ -131,19 +134,24 @@ class Scoreboard:
         slot = self.slot - 2 if demand.folds and self._can_fold else self.slot
         ready = self._ready
         for resource, delay in demand.needs:
-            if resource in ready and 2 * (ready[resource] - delay) > slot:
-                slot = 2 * (ready[resource] - delay)
+            if resource in ready and (free := 2 * (ready[resource] - delay)) > slot:
+                slot = free
         return slot + slot % 2 if demand.leads else slot
 
     def issue(self, demand: Demand, not_before_cycle: int = -1) -> None:
-        slot = max(self.earliest(demand), 2 * not_before_cycle) + 2 * demand.penalty_cycles
+        self.issue_in(max(self.earliest(demand), 2 * not_before_cycle), demand)
+
+    def issue_in(self, slot: int, demand: Demand) -> None:
+        """The slot must be its earliest, or a later one."""
+        slot += 2 * demand.penalty_cycles
         cycle, ready = slot // 2, self._ready
         early = slot % 2 < demand.early_slots
         early = early and all(ready.get(each, 0) <= cycle for each, _ in demand.needs)
         for resource, delay in demand.holds:
             ready[resource] = cycle + delay - (early and isinstance(resource, Register))
         self._can_fold = demand.carries and slot >= self.slot
-        self.slot = max(self.slot, slot + demand.slots)
+        if slot + demand.slots > self.slot:
+            self.slot = slot + demand.slots
 
     def stall(self, cycles: int) -> None:
         """Nothing issues for this long, as after a taken branch."""
