@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnmcu.ctext import c_type, offset, plus, times
-from nnmcu.ir.graph import Array, DType, Tensor
+from nnmcu.ir.graph import INT16, Array, DType, Tensor
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.microkernels import InputLayout, ReductionLoop
 from nnmcu.isa.routine import Routine
@@ -60,7 +60,8 @@ class Staging:
     def pitch(self) -> int:
         """The elements from one row of the band to the next."""
         width = self.geometry.width + sum(self.geometry.window.padding[1])
-        if self.layout.word_aligned or width > 1:
+        has_own_rows = self.geometry.window.size[0] == 1 and not self.layout.in_place
+        if self.layout.word_aligned or width > 1 or (has_own_rows and self.dtype == INT16):
             return aligned(width * self.depth, max(2, 4 // self.dtype.itemsize))
         return self.depth
 
