@@ -14,7 +14,7 @@ from nnmcu.machine import Machine
 from nnmcu.plan import plan
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
-from nnmcu.plan.chunks import in_chunks
+from nnmcu.plan.chunks import in_chunks, in_growing_chunks
 from support.layers import SEEDS, Layers, samples
 from support.running import assert_runs_exactly, plan_at_random
 
@@ -104,13 +104,39 @@ def test_rows_that_no_window_reads_are_not_computed():
 @pytest.mark.parametrize("seed", range(6 * len(SEEDS)))
 def test_loops_and_state(seed):
     rng, graph = np.random.default_rng(seed), recurrent_network(seed, (8, 8, 8, 11)[seed % 4])
-    chunked = in_chunks(graph, 4)
+    chunked, _ = in_chunks(graph, 4)
     inputs = [samples(rng, graph.inputs[0].tensor, 3)]
     for got, wanted in zip(ops.evaluate(chunked, inputs), ops.evaluate(graph, inputs), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4)
     assert_runs_exactly(
         rng, plan_at_random(rng, (graph, chunked)[seed % 2], MACHINE), BOARD, tolerance=2e-3
     )
+
+
+@pytest.mark.parametrize(("total", "reverse"), [(41, False), (50, True), (130, False), (131, True)])
+def test_chunks_grow_into_the_memory_of_the_steps_that_are_done(total, reverse):
+    rng = np.random.default_rng(total)
+    cell, outer = Layers(rng, "int8", mixed=False), Layers(rng, "int8", mixed=False)
+    h, x = cell.input(1, 8), cell.input(1, 101)
+    gates = [cell.weighted(ops.Dense, (160, each.size), each) for each in (x, h)]
+    gates = cell.builder.slice(cell.add(ops.Binary("add"), *gates, to=cell.storage()), 1, range(8))
+    after = cell.add(ops.Unary("tanh"), gates, to=(h.dtype, h.quant))
+    scan = ops.Scan(cell.builder.finish(cell.inputs, [after, after]), 1, reverse)
+    start, sequence = replace(h, name="start"), replace(x, shape=(total, *x.shape))
+    graph = outer.builder.finish([start, sequence], outer.builder.scan(scan, start, sequence))
+    most_bytes = sequence.nbytes + 1600
+    chunked, origins = in_growing_chunks(graph, most_bytes, 4)
+    products = [n for n in ops.all_nodes(chunked) if n.op is scan.body.nodes[0].op]
+    lengths = [node.output.shape[0] for node in products]
+    assert lengths[0] == 4 and max(lengths) >= 10
+    inputs = [samples(rng, port.tensor, 3) for port in graph.inputs]
+    for got, wanted in zip(ops.evaluate(chunked, inputs), ops.evaluate(graph, inputs), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    program = plan(chunked, MACHINE, "ram", origins)
+    assert program.arena_bytes <= most_bytes
+    stored = sum(layer.constant_bytes for layer in emit(program).layers)
+    assert stored < 2 * products[0].op.weights.nbytes  # the parts share their weights
+    assert_runs_exactly(rng, program, BOARD)
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -2,75 +2,176 @@
 
 They do not depend on the state, so several steps make one matrix product that reads each weight
 once. Taking out all steps at once would cost RAM in proportion to the sequence's length, so the
-loop becomes two: over chunks, and over the steps within a chunk. If no good chunk divides the
-sequence, the steps that are left over run in a loop of their own.
+loop becomes two: over chunks, and over the steps within a chunk.
+
+Chunks of one length make a part, and a loop may have several parts: one for the steps that are
+left over, or one for each length if the chunks grow. They can grow where the steps that are done
+leave more memory free than their results take.
 """
 
-from dataclasses import replace
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from nnmcu import ops
 from nnmcu.ir.graph import Graph, Node, Port, Tensor
 
 _GOOD_STEPS = range(3, 9)  # in a chunk
+_MOST_GROWN_STEPS = 16
+_LEAST_GROWTH_STEPS = 4  # from the start of a sequence to its end, for growing to repay its code
+_GROUP_CHANNELS = 4  # whose weights a kernel brings to RAM at a time
+_MOST_UNROLLED_CHUNKS = 2  # of a growing loop. In a loop over chunks, none is free until all are.
+
+Chunked = tuple[Graph, dict[Node, Node]]  # with the origin of each node in a loop of several parts
+_Part = tuple[int, int]  # the steps in each chunk, and the chunks
 
 
-def in_chunks(graph: Graph, most_steps: int) -> Graph | None:
+def in_chunks(graph: Graph, most_steps: int) -> Chunked | None:
     """None if no loop gains."""
-    nodes = [each for node in graph.nodes for each in _chunked(node, most_steps)]
-    return None if nodes == list(graph.nodes) else ops.verify(replace(graph, nodes=tuple(nodes)))
+    return _with_parts(graph, lambda loop: loop.even_parts(most_steps))
 
 
-def _chunked(node: Node, most_steps: int) -> list[Node]:
-    op = node.op
-    if not isinstance(op, ops.Scan) or op.captured:
-        return [node]
-    total, stepped = node.inputs[-1].shape[0], op.body.sources[op.carries :]
-    products = [n for n in op.body.nodes if isinstance(n.op, ops.Dense) and n.inputs[0] in stepped]
-    if not products:
-        return [node]
-    steps = next(n for n in range(most_steps, 0, -1) if total % n == 0)
-    if steps <= most_steps // 2:
-        has_good_divisor = any(total % n == 0 for n in _GOOD_STEPS)
-        if has_good_divisor or total < most_steps:
-            return [node]
-        parts = _cut_in_two(node, op, total - total % most_steps)
-        return [each for part in parts for each in _chunked(part, most_steps)]
+def in_growing_chunks(graph: Graph, most_bytes: int, even_steps: int) -> Chunked | None:
+    """Each as long as an arena of this size allows. None if no loop's chunks can grow.
 
-    body = ops.Builder(node.name)
-    carries = [replace(tensor) for tensor in op.body.sources[: op.carries]]
-    chunks = {tensor: replace(tensor, shape=(steps, *tensor.shape)) for tensor in stepped}
-    sequences = dict(chunks)
-    for product in products:
-        body.layer, output = product.name, product.output
-        sequences[output] = body.add(
-            product.op, chunks[product.inputs[0]], to=(output.dtype, output.quant)
-        )
-    rest = tuple(each for each in op.body.nodes if each not in products)
-    needed = {tensor for each in rest for tensor in each.inputs} | set(op.body.results)
-    kept: list[Tensor] = [tensor for tensor in sequences if tensor in needed]
-    ports = op.body.inputs[: op.carries] + tuple(Port(tensor.name, tensor) for tensor in kept)
-    inner = replace(op, body=replace(op.body, inputs=ports, nodes=rest))
-    body.layer = node.name
-    results = body.scan(inner, *carries, *(sequences[tensor] for tensor in kept))
-    outer = replace(op, body=body.finish([*carries, *chunks.values()], results))
-
-    around = ops.Builder(node.name)
-    split = [around.reshape(x, (-1, steps, *x.shape[1:])) for x in node.inputs[op.carries :]]
-    made = around.scan(outer, *node.inputs[: op.carries], *split)
-    pairs = zip(made, node.outputs, strict=True)
-    return around.nodes + [Node(node.name, ops.Reshape(y.shape), (x,), (y,)) for x, y in pairs]
+    The other loops take up to `even_steps` in a chunk.
+    """
+    if not any(loop and loop.growing_parts(most_bytes) for loop in map(_loop, graph.nodes)):
+        return None
+    return _with_parts(graph, lambda n: n.growing_parts(most_bytes) or n.even_parts(even_steps))
 
 
-def _cut_in_two(node: Node, op: ops.Scan, steps: int) -> list[Node]:
-    """A loop over the first steps of the sequences, and one over the rest."""
-    builder, total = ops.Builder(node.name), node.inputs[-1].shape[0]
-    runs = [range(steps), range(steps, total)]
-    carries, stacks = node.inputs[: op.carries], {}
-    for run in reversed(runs) if op.reverse else runs:
-        sequences = [builder.slice(x, 0, run) for x in node.inputs[op.carries :]]
-        made = builder.scan(op, *carries, *sequences)
-        carries, stacks[run] = made[: op.carries], made[op.carries :]
-    results = [(ops.Reshape(x.shape), (x,)) for x in carries]
-    joins = [(ops.Concat(0), pair) for pair in zip(*(stacks[run] for run in runs), strict=True)]
-    pairs = zip([*results, *joins], node.outputs, strict=True)
-    return builder.nodes + [Node(node.name, each, inputs, (y,)) for (each, inputs), y in pairs]
+def _with_parts(graph: Graph, parts_of: Callable[[_Loop], list[_Part]]) -> Chunked | None:
+    nodes: list[Node] = []
+    origins: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if (loop := _loop(node)) and (parts := parts_of(loop)):
+            nodes += loop.chunked(parts, origins)
+        else:
+            nodes.append(node)
+    if nodes == list(graph.nodes):
+        return None
+    return ops.verify(replace(graph, nodes=tuple(nodes))), origins
+
+
+def _loop(node: Node) -> _Loop | None:
+    if not isinstance(node.op, ops.Scan) or node.op.captured:
+        return None
+    stepped = node.op.body.sources[node.op.carries :]
+    dense = (each for each in node.op.body.nodes if isinstance(each.op, ops.Dense))
+    products = [each for each in dense if each.inputs[0] in stepped]
+    return _Loop(node, node.op, stepped, products) if products else None
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """A `Scan` with input products. Its parts are listed in the order in which they run."""
+
+    node: Node
+    op: ops.Scan
+    stepped: Sequence[Tensor]  # a step of each sequence, as the body sees it
+    products: Sequence[Node]
+
+    @property
+    def total(self) -> int:
+        return self.node.inputs[-1].shape[0]
+
+    def even_parts(self, most_steps: int) -> list[_Part]:
+        """Empty if another length of chunk suits it better."""
+        total = self.total
+        steps = next(n for n in range(most_steps, 0, -1) if total % n == 0)
+        if steps > most_steps // 2:
+            return [(steps, total // steps)]
+        if total < most_steps or any(total % n == 0 for n in _GOOD_STEPS):
+            return []
+        return [(most_steps, total // most_steps), (total % most_steps, 1)]
+
+    def growing_parts(self, most_bytes: int) -> list[_Part]:
+        """Empty if they would grow little. Tiles take rows in pairs, so only the last is odd."""
+        inputs = _nbytes(self.stepped)
+        freed = inputs - _nbytes(self.op.body.results[self.op.carries :])  # by each step
+        # Staging doubles a step's inputs, and its products can then take their place.
+        taken = inputs + _nbytes([node.output for node in self.products])
+        spare = most_bytes - _nbytes(self.node.inputs) - _GROUP_CHANNELS * inputs
+        can_grow = self.total * freed >= _LEAST_GROWTH_STEPS * taken
+        if not (can_grow and 2 <= spare // taken < min(self.total, _MOST_GROWN_STEPS)):
+            return []
+        lengths: list[int] = []
+        while left := self.total - sum(lengths):
+            most = min((spare + sum(lengths) * freed) // taken, _MOST_GROWN_STEPS)
+            lengths.append(left if left <= most | 1 else most - most % 2)
+        parts: list[_Part] = []
+        for steps, chunks in Counter(lengths).items():
+            parts += [(steps, chunks)] if chunks > _MOST_UNROLLED_CHUNKS else [(steps, 1)] * chunks
+        return parts
+
+    def chunked(self, parts: Sequence[_Part], origins: dict[Node, Node]) -> list[Node]:
+        """The nodes that replace the loop. If it has several parts, it adds to `origins`."""
+        node, op, builder = self.node, self.op, ops.Builder(self.node.name)
+        # All are cut first, so that the memory of each is free once it is done.
+        carries, whole, stacks = node.inputs[: op.carries], node.inputs[op.carries :], []
+        cut = [[builder.slice(x, 0, run) for x in whole] for run in self._runs(parts)]
+        products: dict[Node, Node] = {}
+        for (steps, _), sequences in zip(parts, cut, strict=True):
+            made = self._part(builder, steps, [*carries, *sequences], products)
+            carries = made[: op.carries]
+            stacks.append(made[op.carries :])
+        results = list(carries)
+        for pieces in zip(*(stacks[::-1] if op.reverse else stacks), strict=True):
+            results.append(builder.add(ops.Concat(0), *pieces) if pieces[1:] else pieces[0])
+        pairs = zip(results, node.outputs, strict=True)
+        nodes = [Node(node.name, ops.Reshape(y.shape), (x,), (y,)) for x, y in pairs]
+        nodes = builder.nodes + nodes
+        if len(parts) > 1:
+            origins |= dict.fromkeys(nodes, node) | {n: n for n in op.body.nodes} | products
+        return nodes
+
+    def _runs(self, parts: Sequence[_Part]) -> Iterator[range]:
+        """The place of each in the sequences."""
+        done = 0
+        for steps, chunks in parts:
+            start = self.total - done - steps * chunks if self.op.reverse else done
+            yield range(start, start + steps * chunks)
+            done += steps * chunks
+
+    def _part(
+        self, builder: ops.Builder, steps: int, inputs: Sequence[Tensor], products: dict[Node, Node]
+    ) -> tuple[Tensor, ...]:
+        """A loop over chunks, unless there is only one."""
+        carries, sequences, _ = self.op.grouped(inputs)
+        if sequences[0].shape[0] == steps:
+            return self._chunk(builder, inputs, products)
+        body, split = ops.Builder(self.node.name), []
+        sources = [replace(tensor) for tensor in self.op.body.sources[: self.op.carries]]
+        for x, step in zip(sequences, self.stepped, strict=True):
+            sources.append(replace(step, shape=(steps, *step.shape)))
+            split.append(builder.reshape(x, (-1, steps, *step.shape)))
+        outer = replace(self.op, body=body.finish(sources, self._chunk(body, sources, products)))
+        carries, stacks, _ = self.op.grouped(builder.scan(outer, *carries, *split))
+        return *carries, *(builder.reshape(x, (-1, *x.shape[2:])) for x in stacks)
+
+    def _chunk(
+        self, builder: ops.Builder, inputs: Sequence[Tensor], products: dict[Node, Node]
+    ) -> tuple[Tensor, ...]:
+        """The products of all its steps, which it adds to `products`, and a loop over the rest."""
+        op, (carries, chunks, _) = self.op, self.op.grouped(inputs)
+        sequences = dict(zip(self.stepped, chunks, strict=True))
+        for product in self.products:
+            builder.layer, output = product.name, product.output
+            sequences[output] = builder.add(
+                product.op, sequences[product.inputs[0]], to=(output.dtype, output.quant)
+            )
+            products[builder.nodes[-1]] = product
+        builder.layer = self.node.name
+        rest = tuple(each for each in op.body.nodes if each not in self.products)
+        needed = {tensor for each in rest for tensor in each.inputs} | set(op.body.results)
+        kept = [tensor for tensor in sequences if tensor in needed]
+        ports = op.body.inputs[: op.carries] + tuple(Port(tensor.name, tensor) for tensor in kept)
+        inner = replace(op, body=replace(op.body, inputs=ports, nodes=rest))
+        return builder.scan(inner, *carries, *(sequences[tensor] for tensor in kept))
+
+
+def _nbytes(tensors: Sequence[Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)

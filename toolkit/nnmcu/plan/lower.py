@@ -11,7 +11,7 @@ from nnmcu.kernels.catalogue import candidates, count_macs
 from nnmcu.kernels.elementwise import Chain
 from nnmcu.kernels.kernel import Kernel, Setting, aligned
 from nnmcu.machine import Machine
-from nnmcu.ops import Concat, Scan, Weighted
+from nnmcu.ops import Concat, Scan, Weighted, all_nodes
 from nnmcu.plan.density import input_densities
 from nnmcu.plan.fusion import chained, view_offset
 from nnmcu.plan.program import (
@@ -97,7 +97,7 @@ class _Lowering:
         self.layers = {whole: LayerId(whole.name) for whole in origins.values()}
         self.weighted_parts = Counter(
             origins[node]
-            for node in graph.nodes
+            for node in set(all_nodes(graph))
             if node in origins and isinstance(node.op, Weighted)
         )
         self.densities = {} if machine.constant_time else input_densities(graph)

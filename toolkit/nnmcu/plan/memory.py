@@ -38,6 +38,10 @@ def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
     largest = max(range(len(values)), key=lambda n: values[n].nbytes)
     orders.append(values[largest:] + values[:largest][::-1] + scratch)
     orders.append(values[largest::-1] + values[largest + 1 :] + scratch)
+    # An output that may overlap its input must lie next to it, so its scratch should come after it.
+    beside = {c.writes[0].buffer: c.scratch.buffer for c in program.calls if c.scratch}
+    by_size = (each for value in orders[0] if length[value] for each in (value, beside.get(value)))
+    orders.append(list(dict.fromkeys([*filter(None, by_size), *scratch])))
     # A stack can follow behind a sequence only if nothing else has been placed at that end of it.
     paired = [
         view.buffer

@@ -11,7 +11,7 @@ from nnmcu.ops import Conv, Scan, Weighted, all_nodes
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
-from nnmcu.plan.chunks import in_chunks
+from nnmcu.plan.chunks import Chunked, in_chunks, in_growing_chunks
 from nnmcu.plan.lower import KernelCache, Origins, lower
 from nnmcu.plan.memory import place_buffers
 from nnmcu.plan.program import KernelCall, Program
@@ -45,7 +45,7 @@ def plan(
     check_may_fit(graph, machine)
     search = _Search(graph, machine, optimize, origins or {}, shares_state)
     search.consider(search.whole)
-    search.consider_grown_states(search.whole)
+    search.consider_grown_states(search.whole, search.origins)
     if optimize == "ram":
         search.consider_bands(0)
         return search.best()
@@ -111,27 +111,39 @@ class _Search:
         fitting = (each for each in programs if each.ram_bytes <= self.machine.ram_bytes)
         self.programs += itertools.islice(fitting, _PLANS_PACKED)
 
-    def consider_grown_states(self, plain: Chooser) -> None:
+    def consider_grown_states(self, plain: Chooser, origins: Origins) -> None:
         """The same graph, with room in each state for the new values that are joined to it."""
         if (graph := plain.program.graph).states and not self.shares_state:
-            grown = lower(graph, self.machine, self.origins, grow_states=True, cache=self.cache)
+            grown = lower(graph, self.machine, origins, grow_states=True, cache=self.cache)
             if grown.state_bytes > plain.program.state_bytes:
                 self.consider(Chooser(grown))
 
     def consider_chunks(self) -> None:
         for steps in _CHUNK_STEPS:
-            if chunked := in_chunks(self.graph, steps):
-                chooser = Chooser(lower(chunked, self.machine, self.origins, cache=self.cache))
-                self.consider(chooser)
-                self.consider_grown_states(chooser)
+            self._consider_chunked(in_chunks(self.graph, steps))
+        most_bytes, known = min(self.allowance, self.room(self.whole)), len(self.programs)
+        self._consider_chunked(in_growing_chunks(self.graph, most_bytes, _CHUNK_STEPS[0]))
+        # These fill their budget, so they have no room for gaps in the arena.
+        self.programs[known:] = [n for n in self.programs[known:] if n.arena_bytes <= most_bytes]
+
+    def _consider_chunked(self, found: Chunked | None) -> None:
+        if found:
+            chunked, origins = found[0], self._with_parts(found[1])
+            chooser = Chooser(lower(chunked, self.machine, origins, cache=self.cache))
+            self.consider(chooser)
+            self.consider_grown_states(chooser, origins)
 
     def consider_bands(self, target_bytes: int) -> None:
         for bands in _BANDS:
             if found := in_bands(self.graph, bands, target_bytes):
-                banded, parts = found
-                origins = {part: self.origins.get(whole, whole) for part, whole in parts.items()}
-                program = lower(banded, self.machine, {**self.origins, **origins}, cache=self.cache)
+                banded, origins = found[0], self._with_parts(found[1])
+                program = lower(banded, self.machine, origins, cache=self.cache)
                 self.consider(Chooser(replace(program, is_banded=True)))
+
+    def _with_parts(self, parts: Origins) -> Origins:
+        """The origins of a graph in which more layers have been cut into these parts."""
+        wholes = {part: self.origins.get(whole, whole) for part, whole in parts.items()}
+        return {**self.origins, **wholes}
 
     def best(self) -> Program:
         if not self.programs:
