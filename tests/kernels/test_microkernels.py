@@ -44,6 +44,7 @@ DSP = {
             for where in ("", " in place")
         ),
         "Winograd F(4, 3), wide SMLAD",
+        "Winograd F(4x4, 3x3), wide SMLAD",
         "matrix product, wide SMLAD",
         "depthwise, SMLAD",
         "depthwise, direct SMLAD",
@@ -69,6 +70,7 @@ DSP = {
             for where in ("", " in place")
         ),
         "Winograd F(4, 3), FPU",
+        "Winograd F(4x4, 3x3), FPU",
         "matrix product, FPU",
         "depthwise, FPU",
         "depthwise, direct FPU",
@@ -91,6 +93,7 @@ HELIUM = {
         *(f"Helium float{where}" for where in ("", " in place")),
         "Helium float dot",
         "Winograd F(4, 3), Helium float",
+        "Winograd F(4x4, 3x3), Helium float",
         "matrix product, Helium float",
         "depthwise, Helium float",
     ],

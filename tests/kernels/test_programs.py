@@ -15,7 +15,7 @@ from nnmcu.plan import plan
 from nnmcu.plan.bands import in_bands
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.chunks import in_chunks, in_growing_chunks
-from support.layers import SEEDS, Layers, samples
+from support.layers import SEEDS, Layers, ordinary_layer, samples
 from support.running import assert_runs_exactly, plan_at_random
 
 BOARD = "nucleo_l4r5zi"
@@ -185,6 +185,27 @@ def test_optimizing_for_ram_needs_less_than_the_largest_tensor():
     graph = image_network(1)
     largest = max(node.output.nbytes for node in graph.nodes)
     assert plan(graph, MACHINE, "ram").arena_bytes < largest < plan(graph, MACHINE).arena_bytes
+
+
+def test_a_shortcut_runs_early_if_that_frees_its_input():
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, "int8", mixed=False)
+    x, halving = layers.input(1, 16, 16, 16), ops.Window((1, 1), (2, 2))
+
+    def conv(name, source, channels, window):
+        layers.builder.layer = name
+        return ordinary_layer(
+            layers, ops.Conv, (channels, 1, 1, source.shape[3]), source, window=window
+        )
+
+    main = conv("down", x, 8, halving)
+    main = conv("narrow", conv("wide", main, 96, ops.Window((1, 1))), 8, ops.Window((1, 1)))
+    graph = layers.builder.finish([x], [main, conv("shortcut", x, 8, halving)])
+    program = plan(graph, MACHINE)
+    order = list(dict.fromkeys(call.name for call in program.calls))
+    assert order == ["down", "shortcut", "wide", "narrow"]
+    assert program.arena_bytes < x.nbytes + 8 * 8 * 96
+    assert_runs_exactly(rng, program, BOARD)
 
 
 def test_a_model_is_made_to_fit_and_says_so():

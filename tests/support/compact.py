@@ -18,6 +18,7 @@ EXPECTED = {
             f"SMLAD{_INT4} in place",
             f"zero-skipping UMLAL{_INT4}",
             "Winograd F(4, 3), wide SMLAD",
+            "Winograd F(4x4, 3x3), wide SMLAD",
         ],
         "int16": [_UNPACKED, f"SMLAD{_INT4}", f"SMLAD{_INT4} in place"],
         "float32": [f"FPU{_INT8}", f"FPU{_INT8} in place"],

@@ -236,56 +236,6 @@ class SeparateEpilogue(Protocol):
         """The same as an expression, of constants that are in variables of their own names."""
 
 
-WinogradRuns = tuple[
-    tuple[int, int], ...
-]  # in a row of weights: a count of triples, and their taps
-
-
-class WinogradMicrokernels(Protocol):
-    """The parts of F(4, 3): three transforms, and the matrix microkernel between them."""
-
-    @property
-    def products(self) -> MatrixMicrokernel: ...
-
-    def epilogue(self, layer: WeightedLayer) -> Epilogue | None: ...
-
-    def pack(self, weights: Array) -> Array:
-        """Words of stored weights, from an array [steps, GROUP, depth]."""
-
-    def inputs(self, pixel_bytes: int, gap: int, plane_bytes: int, step: int) -> Routine | None:
-        """`(row, transformed, tiles)`: from every `gap`th pixel of a padded row, to a pixel in
-        each of six planes. Each tile's planes start `step` bytes after those of the last."""
-
-    def weights(self, runs: WinogradRuns, plane_bytes: int) -> Routine | None:
-        """`(stored, transformed, rows)`: from the taps of each triple, to the six planes."""
-
-    def outputs(self, width: int, pixel_bytes: int, epilogue: Epilogue) -> Routine | None:
-        """`(sums, out, constants, rows)`: one channel's, from its [row, tile, point, GROUP]."""
-
-
-class Winograd:
-    """The sizes of F(4, 3), which makes four outputs of three taps from six products."""
-
-    OUTPUTS, POINTS = 4, 6
-    GROUP = 4  # output channels at a time
-    MOST_TAPS = 16_000  # the last step holds up to 8 times each sum, in 32 bits
-    INPUTS = Signature(
-        "winograd_inputs",
-        "Transforms a row of inputs for Winograd's F(4, 3).",
-        ("const void *row", "void *transformed"),
-    )
-    WEIGHTS = Signature(
-        "winograd_weights",
-        "Transforms a group of weights for Winograd's F(4, 3).",
-        ("const void *stored", "void *transformed"),
-    )
-    SUMS = Signature(
-        "winograd_outputs",
-        "Transforms a channel's sums back from Winograd's F(4, 3), and finishes them.",
-        ("const void *sums", "void *out", "const void *constants"),
-    )
-
-
 @dataclass(frozen=True)
 class PackedReduction:
     """C that combines the values of four adjacent channels, at `p`, in the lanes of a word."""

@@ -148,7 +148,7 @@ class Staging:
                 start, count, skipped = "start", "count", "(start - top)"
         if window.padding != NO_PADDING:
             when = "" if self.layout.pairs == "after the move" else when
-            f.fill("band", self._padding, Staging.nbytes(self, most_rows), when)
+            f.fill("band", self.padding, Staging.nbytes(self, most_rows), when)
         if self.layout.zero_tail:
             f(*(f"band[{n}] = 0;" for n in range(g.depth, aligned(g.depth, self.layout.unit))))
         reads = plus(source, times(f"({start})" if " " in start else start, g.row_step))
@@ -165,7 +165,7 @@ class Staging:
         return "band"
 
     @property
-    def _padding(self) -> np.generic:
+    def padding(self) -> np.generic:
         if self.layout.pairs == "by the move":
             return np.int32(self.source.zero_point * 0x10001)
         padding: np.generic = self.dtype.type(self.source.zero_point << self.layout.shift)

@@ -14,6 +14,7 @@ from nnmcu.plan.choose import Choice, Chooser
 from nnmcu.plan.chunks import Chunked, in_chunks, in_growing_chunks
 from nnmcu.plan.lower import KernelCache, Origins, lower
 from nnmcu.plan.memory import place_buffers
+from nnmcu.plan.order import shrinking_first
 from nnmcu.plan.program import KernelCall, Program
 from nnmcu.plan.refusals import check_may_fit, too_little_ram
 
@@ -46,6 +47,7 @@ def plan(
     search = _Search(graph, machine, optimize, origins or {}, shares_state)
     search.consider(search.whole)
     search.consider_grown_states(search.whole, search.origins)
+    search.consider_another_order()
     if optimize == "ram":
         search.consider_bands(0)
         return search.best()
@@ -117,6 +119,10 @@ class _Search:
             grown = lower(graph, self.machine, origins, grow_states=True, cache=self.cache)
             if grown.state_bytes > plain.program.state_bytes:
                 self.consider(Chooser(grown))
+
+    def consider_another_order(self) -> None:
+        if graph := shrinking_first(self.graph):
+            self.consider(Chooser(lower(graph, self.machine, self.origins, cache=self.cache)))
 
     def consider_chunks(self) -> None:
         for steps in _CHUNK_STEPS:

@@ -39,13 +39,13 @@ from nnmcu.isa.microkernels import (
     InputLayout,
     MatrixMicrokernel,
     PackedReduction,
-    WinogradMicrokernels,
 )
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import Requirement
 from nnmcu.isa.routine import Routine
 from nnmcu.isa.sparse import LIST, SparseMicrokernel
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
+from nnmcu.isa.winograd import WinogradMicrokernels
 
 _MOST_IN_16_BITS = 256  # int8 values whose sum an int16 holds
 _PACKED_MAX = PackedReduction(

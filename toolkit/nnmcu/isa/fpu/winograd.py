@@ -1,19 +1,70 @@
-"""Winograd's F(4, 3) for floats. The transforms are in C."""
+"""Winograd's transforms for floats, in C."""
 
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nnmcu.ctext import CText, offset, plus
+from nnmcu.ctext import CText, c_float, offset, plus
 from nnmcu.ir.graph import Array
+from nnmcu.isa import winograd
 from nnmcu.isa.fpu.output import FloatStage, float_epilogue
 from nnmcu.isa.layer import Epilogue, WeightedLayer
-from nnmcu.isa.microkernels import MatrixMicrokernel, Winograd, WinogradRuns
-from nnmcu.isa.routine import Routine
+from nnmcu.isa.microkernels import MatrixMicrokernel
+from nnmcu.isa.routine import Routine, Signature
+from nnmcu.isa.winograd import SCALE, Walk, input_points, outputs_of, weight_points
 
-_GROUP, _OUTPUTS, _POINTS = Winograd.GROUP, Winograd.OUTPUTS, Winograd.POINTS
+_CALL_CYCLES, _CYCLES_PER_OPERATION, _BYTES_PER_OPERATION = 30, 1.5, 6
+_EPILOGUE_OPERATIONS = 3
 
 
-def _stores(values: list[str], step: int) -> list[str]:
-    return [f"to[{n * step}] = {value};" for n, value in enumerate(values)]
+class _Floats(CText):
+    """Arithmetic that gives each result a variable, and counts what it has written."""
+
+    operations = 0
+
+    def let(self, expression: str) -> str:
+        self.operations += 1
+        self(f"const float v{self.operations} = {expression};")
+        return f"v{self.operations}"
+
+    def add(self, a: str, b: str) -> str:
+        return self.let(f"{a} + {b}")
+
+    def sub(self, a: str, b: str) -> str:
+        return self.let(f"{a} - {b}")
+
+    def times(self, a: str, factor: float) -> str:
+        return a if factor == 1 else self.let(f"{a} * {c_float(factor)}")
+
+    def add_times(self, a: str, b: str, factor: float) -> str:
+        return self.add(a, self.times(b, factor))
+
+    def place(self, walk: Walk, indices: Sequence[str], transform: "_Transform") -> None:
+        """The code for the place at these indices of the walk's loops."""
+        read, write = (offset(indices, [each[n] // 4 for each in walk.loops]) for n in (1, 2))
+        self(f"const float *from = {plus('(const float *)source', read)};")
+        self(f"float *to = {plus('(float *)target', write)};")
+        values = [self.let(f"from[{at // 4}]") for at in walk.reads]
+        for at, result in zip(walk.writes, transform(self, values), strict=False):
+            if at is not None:
+                self.operations += 1
+                self(f"to[{at // 4}] = {result};")
+
+    def routine(self, signature: Signature, places: float) -> Routine:
+        """For a pass that runs each operation this many times."""
+        cycles = _CYCLES_PER_OPERATION * self.operations * places
+        nbytes = _BYTES_PER_OPERATION * self.operations
+        return Routine(signature, tuple(self.lines), _CALL_CYCLES, cycles, nbytes, "C")
+
+
+_Transform = Callable[[_Floats, Sequence[str]], Iterator[str]]
+
+
+def _routine(signature: Signature, walk: Walk, transform: _Transform) -> Routine:
+    c, counts = _Floats(), [count for count, _, _ in walk.loops[1:]]
+    with c.loops("i", ["count", *counts]) as indices:
+        c.place(walk, indices, transform)
+    return c.routine(signature, math.prod(counts))
 
 
 @dataclass(frozen=True)
@@ -22,63 +73,37 @@ class FloatWinograd:
 
     products: MatrixMicrokernel
 
-    def epilogue(self, layer: WeightedLayer) -> Epilogue | None:
+    def epilogue(self, layer: WeightedLayer, axes: int) -> Epilogue | None:
         return float_epilogue(layer)
 
     def pack(self, weights: Array) -> Array:
         return weights
 
-    def inputs(self, pixel_bytes: int, gap: int, plane_bytes: int, step: int) -> Routine:
-        c, depth = CText(), pixel_bytes // 4
-        with c.loop("tile", "count") as tile, c.loop("k", depth) as k:
-            start = offset((tile, k), (_OUTPUTS * gap * depth, 1))
-            c(f"const float *from = (const float *)row + {start};")
-            c(f"float *to = (float *)transformed + {offset((tile, k), (step // 4, 1))};")
-            c(*(f"const float d{n} = from[{n * gap * depth}];" for n in range(_POINTS)))
-            c("const float even = d4 - d2, odd = 2.0f * (d3 - d1);")
-            c("const float high = d4 - 4.0f * d2, low = d3 - 4.0f * d1;")
-            values = ["4.0f * (d0 - d2) + even", "high + low", "high - low"]
-            values += ["even + odd", "even - odd", "d5 - d3 - 2.0f * odd"]
-            c(*_stores(values, plane_bytes // 4))
-        return Routine(Winograd.INPUTS, tuple(c.lines), 30, 45 * depth, 150, "C")
+    def inputs(self, walk: Walk) -> Routine:
+        return _routine(winograd.INPUTS, walk, input_points)
 
-    def weights(self, runs: WinogradRuns, plane_bytes: int) -> Routine:
-        """The textbook form's fractions are all taken here."""
-        c = CText()
-        c("const float *from = (const float *)stored;", "float *to = (float *)transformed;")
-        values = ["0.25f * g0", "near - sixth", "near + sixth", "far + twelfth", "far - twelfth"]
-        with c.loop("row", "count"):
-            for count, taps in runs:
-                with c.loop("k", count):
-                    for n in range(3):
-                        c(f"const float g{n} = {'*from++' if n < taps else '0.0f'};")
-                    c("const float near = (g0 + g2) * (-1.0f / 6), sixth = g1 * (1.0f / 6);")
-                    c("const float far = g0 * (1.0f / 24) + g2 * (1.0f / 6);")
-                    c("const float twelfth = 0.5f * sixth;")
-                    c(*_stores([*values, "g2"], plane_bytes // 4), "to++;")
-        cycles = 35 * sum(count for count, _ in runs)
-        return Routine(Winograd.WEIGHTS, tuple(c.lines), 30, cycles, 150 * len(runs), "C")
+    def weights(self, walk: Walk, is_stored: bool) -> Routine:
+        return _routine(winograd.WEIGHTS, walk, weight_points)
 
-    def outputs(self, width: int, pixel_bytes: int, epilogue: Epilogue) -> Routine:
-        stage = epilogue.stage
+    def sums(self, walk: Walk) -> Routine:
+        return _routine(winograd.SUMS, walk, lambda c, m: outputs_of(c, m.__getitem__, len(m), 1))
+
+    def outputs(self, walk: Walk, rest: int, epilogue: Epilogue, axes: int) -> Routine:
+        stage, c, whole = epilogue.stage, _Floats(), walk.loops[1][0]
         assert isinstance(stage, FloatStage)
-        c, pixel, tiles = CText(), pixel_bytes // 4, -(-width // _OUTPUTS)
-        values = ["m[0] + near_sum + far_sum", "near_gap + 2.0f * far_gap"]
-        values += ["near_sum + 4.0f * far_sum", f"near_gap + 8.0f * far_gap + m[{5 * _GROUP}]"]
+
+        def finished(c: _Floats, sums: Sequence[str]) -> Iterator[str]:
+            for value in outputs_of(c, sums.__getitem__, len(sums), SCALE**-axes):
+                c.operations += _EPILOGUE_OPERATIONS
+                yield stage.in_c(c.add(value, "bias"))
+
         c("const float bias = *(const float *)constants;")
-        with c.loop("row", "count") as row, c.loop("tile", tiles) as tile:
-            start = offset((row, tile), (tiles * _POINTS * _GROUP, _POINTS * _GROUP))
-            c(f"const float *m = {plus('(const float *)sums', start)};")
-            start = offset((row, tile), (width * pixel, _OUTPUTS * pixel))
-            c(f"float *to = {plus('(float *)out', start)};")
-            for name, first, bias in (("near", _GROUP, " + bias"), ("far", 3 * _GROUP, "")):
-                a, b = f"m[{first}]{bias}", f"m[{first + _GROUP}]"
-                c(f"const float {name}_sum = {a} + {b};")
-                if width > 1:
-                    c(f"const float {name}_gap = {a} - {b};")
-            for n, store in enumerate(
-                _stores([stage.in_c(each) for each in values], pixel)[:width]
-            ):
-                in_every_tile = n < width % _OUTPUTS or width % _OUTPUTS == 0
-                c(store if in_every_tile else f"if (tile < {tiles - 1}) {store}")
-        return Routine(Winograd.SUMS, tuple(c.lines), 30, 65 * tiles, 250, "C")
+        with c.loop("row", "count") as row:
+            if whole:
+                with c.loop("tile", whole) as tile:
+                    c.place(walk, (row, tile), finished)
+            if rest:
+                with c.block():
+                    short = Walk(walk.loops, walk.reads, walk.writes[:rest])
+                    c.place(short, (row, str(whole)), finished)
+        return c.routine(winograd.FINISH, (whole + bool(rest)) / (bool(whole) + bool(rest)))

@@ -20,11 +20,11 @@ from nnmcu.isa.microkernels import (
     HalfInputs,
     InputLayout,
     MatrixMicrokernel,
-    WinogradMicrokernels,
 )
 from nnmcu.isa.portable import Requirement
 from nnmcu.isa.routine import Routine
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
+from nnmcu.isa.winograd import WinogradMicrokernels
 
 _FLOATS = InputLayout(FLOAT32, move=ROWS)
 _SMALL_PLANE_BYTES = 1024

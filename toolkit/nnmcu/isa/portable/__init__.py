@@ -16,13 +16,13 @@ from nnmcu.isa.microkernels import (
     MatrixMicrokernel,
     PackedReduction,
     SeparateEpilogue,
-    WinogradMicrokernels,
 )
 from nnmcu.isa.portable.matrix import PortableMicrokernel
 from nnmcu.isa.routine import Routine
 from nnmcu.isa.sparse import SparseMicrokernel
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 from nnmcu.isa.timing import Timing
+from nnmcu.isa.winograd import WinogradMicrokernels
 from nnmcu.machine import Machine
 
 
