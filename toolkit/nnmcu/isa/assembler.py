@@ -195,7 +195,9 @@ class Assembler:
 
     def add_constant(self, register: Register, value: int) -> None:
         name, size = "add" if value > 0 else "sub", abs(value)
-        if self.thumb2:
+        if self.thumb2 and size >= 4096 and size // (size & -size) < 256:  # 8 bits, shifted
+            self.update(name, register, size)
+        elif self.thumb2:
             for part in (size & 0xFFF, size & 0xFF000, size & 0xFF00000):
                 if part:
                     self.update(name + "w" if part < 4096 else name, register, part)

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from nnmcu.ctext import CText, c_float, offset, plus
 from nnmcu.ir.graph import Array
 from nnmcu.isa import winograd
+from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.fpu.output import FloatStage, float_epilogue
 from nnmcu.isa.layer import Epilogue, WeightedLayer
-from nnmcu.isa.microkernels import MatrixMicrokernel
 from nnmcu.isa.routine import Routine, Signature
+from nnmcu.isa.tile import AssembledMicrokernel
 from nnmcu.isa.winograd import SCALE, Walk, input_points, outputs_of, weight_points
 
-_CALL_CYCLES, _CYCLES_PER_OPERATION, _BYTES_PER_OPERATION = 30, 1.5, 6
+_CALL_CYCLES, _BYTES_PER_OPERATION = 30, 6
+_CYCLES_PER_OPERATION, _PIPELINED_CYCLES_PER_OPERATION = 1.5, 1.0
 _EPILOGUE_OPERATIONS = 3
 
 
@@ -50,9 +52,11 @@ class _Floats(CText):
                 self.operations += 1
                 self(f"to[{at // 4}] = {result};")
 
-    def routine(self, signature: Signature, places: float) -> Routine:
+    def routine(self, signature: Signature, places: float, cpu: Cpu) -> Routine:
         """For a pass that runs each operation this many times."""
-        cycles = _CYCLES_PER_OPERATION * self.operations * places
+        is_pipelined = cpu.timing.pipelines_fused
+        each = _PIPELINED_CYCLES_PER_OPERATION if is_pipelined else _CYCLES_PER_OPERATION
+        cycles = each * self.operations * places
         nbytes = _BYTES_PER_OPERATION * self.operations
         return Routine(signature, tuple(self.lines), _CALL_CYCLES, cycles, nbytes, "C")
 
@@ -60,18 +64,18 @@ class _Floats(CText):
 _Transform = Callable[[_Floats, Sequence[str]], Iterator[str]]
 
 
-def _routine(signature: Signature, walk: Walk, transform: _Transform) -> Routine:
+def _routine(signature: Signature, walk: Walk, transform: _Transform, cpu: Cpu) -> Routine:
     c, counts = _Floats(), [count for count, _, _ in walk.loops[1:]]
     with c.loops("i", ["count", *counts]) as indices:
         c.place(walk, indices, transform)
-    return c.routine(signature, math.prod(counts))
+    return c.routine(signature, math.prod(counts), cpu)
 
 
 @dataclass(frozen=True)
 class FloatWinograd:
     """The `WinogradMicrokernels` around a float matrix microkernel."""
 
-    products: MatrixMicrokernel
+    products: AssembledMicrokernel
 
     def epilogue(self, layer: WeightedLayer, axes: int) -> Epilogue | None:
         return float_epilogue(layer)
@@ -80,13 +84,18 @@ class FloatWinograd:
         return weights
 
     def inputs(self, walk: Walk) -> Routine:
-        return _routine(winograd.INPUTS, walk, input_points)
+        return _routine(winograd.INPUTS, walk, input_points, self.products.cpu)
 
     def weights(self, walk: Walk, is_stored: bool) -> Routine:
-        return _routine(winograd.WEIGHTS, walk, weight_points)
+        return _routine(winograd.WEIGHTS, walk, weight_points, self.products.cpu)
 
     def sums(self, walk: Walk) -> Routine:
-        return _routine(winograd.SUMS, walk, lambda c, m: outputs_of(c, m.__getitem__, len(m), 1))
+        return _routine(
+            winograd.SUMS,
+            walk,
+            lambda c, m: outputs_of(c, m.__getitem__, len(m), 1),
+            self.products.cpu,
+        )
 
     def outputs(self, walk: Walk, rest: int, epilogue: Epilogue, axes: int) -> Routine:
         stage, c, whole = epilogue.stage, _Floats(), walk.loops[1][0]
@@ -106,4 +115,5 @@ class FloatWinograd:
                 with c.block():
                     short = Walk(walk.loops, walk.reads, walk.writes[:rest])
                     c.place(short, (row, str(whole)), finished)
-        return c.routine(winograd.FINISH, (whole + bool(rest)) / (bool(whole) + bool(rest)))
+        places = (whole + bool(rest)) / (bool(whole) + bool(rest))
+        return c.routine(winograd.FINISH, places, self.products.cpu)
