@@ -5,11 +5,12 @@ import pytest
 
 from nnmcu import ops
 from nnmcu.boards import load_board
+from nnmcu.emit.source import emit
 from nnmcu.plan import plan
 from support.layers import Layers
 from support.running import assert_runs_exactly, in_emulator
 
-BOARD = "mps3_an547"
+BOARD, DSP_BOARD = "mps3_an547", "nucleo_l4r5zi"
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
@@ -29,3 +30,36 @@ def test_helium_moves_short_runs(dtype):
     program = plan(layers.builder.finish([x], outputs), load_board(BOARD).machine)
     assert sum("Helium" in call.kernel.title for call in program.calls) >= 3
     assert_runs_exactly(rng, program, BOARD, in_emulator, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_single_values_move_in_assembly_and_whole_words_of_bytes_in_c(dtype):
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, dtype)
+    x = layers.input(37, 32)
+    outputs = [layers.builder.transpose(x, (1, 0)), layers.builder.slice(x, 1, range(4, 12))]
+    program = plan(layers.builder.finish([x], outputs), load_board(DSP_BOARD).machine)
+    titles = [call.kernel.title for call in program.calls]
+    assert titles == ["transpose (DSP)", "slice" if dtype == "int8" else "slice (DSP)"]
+    assert_runs_exactly(rng, program, DSP_BOARD, tolerance=0)
+
+
+@pytest.mark.parametrize("board", [BOARD, DSP_BOARD])
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_regular_indices_need_no_table(dtype, board):
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, dtype)
+    x, steps = layers.input(21, 5, 21), np.arange(19)
+    frames = np.add.outer(np.arange(3), steps).ravel()
+    regular = [frames, np.repeat(steps + 1, 2), np.tile(steps[::-2], 3)]
+    outputs = [
+        layers.add(ops.Take(axis=axis, indices=tuple(indices.tolist())), x)
+        for indices in regular
+        for axis in (0, 2)
+    ]
+    outputs.append(layers.add(ops.Take(axis=2, indices=(*frames[:-1].tolist(), 0)), x))
+    program = plan(layers.builder.finish([x], outputs), load_board(board).machine)
+    *computed, listed = emit(program).layers
+    assert all(layer.constant_bytes < len(frames) for layer in computed)
+    assert listed.constant_bytes == len(frames)
+    assert_runs_exactly(rng, program, board, in_emulator, tolerance=0)

@@ -3,12 +3,14 @@
 The figures are rough. They serve to choose between kernels, and between precisions.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
 from nnmcu.isa import InstructionSet
-from nnmcu.isa.instructions import Instruction, Register
+from nnmcu.isa.instructions import Address, Instruction, Register
 from nnmcu.isa.sweeps import saturation_bits
+from nnmcu.isa.timing import Scoreboard
 from nnmcu.kernels.expressions import Expression, Int, Real
 from nnmcu.ops.logic import RELATIONS
 
@@ -17,6 +19,7 @@ _CONSTANTS_IN_REGISTERS = 4  # of those that no instruction can hold; the rest a
 _CYCLES_WITHOUT_SPILLS, _SPILL_SHARE = 50, 0.25  # longer integer code runs short of registers
 _DUAL_ISSUE_PACE, _UNROLLED_DUAL_ISSUE_PACE = 0.85, 0.65
 _THUMB1_PACE, _THUMB1_FLOAT_PACE = 1.5, 2.3
+_MOVES_TIMED, _LEAST_MOVE_CYCLES = 8, 1.3  # compiled code does not keep up a pair in every cycle
 _LIBRARY_CYCLES = 190, 3000  # of any function that is not listed, with an FPU and without
 
 # With Thumb-2, and with Thumb-1. An operation that is not listed takes one cycle.
@@ -106,6 +109,18 @@ def integer_pace(isa: InstructionSet, is_unrolled: bool) -> float:
     if isa.cpu.timing.demand(addition).slots > 1:
         return 1
     return _UNROLLED_DUAL_ISSUE_PACE if is_unrolled else _DUAL_ISSUE_PACE
+
+
+@functools.cache
+def move_cycles(isa: InstructionSet) -> float:
+    """Of a load and the store of its word, in a run of such pairs. Unlike the others, this figure
+    is the core's own."""
+    scoreboard, timing = Scoreboard(), isa.cpu.timing
+    for offset in range(0, 4 * _MOVES_TIMED, 4):
+        word, address = Register(), Address(Register(), offset)
+        scoreboard.issue(timing.demand(Instruction("ldr", (word,), address=address)))
+        scoreboard.issue(timing.demand(Instruction("str", (), (word,), address)))
+    return max(scoreboard.cycles / _MOVES_TIMED, _LEAST_MOVE_CYCLES)
 
 
 def _chance(value: Expression, reader: Expression) -> float:

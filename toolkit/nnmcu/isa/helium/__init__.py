@@ -33,6 +33,8 @@ _SMALL_PLANE_BYTES = 1024
 class Helium(Armv7EM):
     """Microkernels on 128-bit vectors. For what they do not cover, the DSP extension's remain."""
 
+    copies_vectors = True
+
     @property
     def requirement(self) -> Requirement:
         # Bit 0 of the macro stands for integer vectors, and bit 1 for floats.
