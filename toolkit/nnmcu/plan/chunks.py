@@ -28,9 +28,14 @@ Chunked = tuple[Graph, dict[Node, Node]]  # with the origin of each node in a lo
 _Part = tuple[int, int]  # the steps in each chunk, and the chunks
 
 
-def in_chunks(graph: Graph, most_steps: int) -> Chunked | None:
-    """None if no loop gains."""
-    return _with_parts(graph, lambda loop: loop.even_parts(most_steps))
+def in_chunks(graph: Graph, most_steps: int, small_bytes: int = 0) -> Chunked | None:
+    """None if no loop gains. A loop is one chunk if all its products fit in `small_bytes`."""
+
+    def parts(loop: _Loop) -> list[_Part]:
+        is_small = 1 < loop.total <= small_bytes // loop.product_bytes
+        return [(loop.total, 1)] if is_small else loop.even_parts(most_steps)
+
+    return _with_parts(graph, parts)
 
 
 def in_growing_chunks(graph: Graph, most_bytes: int, even_steps: int) -> Chunked | None:
@@ -78,6 +83,11 @@ class _Loop:
     def total(self) -> int:
         return self.node.inputs[-1].shape[0]
 
+    @property
+    def product_bytes(self) -> int:
+        """Of each step."""
+        return _nbytes([node.output for node in self.products])
+
     def even_parts(self, most_steps: int) -> list[_Part]:
         """Empty if another length of chunk suits it better."""
         total = self.total
@@ -93,7 +103,7 @@ class _Loop:
         inputs = _nbytes(self.stepped)
         freed = inputs - _nbytes(self.op.body.results[self.op.carries :])  # by each step
         # Staging doubles a step's inputs, and its products can then take their place.
-        taken = inputs + _nbytes([node.output for node in self.products])
+        taken = inputs + self.product_bytes
         spare = most_bytes - _nbytes(self.node.inputs) - _GROUP_CHANNELS * inputs
         can_grow = self.total * freed >= _LEAST_GROWTH_STEPS * taken
         if not (can_grow and 2 <= spare // taken < min(self.total, _MOST_GROWN_STEPS)):

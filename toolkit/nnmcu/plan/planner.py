@@ -23,6 +23,7 @@ _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
 _FIXED_RAM_BYTES = 256  # stack and such, beside which a few bytes of arena do not matter
 _PLANS_PACKED = 3
 _CHUNK_STEPS = (4, 8)
+_SMALL_PARTS = 32  # products that take one such part of the arena need no chunks
 _BANDS = (4, 8, 16, 32)
 _SHARE_FOR_TENSORS = 0.8  # of the RAM, when banding to fit; the rest is left for the kernels
 # What an interpreter keeps in RAM beside its tensors, and the share of its total that we may use.
@@ -88,7 +89,8 @@ class _Search:
         self.graph, self.machine, self.optimize, self.origins = graph, machine, optimize, origins
         self.cache: KernelCache = {}
         self.whole = Chooser(lower(graph, machine, origins, cache=self.cache))
-        self.allowance = _interpreter_bytes(self.whole)  # the most arena to spend on speed
+        # The most arena to spend on speed. What the model needs in any case is free.
+        self.allowance = max(_interpreter_bytes(self.whole), self.whole.choose(0).peak_bytes)
         self.choosers: list[Chooser] = []
         self.programs: list[Program] = []
 
@@ -126,7 +128,7 @@ class _Search:
 
     def consider_chunks(self) -> None:
         for steps in _CHUNK_STEPS:
-            self._consider_chunked(in_chunks(self.graph, steps))
+            self._consider_chunked(in_chunks(self.graph, steps, self.allowance // _SMALL_PARTS))
         most_bytes, known = min(self.allowance, self.room(self.whole)), len(self.programs)
         self._consider_chunked(in_growing_chunks(self.graph, most_bytes, _CHUNK_STEPS[0]))
         # These fill their budget, so they have no room for gaps in the arena.
