@@ -48,6 +48,8 @@ DSP = {
         "matrix product, wide SMLAD",
         "depthwise, SMLAD",
         "depthwise, direct SMLAD",
+        "chained SMLAD",
+        "chained SMLAD in place",
         "scaled SMLAD",
         "zero-skipping UMLAL",
         "dot SMLAD",
@@ -117,6 +119,7 @@ def layers_for_every_microkernel(rng, dtype):
         outputs.append(ordinary_layer(layers, ops.Dense, (125, 124), layers.input(1, 124), variant))
         outputs.append(ordinary_layer(layers, ops.Dense, (1, 72), layers.input(1 + variant, 72)))
         outputs.append(ordinary_layer(layers, ops.Dense, (9, 14), layers.input(5, 14), variant))
+    outputs.append(ordinary_layer(layers, ops.Dense, (10, 4), layers.input(12, 4)))
     if dtype == "int8":  # the second layer's inputs come from a ReLU
         x = ordinary_layer(layers, ops.Dense, (90, 12), layers.input(1, 12), rectifies=True)
         outputs += [ordinary_layer(layers, ops.Dense, (channels, 90), x) for channels in (32, 46)]

@@ -229,9 +229,12 @@ class _Nest:
 
     def _fetch_routine(self, nbytes: int) -> tuple[Routine, int] | None:
         """What brings this many bytes of weights to RAM, and its count; or None for `nn_copy`."""
-        isa, block = self.tiling.setting.isa, math.gcd(nbytes, _COPY_BLOCK_BYTES)
-        move = self.microkernel.unpack or isa.word_move
-        if move is None or (move is isa.word_move and block < _LEAST_BLOCK_BYTES):
+        isa = self.tiling.setting.isa
+        if (move := self.microkernel.unpack or isa.word_move) is None:
+            return None
+        moves = 1 << int(math.log2(_COPY_BLOCK_BYTES / move.target_bytes))
+        block = math.gcd(nbytes, moves * move.target_bytes)
+        if move is isa.word_move and block < _LEAST_BLOCK_BYTES:
             return None
         stored = block * move.source_bytes // move.target_bytes
         loops = (0, stored, block), (stored, 1, block // stored)

@@ -1,0 +1,111 @@
+"""A matrix microkernel that gets the sums of four channels from three SMLADs.
+
+An int16 has room for two int8 weights, as w0 + 256 * w1. Multiplying by it sums up S0 + 256 * S1,
+which alone does not give either sum. But three such sums that overlap like the links of a chain do:
+
+    A = S0 + 256 * S1        B = S1 + 256 * S2        C = S2 + 256 * S3
+
+A - 256 * B + 65536 * C is S0 + 2**24 * S3, so its low 24 bits are S0, and the others follow one by
+one. Flash holds the weights of A and C. Those of B are made when the weights are brought to RAM.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnmcu.isa.armv7em.matrix import ODD_BYTES, Dual, DualWriter, widen
+from nnmcu.isa.assembler import Assembler
+from nnmcu.isa.copies import Location, Move
+from nnmcu.isa.instructions import Register, Shift
+from nnmcu.isa.microkernels import Tile
+from nnmcu.isa.tile import TileWriter
+
+_CHANNELS, _LINKS = 4, 3
+_RAISED_BITS = 8
+_SETTLING_CYCLES = 7  # for each pixel, beyond what other tiles spend
+
+
+def _add_middle_link(asm: Assembler, source: Location, target: Location) -> None:
+    first, last = asm.load(*source), asm.load(source[0], source[1] + 4)
+    second = asm.new("ssub16", first, widen(asm, first, odd=False))  # 256 * w1
+    third = asm.new("and", asm.new("lsl", last, 8), 0xFF00FF00)  # 256 * w2
+    middle = asm.new("sxtab16", third, second, ODD_BYTES, bank="low")
+    for n, link in enumerate((first, middle, last)):
+        asm.store(link, target[0], target[1] + 4 * n)
+
+
+_LINKING = Move(
+    "linked",
+    "From the int16 weights w0 + 256 * w1 and w2 + 256 * w3, makes w1 + 256 * w2 between them.",
+    4 * (_LINKS - 1),
+    4 * _LINKS,
+    _add_middle_link,
+)
+
+
+@dataclass(frozen=True)
+class Chained(Dual):
+    """See the top of this file. It suits the layers that suit packing."""
+
+    packed: bool = True
+
+    name = "chained SMLAD"
+    shapes = ((2, 4),)
+    channel_multiple = _CHANNELS
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    @property
+    def unpack(self) -> Move:
+        return _LINKING
+
+    def unit_bytes(self, channels: int) -> int:
+        return super().unit_bytes(channels) * _LINKING.target_bytes // _LINKING.source_bytes
+
+    def overhead_cycles(self, pixels: int, channels: int, units: int) -> tuple[float, float]:
+        each_tile, each_routine = super().overhead_cycles(pixels, channels, units)
+        return each_tile + pixels * _SETTLING_CYCLES, each_routine
+
+    def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
+        return _ChainedWriter(self, asm, tile)
+
+
+class _ChainedWriter(DualWriter):
+    """Until they are settled, the sums are those of the links. A last group of fewer channels has
+    one link for each, and its last link holds one channel alone."""
+
+    @property
+    def links(self) -> range:
+        return range(min(self.tile.channels, _LINKS))
+
+    def clear(self) -> None:
+        self.sums = {(p, link): self.zero() for link in self.links for p in range(self.tile.pixels)}
+
+    def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
+        for link in self.links:
+            self.accumulate(xs, self.asm.load(self.weights, weights_at + 4 * link), link)
+
+    def settle(self) -> dict[int, int]:
+        is_whole = self.tile.channels == _CHANNELS
+        for pixel in range(self.tile.pixels):
+            links = [self.sums[pixel, link] for link in self.links]
+            sums = self._forwards(*links) if is_whole else self._backwards(links)
+            self.sums |= {(pixel, channel): total for channel, total in enumerate(sums)}
+        return dict.fromkeys(range(_CHANNELS), _RAISED_BITS) if is_whole else {}
+
+    def _forwards(self, a: Register, b: Register, c: Register) -> list[Register]:
+        """256 times each of the four sums."""
+        asm = self.asm
+        first = asm.update("add", asm.new("sub", a, b, Shift("lsl", 8)), c, Shift("lsl", 16))
+        sums = [asm.update("lsl", first, _RAISED_BITS)]
+        for link in (a, b, c):
+            sums.append(asm.update("sub", link, sums[-1], Shift("asr", _RAISED_BITS)))
+        return sums
+
+    def _backwards(self, links: list[Register]) -> list[Register]:
+        for n in reversed(range(len(links) - 1)):
+            self.asm.update("sub", links[n], links[n + 1], Shift("lsl", 8))
+        return links
