@@ -119,10 +119,11 @@ def layers_for_every_microkernel(rng, dtype):
         outputs.append(ordinary_layer(layers, ops.Dense, (125, 124), layers.input(1, 124), variant))
         outputs.append(ordinary_layer(layers, ops.Dense, (1, 72), layers.input(1 + variant, 72)))
         outputs.append(ordinary_layer(layers, ops.Dense, (9, 14), layers.input(5, 14), variant))
-    outputs.append(ordinary_layer(layers, ops.Dense, (10, 4), layers.input(12, 4)))
     if dtype == "int8":  # the second layer's inputs come from a ReLU
         x = ordinary_layer(layers, ops.Dense, (90, 12), layers.input(1, 12), rectifies=True)
         outputs += [ordinary_layer(layers, ops.Dense, (channels, 90), x) for channels in (32, 46)]
+        x = layers.input(12, 4)  # so shallow that the epilogue counts most
+        outputs.append(ordinary_layer(layers, ops.Dense, (10, 4), x, rectifies=True))
     if dtype == "int16":  # long enough that its sums need 64 bits
         outputs.append(ordinary_layer(layers, ops.Dense, (5, 1300), layers.input(2, 1300), 0))
     a, b = layers.input(1, 3, 11), layers.input(1, 11, 6)
