@@ -47,6 +47,7 @@ DSP = {
         "Winograd F(4x4, 3x3), wide SMLAD",
         "matrix product, wide SMLAD",
         "depthwise, SMLAD",
+        "depthwise, sliding SMLAD",
         "depthwise, direct SMLAD",
         "chained SMLAD",
         "chained SMLAD in place",
@@ -63,6 +64,7 @@ DSP = {
         "SMLALD in place",
         "matrix product, wide SMLALD",
         "depthwise, SMLAD",
+        "depthwise, sliding SMLAD",
         "depthwise, direct SMLAD",
     ],
     "float32": [
@@ -138,6 +140,18 @@ def test_every_microkernel_runs(board, dtype):
     assert_every_technique_runs(
         rng, layers_for_every_microkernel(rng, dtype), board, EXPECTED[board][dtype]
     )
+
+
+@pytest.mark.parametrize("board", ["nucleo_l4r5zi", "nucleo_u575zi"])
+def test_a_window_slides_along_rows_that_take_several_blocks(board):
+    rng = np.random.default_rng(0)
+    layers, outputs = Layers(rng, "int8", mixed=False), []
+    for height, width, channels, stride in [(7, 37, 17, 1), (9, 53, 3, 2), (50, 6, 14, 1)]:
+        window = ops.Window((3, 3), (stride, stride)).same(height, width)
+        x = layers.input(1, height, width, channels)
+        outputs.append(ordinary_layer(layers, ops.Depthwise, (channels, 3, 3), x, window=window))
+    graph = layers.builder.finish(layers.inputs, outputs)
+    assert_every_technique_runs(rng, graph, board, ["depthwise, sliding SMLAD"])
 
 
 @pytest.mark.parametrize("seed", [0, 1])

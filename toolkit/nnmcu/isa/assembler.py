@@ -214,6 +214,15 @@ class Assembler:
         self.emit("barrier")
 
     @contextmanager
+    def resident(self, pointer: Pointer) -> Iterator[None]:
+        """For a stretch with registers to spare: its loops keep this pointer and their counters."""
+        pointer.held()
+        before = pointer.slot, self.residency
+        pointer.slot, self.residency = None, max(self.residency, Residency.COUNTERS)
+        yield
+        pointer.slot, self.residency = before
+
+    @contextmanager
     def loop(
         self, count: int | None, steps: Mapping[Pointer, int], low_overhead: bool = False
     ) -> Iterator[None]:

@@ -7,13 +7,15 @@ replace the input. A subclass of `PlaneWriter` says how a block of outputs is co
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from nnmcu.ir.graph import INT32, UINT8, Array, DType, Tensor
-from nnmcu.isa.assembler import Assembler, Residency, assemble
+from nnmcu.isa.assembler import Assembler, Pointer, Residency, assemble
 from nnmcu.isa.copies import HALF, WIDEN, WORD, Location, Move, write_copy
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import Register
@@ -28,7 +30,7 @@ Extent = tuple[int, int, int]  # height, width and channels
 DEPTHWISE_POINTERS = ("const void *input", "void *plane", "void *out", "const void *constants")
 RAISED_BITS = 8
 _MOST_TAPS = 256
-_UNROLLED_MOVES = 16
+_LEAST_UNROLLED, _MOST_UNROLLED = 16, 48  # moves into the plane
 _BLOCK_CYCLES = 6  # roughly, the fixed work of a block
 
 
@@ -91,6 +93,10 @@ class Plane:
         pairs = sorted({(a, b) for a, b in halves if a is not None and b is not None})
         rest = [tap for tap in range(self.window.size[1]) if all(tap not in p for p in pairs)]
         return [*pairs, *zip(rest[::2], rest[1::2] + rest[:1], strict=False)]
+
+    def word_of(self, taps: Taps) -> int:
+        """Which of a row's stored words holds these taps."""
+        return next(n for n, word in enumerate(self.weight_words) if _holds(word, taps))
 
     @property
     def constant_bytes(self) -> int:
@@ -168,8 +174,15 @@ def plane_microkernels(
 
 @functools.lru_cache(maxsize=1024)
 def _routine(plane: Plane, cpu: Cpu) -> Routine | None:
-    """With the fastest block of outputs that the registers hold."""
-    (height, width, _), cache_bytes = plane.output, cpu.timing.code_cache_bytes
+    """The fastest of those that its writer offers."""
+    routines, cache_bytes = plane.writer.routines(plane, cpu), cpu.timing.code_cache_bytes
+    best = min(routines, key=lambda r: r.pass_cycles * r.cache_penalty(cache_bytes), default=None)
+    return best and plane.writer.completed(best, plane)
+
+
+def _blocks(output: Extent) -> list[Pair]:
+    """The blocks of outputs whose sums the registers may hold, the most promising first."""
+    height, width, _ = output
     columns = [n for n in (8, 6, 4, 2) if n < width] + ([width] if width <= 8 else [])
     blocks = {(min(max(most // n, 1), height), n) for n in columns for most in (9, 6, 4)}
 
@@ -177,19 +190,7 @@ def _routine(plane: Plane, cpu: Cpu) -> Routine | None:
         """Each block has some fixed work, and each of its rows a few more loads."""
         return -(-width // block[1]) * (-(-height // block[0]) * _BLOCK_CYCLES + height)
 
-    def write(block: Pair, asm: Assembler) -> None:
-        plane.writer(asm, plane).write(block)
-
-    routines: list[Routine] = []
-    for block in [*sorted(blocks, key=lambda block: (overhead(block), block)), (1, min(width, 2))]:
-        roomy = block[0] * block[1] < 7 or plane.input_bytes == 4
-        most = Residency.COUNTERS if roomy else Residency.LEAST
-        if routine := assemble(plane.signature, functools.partial(write, block), cpu, most):
-            routines.append(routine)
-        if sum(each.loop_bytes <= cache_bytes for each in routines) == 2:
-            break
-    best = min(routines, key=lambda r: r.pass_cycles * r.cache_penalty(cache_bytes), default=None)
-    return best and plane.writer.completed(best, plane)
+    return [*sorted(blocks, key=lambda block: (overhead(block), block)), (1, min(width, 2))]
 
 
 class PlaneWriter:
@@ -210,10 +211,29 @@ class PlaneWriter:
     def completed(cls, routine: Routine, plane: Plane) -> Routine:
         return routine
 
+    @classmethod
+    def routines(cls, plane: Plane, cpu: Cpu) -> Iterator[Routine]:
+        """For the best blocks of outputs that the registers hold, until two fit the cache."""
+
+        def write(block: Pair, asm: Assembler) -> None:
+            cls(asm, plane).write(block)
+
+        cached = 0
+        for block in _blocks(plane.output):
+            roomy = block[0] * block[1] < 7 or plane.input_bytes == 4
+            most = Residency.COUNTERS if roomy else Residency.LEAST
+            if routine := assemble(plane.signature, functools.partial(write, block), cpu, most):
+                yield routine
+                cached += routine.loop_bytes <= cpu.timing.code_cache_bytes
+            if cached == 2:
+                return
+
     def __init__(self, asm: Assembler, plane: Plane) -> None:
         self.asm, self.plane = asm, plane
-        spillable = True, not asm.thumb2, True, False
-        self.source, self.x, self.out, self.constants = asm.arguments(*spillable)
+        self.source, self.x, self.out, self.constants = self.arguments()
+
+    def arguments(self) -> list[Pointer]:
+        return self.asm.arguments(True, not self.asm.thumb2, True, False)
 
     def write(self, block: Pair) -> None:
         asm, plane = self.asm, self.plane
@@ -223,7 +243,10 @@ class PlaneWriter:
         with asm.loop(None, steps | {self.source: plane.input_bytes}):
             self._fill_plane()
             with asm.loop(multiplier, one):
-                self._cover(0, (0, 0), block)
+                self.channel(block)
+
+    def channel(self, block: Pair) -> None:
+        self._cover(0, (0, 0), block)
 
     def block(self, rows: range, columns: range) -> None:
         raise NotImplementedError
@@ -266,7 +289,9 @@ class PlaneWriter:
         loops.sort(key=lambda loop: -loop[1])  # read in order, so that offsets stay in reach
         target = self.x, top * plane.pitch_bytes + left * plane.value_bytes
         move = _RAISE if plane.input_shift else self.moves[plane.input_bytes]
-        write_copy(self.asm, move, loops, (self.source, 0), target, _UNROLLED_MOVES)
+        unroll = min(max(math.isqrt(height * width), _LEAST_UNROLLED), _MOST_UNROLLED)
+        with self.asm.resident(self.source):
+            write_copy(self.asm, move, loops, (self.source, 0), target, unroll)
         self.x.move_to(0)
         self.asm.barrier()
 
@@ -312,7 +337,7 @@ class RowWriter(PlaneWriter):
                 loaded = functools.cache(functools.partial(self.input, start))
                 for at, column, taps in uses:
                     x = loaded(at)
-                    word = next(n for n, w in enumerate(plane.weight_words) if _holds(w, taps))
+                    word = plane.word_of(taps)
                     sums[row, column] = self.multiply(
                         sums.get((row, column)), x, weight(word), taps, plane.weight_words[word]
                     )

@@ -12,7 +12,7 @@ from nnmcu.ir.graph import FLOAT32, INT16, Node
 from nnmcu.isa.layer import WeightedLayer
 from nnmcu.isa.microkernels import DepthwiseMicrokernel
 from nnmcu.kernels.epilogue import epilogue_in_c
-from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, aligned
+from nnmcu.kernels.kernel import Function, Kernel, Overlap, Setting, aligned, refill_cycles_per_byte
 from nnmcu.ops import Depthwise
 
 _Body = Callable[[Function, str, str], None]  # writes one image, given its input and its output
@@ -67,6 +67,7 @@ def _tuned(layer: WeightedLayer, microkernel: DepthwiseMicrokernel, setting: Set
 
     penalty = routine.cache_penalty(setting.isa.cpu.timing.code_cache_bytes)
     waiting = microkernel.constants.nbytes * setting.machine.flash_wait_cycles_per_byte
+    waiting += routine.code_bytes * refill_cycles_per_byte(setting.machine)
     return Kernel(
         f"depthwise, {microkernel.name}",
         layer.node.inputs[0].shape[0] * (routine.cycles(microkernel.count) * penalty + waiting),
@@ -74,6 +75,7 @@ def _tuned(layer: WeightedLayer, microkernel: DepthwiseMicrokernel, setting: Set
         aligned(nbytes),
         _overlaps(layer),
         overread_bytes=microkernel.overread_bytes,
+        code_bytes=routine.code_bytes,
     )
 
 

@@ -20,6 +20,7 @@ from nnmcu.isa.armv7em.matrix import (
 )
 from nnmcu.isa.armv7em.nibbles import SparseNibbles, nibble_microkernels
 from nnmcu.isa.armv7em.scaled import scaled_microkernels
+from nnmcu.isa.armv7em.sliding import SlidingWriter
 from nnmcu.isa.armv7em.sparse import SparseLong, suits_long_sums
 from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
@@ -138,7 +139,8 @@ class Armv7EM(Armv7M):
     def plane_depthwise(self, layer: WeightedLayer, is_band: bool) -> list[DepthwiseMicrokernel]:
         if self.uses_fpu(layer) and (epilogue := float_epilogue(layer)):
             return plane_microkernels(FloatPlaneWriter, self.cpu, layer, epilogue, is_band)
-        return super().plane_depthwise(layer, is_band)
+        sliding = SlidingWriter.microkernels(self.cpu, layer, is_band)
+        return [*super().plane_depthwise(layer, is_band), *sliding]
 
     def winograd_microkernels(
         self, layer: WeightedLayer, depth: int
