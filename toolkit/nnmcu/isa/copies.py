@@ -1,6 +1,7 @@
 """Routines that move data into the layout that a microkernel reads."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from nnmcu.isa.routine import Routine, Signature
 
 CopyLoop = tuple[int, int, int]  # a count, and the bytes between its items in source and target
 Location = tuple[Pointer, int]  # and an offset
-_UNROLLED_MOVES = 8
+_LEAST_UNROLLED, _MOST_UNROLLED = 8, 32  # moves
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Move:
         return Signature(f"copy_{self.name}", self.description, pointers)
 
     def routine(self, loops: tuple[CopyLoop, ...], value_bytes: int, cpu: Cpu) -> Routine:
-        """`(source, target, count)`, where `count` replaces that of the first loop.
+        """`(source, target, count)`, where `count` replaces that of the first loop. That one, if
+        it is not 0, is what all the calls add up to: a longer copy is worth more code.
 
         The loops count values of `value_bytes`. The last is dense, and holds whole moves.
         """
@@ -82,10 +84,13 @@ def write_copy(
 
 @functools.lru_cache(maxsize=1024)
 def _copy_routine(move: Move, loops: tuple[CopyLoop, ...], cpu: Cpu) -> Routine:
+    moves = math.prod(count for count, _, _ in loops)
+    unroll = min(max(math.isqrt(moves) // 4, _LEAST_UNROLLED), _MOST_UNROLLED)
+
     def write(asm: Assembler) -> None:
         source, target = asm.arguments(False, False)
         with asm.loop(None, {source: loops[0][1], target: loops[0][2]}):
-            write_copy(asm, move, loops[1:], (source, 0), (target, 0), _UNROLLED_MOVES)
+            write_copy(asm, move, loops[1:], (source, 0), (target, 0), unroll)
 
     routine = assemble(move.signature, write, cpu)
     assert routine

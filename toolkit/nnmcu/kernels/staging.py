@@ -176,7 +176,7 @@ class Staging:
         """Counts, and steps in elements of the input and the band. The first is over the rows."""
         g = self.geometry
         within_row = collapse((g.width, g.depth), (g.pixel_step, 1), (self.depth, 1))
-        return [(0, g.row_step, self.pitch), *within_row]
+        return [(g.height, g.row_step, self.pitch), *within_row]
 
     @functools.cached_property
     def _routine(self) -> Routine | None:
