@@ -68,7 +68,7 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         found = tilings([each for each in tuned if each.layout.in_place == in_place])
         for tiling in found or tilings([_fallback(layer, geometry, setting, in_place)]):
             for rows, placement in itertools.product(tiling.band_heights(), tiling.placements()):
-                yield _Nest(tiling, rows, placement).kernel()
+                yield _Nest(tiling.for_calls(rows, placement), rows, placement).kernel()
     if layer.op.palette:
         return
     if (steps := as_steps(node, setting)) and (sparse := isa.sparse_microkernel(steps)):

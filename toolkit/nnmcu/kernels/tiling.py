@@ -21,6 +21,8 @@ from nnmcu.kernels.staging import Staging
 # Where tiles read their weights: in flash, or in RAM, to which one group or all are copied.
 Placement = Literal["flash", "group", "layer"]
 DRIVER_BYTES = 170  # the code that runs between two calls of a tile, and shares its cache
+_ALIGNMENT_BYTES = 28  # what a loop may lose of the cache by starting within a line
+_LONG_CALL_TILES, _LONG_CALL_TILES_AFTER_COPY = 16, 48
 _CYCLES_PER_CONSTANT_BYTE = 0.3
 _MOST_BAND_PIXELS = 256
 
@@ -67,6 +69,20 @@ class Tiling:
     pixels: int
     channels: int
     setting: Setting
+    spare_bytes: int = DRIVER_BYTES  # of the code cache, which a tile's loop leaves to other code
+
+    def for_calls(self, rows: int, placement: Placement) -> Tiling:
+        """In a long call, the loop is worth the whole cache, though each call must refill it."""
+        tiles = rows * self.staging.geometry.output[1] // self.pixels
+        least = _LONG_CALL_TILES_AFTER_COPY if placement == "group" else _LONG_CALL_TILES
+        return self._filling_cache if tiles >= least else self
+
+    @functools.cached_property
+    def _filling_cache(self) -> Tiling:
+        cache_bytes = self.setting.isa.cpu.timing.code_cache_bytes
+        is_limited = any(2 * part.routine.loop_bytes > cache_bytes for part in self.parts)
+        filling = replace(self, spare_bytes=_ALIGNMENT_BYTES)
+        return filling if is_limited and filling.parts else self
 
     @property
     def single_pixel(self) -> bool:
@@ -127,7 +143,7 @@ class Tiling:
         parts, weights_at, constants_at = [], 0, 0
         code_bytes = self.setting.isa.cpu.timing.code_cache_bytes
         if not self.single_pixel:
-            code_bytes -= DRIVER_BYTES
+            code_bytes -= self.spare_bytes
         for span in self._spans:
             tile = self._tile(span.step)
             routine = self.microkernel.routine(tile, self._worthwhile_units(span), code_bytes)
@@ -197,7 +213,7 @@ class Tiling:
         height, width = self.staging.geometry.output
         if self.staging.layout.in_place and self.epilogue:
             return [height]
-        bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32}
+        bands = {-(-height // n) for n in (1, 2, 3, 4, 6, 8)} | {1, 2, 4, 8, 16, 32, 64, 128}
         if self.stacks_rows:  # an odd last row is paired with the one above it, within its band
             bands = {aligned(rows, self.pixels) for rows in bands} | {height}
             bands |= {3} if self.pixels == 2 and self.staging.dtype != FLOAT16 else set()
