@@ -18,6 +18,7 @@ from nnmcu.ir.fixed import Ints, Rescale, ints
 from nnmcu.ir.graph import Array
 
 Constants = dict[str, Array]  # by name, each with a value for each channel
+_TILTS, _TILT_GROWTH = 56, 1.13  # changes to a multiplier that are tried, up to about 800
 _ADDEND_BITS = 30  # for the output's own bits and the shift: the addend holds the zero point
 
 
@@ -271,7 +272,7 @@ class _Steps:
 
 def _nudges(fractions: list[int]) -> Iterator[tuple[int, int]]:
     """Changes to the multiplier, and biases of less than one unit of the sum."""
-    for tilt in range(24):
+    for tilt in sorted({int(_TILT_GROWTH**n) - 1 for n in range(_TILTS)}):
         yield from ((tilt, 0), (-tilt - 1, 0))
     for fraction in fractions:
         yield from ((tilt, fraction) for tilt in (0, 1, -1, 2, -2))
