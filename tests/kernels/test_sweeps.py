@@ -176,8 +176,7 @@ def test_quantising_rounds_as_a_division_does(board, seed):
         nudged = (ties.view(np.int32) + layers.rng.integers(-2, 3, ties.shape, np.int32)).view(
             FLOAT32
         )
-        if clamp == ops.NO_CLAMP:
-            nudged[0, : len(specials)] = specials
+        nudged[0, : len(specials)] = specials
         inputs.append(nudged)
     titles = run_layers(layers, outputs, board, inputs=inputs)
     assert board != HELIUM or share(titles, board) == 1

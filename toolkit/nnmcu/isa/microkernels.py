@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
@@ -165,6 +166,10 @@ class MatrixMicrokernel:
     def pack(self, weights: Array) -> Array:
         """A group's weights as they are stored, from an array [steps, channels, depth]."""
         return weights
+
+    def packing(self, channels: int) -> Hashable:
+        """Equal for two microkernels that store a layer of this many channels in the same bytes."""
+        return self
 
     def group_bytes(self, tile: Tile) -> int:
         """Of a group's weights, as the tile reads them."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -37,8 +37,7 @@ def best_tilings(
         for shape in microkernel.shapes
     ]
     if setting.is_band:
-        first = every[0].microkernel, every[0].channels
-        every = [each for each in every if (each.microkernel, each.channels) == first]
+        every = [each for each in every if each.packing == every[0].packing]
     best: dict[tuple[bool, ...], Tiling] = {}
     for tiling in sorted((each for each in every if each.suits), key=Tiling.rough_cycles):
         in_flash, patches = "flash" in tiling.placements(), bool(tiling.staging.layout.patch_move)
@@ -87,6 +86,11 @@ class Tiling:
     @property
     def single_pixel(self) -> bool:
         return self.staging.geometry.output == (1, 1)
+
+    @property
+    def packing(self) -> Hashable:
+        """Equal for tilings that can share their packed weights."""
+        return self.microkernel.packing(self.layer.op.channels), self.channels
 
     @property
     def stacks_rows(self) -> bool:

@@ -36,7 +36,9 @@ class Convert(Clamped, Elementwise):
         source = node.inputs[0]
         if self.rescale:
             return self.stored(node.output, self.rescale(centred(source, values[0])))
-        return node.output.to_raw(self.clamped(source.to_real(values[0])))
+        raw = node.output.to_raw(self.clamped(source.to_real(values[0])))
+        # NaN passes the clamp and becomes the type's lowest value, so it must be clamped again.
+        return np.clip(raw, *self.raw_clamp(node.output)) if node.output.quant else raw
 
     def quantize(self, inputs: Sequence[Tensor], output: Tensor) -> Op | None:
         if FLOAT32 in (inputs[0].dtype, output.dtype):

@@ -11,7 +11,7 @@ one. Flash holds the weights of A and C. Those of B are made when the weights ar
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from nnmcu.isa.armv7em.matrix import ODD_BYTES, Dual, DualWriter, widen
@@ -61,6 +61,11 @@ class Chained(Dual):
     @property
     def unpack(self) -> Move:
         return _LINKING
+
+    def packing(self, channels: int) -> Hashable:
+        plain = Dual(self.layout, self.cpu, packed=True)
+        pads_alike = -channels % _CHANNELS == -channels % plain.channel_multiple
+        return plain if pads_alike else self
 
     def unit_bytes(self, channels: int) -> int:
         return super().unit_bytes(channels) * _LINKING.target_bytes // _LINKING.source_bytes
