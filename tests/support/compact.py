@@ -12,8 +12,8 @@ EXPECTED = {
     "mps2_an385": _MUL,
     "nucleo_l4r5zi": {
         "int8": [
-            _UNPACKED,
-            f"packed {_UNPACKED}",
+            f"chained SMLAD{_INT4}",
+            f"chained SMLAD{_INT4} in place",
             f"SMLAD{_INT4}",
             f"SMLAD{_INT4} in place",
             f"zero-skipping UMLAL{_INT4}",

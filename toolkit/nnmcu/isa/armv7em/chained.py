@@ -14,11 +14,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from nnmcu.ir.graph import Array
 from nnmcu.isa.armv7em.matrix import ODD_BYTES, Dual, DualWriter, widen
 from nnmcu.isa.assembler import Assembler
 from nnmcu.isa.copies import Location, Move
 from nnmcu.isa.instructions import Register, Shift
 from nnmcu.isa.microkernels import Tile
+from nnmcu.isa.nibbles import EXCESS, in_nibbles
 from nnmcu.isa.tile import TileWriter
 
 _CHANNELS, _LINKS = 4, 3
@@ -26,8 +28,7 @@ _RAISED_BITS = 8
 _SETTLING_CYCLES = 7  # for each pixel, beyond what other tiles spend
 
 
-def _add_middle_link(asm: Assembler, source: Location, target: Location) -> None:
-    first, last = asm.load(*source), asm.load(source[0], source[1] + 4)
+def _store_links(asm: Assembler, first: Register, last: Register, target: Location) -> None:
     second = asm.new("ssub16", first, widen(asm, first, odd=False))  # 256 * w1
     third = asm.new("and", asm.new("lsl", last, 8), 0xFF00FF00)  # 256 * w2
     middle = asm.new("sxtab16", third, second, ODD_BYTES, bank="low")
@@ -35,12 +36,32 @@ def _add_middle_link(asm: Assembler, source: Location, target: Location) -> None
         asm.store(link, target[0], target[1] + 4 * n)
 
 
+def _link_bytes(asm: Assembler, source: Location, target: Location) -> None:
+    _store_links(asm, asm.load(*source), asm.load(source[0], source[1] + 4), target)
+
+
+def _link_nibbles(asm: Assembler, source: Location, target: Location) -> None:
+    word, excess = asm.load(*source), asm.new("mov", EXCESS * 0x01010101)
+    first, last = (
+        asm.new("ssub16", asm.new("and", each, 0x0F0F0F0F), excess, bank="low")
+        for each in (word, asm.new("lsr", word, 4))
+    )
+    _store_links(asm, first, last, target)
+
+
 _LINKING = Move(
     "linked",
     "From the int16 weights w0 + 256 * w1 and w2 + 256 * w3, makes w1 + 256 * w2 between them.",
     4 * (_LINKS - 1),
     4 * _LINKS,
-    _add_middle_link,
+    _link_bytes,
+)
+_LINKING_NIBBLES = Move(
+    "linked_nibbles",
+    "From four int4 weights, makes the int16 w0 + 256 * w1, w1 + 256 * w2 and w2 + 256 * w3.",
+    4,
+    4 * _LINKS,
+    _link_nibbles,
 )
 
 
@@ -76,6 +97,24 @@ class Chained(Dual):
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
         return _ChainedWriter(self, asm, tile)
+
+
+@dataclass(frozen=True)
+class ChainedNibbles(Chained):
+    """For 4-bit weights. A word has those of A in its low nibbles, and of C in its high ones."""
+
+    name = "chained SMLAD with int4 weights"
+
+    @property
+    def unpack(self) -> Move:
+        return _LINKING_NIBBLES
+
+    def packing(self, channels: int) -> Hashable:
+        return self
+
+    def pack(self, weights: Array) -> Array:
+        by_input = weights.mT + EXCESS
+        return in_nibbles(by_input[..., :2], by_input[..., 2:])
 
 
 class _ChainedWriter(DualWriter):

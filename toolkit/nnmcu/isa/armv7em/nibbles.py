@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nnmcu.ir.graph import INT8, Array
+from nnmcu.isa.armv7em.chained import ChainedNibbles
 from nnmcu.isa.armv7em.matrix import Dual, DualWriter, suits_packing, widen
 from nnmcu.isa.armv7em.sparse import LongWriter, SparseLong
 from nnmcu.isa.assembler import Assembler
@@ -24,7 +25,7 @@ _MOST_PADDING = 1 / 16  # of the weights, to fill the rows of a last group that 
 
 @dataclass(frozen=True)
 class UnpackedDual(Dual):
-    """For weights that many pixels share: each group's are widened to bytes in RAM."""
+    """For weights that many pixels of int16 share: each group's are widened to bytes in RAM."""
 
     name = "SMLAD with unpacked int4 weights"
     shapes = ((2, 4), (1, 8))
@@ -126,11 +127,10 @@ class _MaskedWriter(DualWriter):
 def nibble_microkernels(
     layer: WeightedLayer, layouts: Sequence[InputLayout], cpu: Cpu
 ) -> list[MatrixMicrokernel]:
-    # The top byte of a packed pair borrows from the bottom one, and must still fit a nibble.
-    packed = suits_packing(layer) and bool(layer.op.weights.min() > -8)
+    unpacking = ChainedNibbles if suits_packing(layer) else UnpackedDual
     fields = next(n for n in (4, 2, 1) if 4 * (n - 1) <= max(spare_bits(layer), 0))
     return [
-        *(UnpackedDual(each, cpu, packed) for each in layouts),
+        *(unpacking(each, cpu) for each in layouts),
         *(Masked(replace(each, zero_tail=True), cpu, fields=fields) for each in layouts),
     ]
 
