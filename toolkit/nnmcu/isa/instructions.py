@@ -169,6 +169,8 @@ class Instruction:
     def text(self, suffix: str = "") -> str:
         if self.is_label:
             return f"{self.operands[0]}:"
+        if self.mnemonic == "skip":  # so many bytes of the code after it, where the PC points
+            return f"add pc, {self.operands[0]}; nop"
         operands = [f"#{each}" if isinstance(each, int) else each for each in self.operands]
         parts = [*self.results, *operands, *([self.address] if self.address else [])]
         if self.is_branch:  # labels are numbers, and loops branch back to them

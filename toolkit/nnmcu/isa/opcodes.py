@@ -73,12 +73,12 @@ def _with_flags(names: str, kind: Kind, **facts: Any) -> Iterator[Opcode]:
 
 
 _SCALAR = [
-    *_row("label barrier", Kind.MARKER, results=0),
+    *_row("label barrier skip", Kind.MARKER, results=0),
     *_with_flags("add sub rsb neg and orr orn eor bic mov mvn", Kind.ALU),
     *_with_flags("adc sbc rrx", Kind.ALU, reads_flags=True),
     *_row("addw subw movw adr mrs dls", Kind.ALU),
     *_row("movt", Kind.ALU, merges=True),
-    *_row("movgt movhi", Kind.ALU, merges=True, reads_flags=True, condition=True),
+    *_row("movgt movhi movne", Kind.ALU, merges=True, reads_flags=True, condition=True),
     *_row("cmp cmn tst teq", Kind.ALU, results=0, sets_flags=True),
     *_row("csel csinc csinv csneg cset csetm cinc cinv cneg", Kind.ALU, reads_flags=True),
     *_row("nop lctp msr dmb dsb isb cpsid cpsie bkpt udf svc wfi", Kind.ALU, results=0),
@@ -92,6 +92,7 @@ _SCALAR = [
     *_row("qadd8 qsub8 qadd16 qsub16 qasx qsax uqadd8 uqsub8 uqadd16 uqsub16", Kind.SATURATE),
     *_row("sadd8 ssub8 sadd16 ssub16 sasx ssax uadd8 usub8 uadd16 usub16", Kind.SIMD),
     *_row("shadd8 shsub8 shadd16 shsub16 shasx shsax sel clz", Kind.SIMD),
+    *_row("usada8", Kind.SATURATE),
     *_row("asrl lsll lsrl srshrl sqshll", Kind.SIMD, results=2, merges=True),
     *_with_flags("mul", Kind.MULTIPLY),
     *_row("smuad smuadx smusd smusdx smmul smmulr smulwb smulwt", Kind.MULTIPLY),
@@ -110,6 +111,8 @@ _SCALAR = [
     *_row("strb", Kind.STORE, results=0, item_bytes=1),
     *_row("strh", Kind.STORE, results=0, item_bytes=2),
     *_row("str vstr", Kind.STORE, results=0, item_bytes=4),
+    # It takes 6 bytes with its IT, and so follows an "add.n" of 2, into which the IT folds.
+    *_row("strne", Kind.STORE, results=0, item_bytes=4, reads_flags=True, condition=True),
     *_row("strd stm stmia stmdb push", Kind.STORE, results=0, item_bytes=4, multiple=True),
     *_row("vstmia vstmdb vpush", Kind.STORE, results=0, item_bytes=4, multiple=True),
     *_row("pld", Kind.PRELOAD, results=0),

@@ -29,7 +29,8 @@ LIST = InputLayout(INT32)
 ROW_BYTES = 16  # whole lines of most flash memories, so that a skipped row is never read
 MOST_INPUTS = (1 << 15) // ROW_BYTES
 ENTRIES_AT_ONCE = 4  # the list must end with this many zeros
-_LONGEST_SPAN, _HEADER_BYTES = 8, 8
+HEADER_BYTES = 8
+_LONGEST_SPAN = 8
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class SparseMicrokernel(AssembledMicrokernel):
     def constant_layout(self, constants: Constants, channels: int) -> ConstantLayout:
         return ConstantLayout.of(constants, _LONGEST_SPAN)
 
+    def lister(self, depth: int) -> Routine | None:
+        """`(x, list, 1)`, which reads whole words of inputs. Without it, C makes the list."""
+        return None
+
     def pack(self, weights: Array) -> Array:
         return (weights.astype(np.int16) + 128).astype(np.uint8)
 
@@ -56,12 +61,16 @@ class SparseMicrokernel(AssembledMicrokernel):
         return UnitCost((many.pass_cycles - few.pass_cycles) / 64, 1) if few and many else None
 
     def routine(self, tile: Tile, most_units: int, code_bytes: int) -> Routine | None:
-        return _routine(self, tile)
+        return self.built(tile, ENTRIES_AT_ONCE)
+
+    def built(self, tile: Tile, entries: int) -> Routine | None:
+        """With so many entries in a pass of its loop."""
+        return _routine(self, tile, entries)
 
 
 @functools.lru_cache(maxsize=256)
-def _routine(kernel: SparseMicrokernel, tile: Tile) -> Routine | None:
-    return build_tile(kernel, tile, 0, Residency.LEAST)
+def _routine(kernel: SparseMicrokernel, tile: Tile, entries: int) -> Routine | None:
+    return build_tile(kernel, tile, entries, Residency.LEAST)
 
 
 class SparseWriter(TileWriter):
@@ -99,38 +108,45 @@ class SparseWriter(TileWriter):
         """Of a row."""
         return channels * ROW_BYTES // self.kernel.channel_multiple
 
+    def word_offsets(self, first: int) -> range:
+        """Within a row, for the span that starts at this channel."""
+        return range(self._bytes(first), self._bytes(first + self.span), 4)
+
     def _span(self, channels: range) -> None:
+        self.add_entries(channels.start)
+        self.sums = dict(zip([(0, n) for n in channels], self.end(), strict=False))
+        self.store_channels(channels, self.settle())
+
+    def add_entries(self, first: int) -> None:
+        """Starts the sums of the span from this channel on, and goes through the list."""
         asm = self.asm
         entries = Pointer(asm, asm.new("movs", self.x.held(), bank="low"), spilled=False)
         self.begin(asm.load(entries, 0))
-        self._next_row(asm.load(entries, 4))
-        entries.move_to(_HEADER_BYTES)
+        self.next_row(asm.load(entries, 4))
+        entries.move_to(HEADER_BYTES)
         assert isinstance(self.kernel, SparseMicrokernel)
         expected = round(self.tile.units * self.kernel.density / ENTRIES_AT_ONCE) + 1
         with asm.loop_while_nonzero(expected) as test:
             for n in range(ENTRIES_AT_ONCE):
-                x = self._add_entry(entries, n, channels.start)
-            entries.move_to(_HEADER_BYTES + 4 * ENTRIES_AT_ONCE)
+                x = self._add_entry(entries, n, first)
+            entries.move_to(HEADER_BYTES + 4 * ENTRIES_AT_ONCE)
             test(x)
-        self.sums = dict(zip([(0, n) for n in channels], self.end(), strict=False))
-        self.store_channels(channels, {})
 
     def _add_entry(self, entries: Pointer, n: int, first: int) -> Register:
         """The `n`th of a pass of the loop, whose first load also moves on. Returns the input."""
         asm, entry = self.asm, Register("low")
         if n == 0 and asm.thumb2 and not asm.cpu.timing.flash_word_cycles:  # or keep loads short
-            address = entries.advancing(_HEADER_BYTES, "ldr", 4 * ENTRIES_AT_ONCE)
+            address = entries.advancing(HEADER_BYTES, "ldr", 4 * ENTRIES_AT_ONCE)
         else:
-            address = entries.at(_HEADER_BYTES + 4 * n, "ldr")
+            address = entries.at(HEADER_BYTES + 4 * n, "ldr")
         asm.emit("ldr", (entry,), address=address)
-        offsets = range(self._bytes(first), self._bytes(first + self.span), 4)
-        words = [asm.load(self.weights, at) for at in offsets]
-        self._next_row(entry)
+        words = [asm.load(self.weights, at) for at in self.word_offsets(first)]
+        self.next_row(entry)
         x = asm.update("uxth", entry)
         self.add_products(x, words)
         return x
 
-    def _next_row(self, entry: Register) -> None:
+    def next_row(self, entry: Register) -> None:
         row = self.weights.held()
         if self.asm.thumb2:
             self.asm.update("add", row, entry, Shift("asr", 16))

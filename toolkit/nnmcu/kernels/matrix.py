@@ -74,7 +74,8 @@ def matrix_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     if (steps := as_steps(node, setting)) and (sparse := isa.sparse_microkernel(steps)):
         density = setting.input_density
         sparse = replace(sparse, density=density)
-        staging = NonzeroStaging(geometry, node.inputs[0], sparse.layout, isa, density=density)
+        parts = geometry, node.inputs[0], sparse.layout, isa, sparse.lister(geometry.depth)
+        staging = NonzeroStaging(*parts, density=density)
         for tiling in best_tilings(steps, [(sparse, staging)], setting):
             yield from (_Nest(tiling, 1, placement).kernel() for placement in tiling.placements())
 
@@ -138,8 +139,9 @@ class _Nest:
         for part in self.tiling.parts:
             cost = self.microkernel.unit_cost(1, part.tile.channels)
             assert cost
-            expected = part.tile.units * cost.cycles + self._weight_wait_cycles(part, 1)
-            cycles += len(part.channels) * expected * (1 - density) / density
+            skipped = part.tile.units * cost.cycles * (1 - density) / density
+            most, expected = (self._weight_wait_cycles(part, 1, each) for each in (1, density))
+            cycles += len(part.channels) * (skipped + most - expected)
         return _WORST_CASE_MARGIN * cycles
 
     @property
@@ -150,7 +152,10 @@ class _Nest:
 
     @property
     def _code_bytes(self) -> int:
-        return sum(part.routine.code_bytes for part in self.tiling.parts)
+        routines = [part.routine for part in self.tiling.parts]
+        if isinstance(self.staging, NonzeroStaging) and self.staging.lister:
+            routines.append(self.staging.lister)
+        return sum(each.code_bytes for each in routines)
 
     def _groups_at_once(self, part: Part) -> int:
         if not self.tiling.single_pixel or self.placement == "group":
@@ -205,9 +210,10 @@ class _Nest:
             cycles += _CYCLES_TO_FINISH_IN_C * pixels * part.tile.channels
         constants = part.tile.constants.nbytes(part.tile.channels)
         cycles += constants * machine.flash_wait_cycles_per_byte
-        return cycles + self._weight_wait_cycles(part, -(-pixels // tiling.pixels))
+        tiles = -(-pixels // tiling.pixels)
+        return cycles + self._weight_wait_cycles(part, tiles, self.staging.density)
 
-    def _weight_wait_cycles(self, part: Part, tiles: int) -> float:
+    def _weight_wait_cycles(self, part: Part, tiles: int, density: float) -> float:
         """For a group's weights, which this many tiles read, beyond the loads themselves."""
         machine, timing = self.tiling.setting.machine, self.tiling.setting.isa.cpu.timing
         nbytes = self.microkernel.group_bytes(part.tile)
@@ -222,10 +228,13 @@ class _Nest:
         if part.tile.streams_weights and timing.cache_line_bytes:
             # Preloads hide them. A row that is picked out has none, and costs a whole line.
             misses = 0 if self.staging.density == 1 else 2
+        elif self.staging.density < 1 and self.layer.op.has_nibbles:
+            # Each pass over the list reads half a line of each row, and the next the other half.
+            misses = 2 if nbytes * density / 2 + constants > machine.data_cache_bytes else 1
         per_byte = (
             misses * machine.flash_wait_cycles_per_byte + tiles * timing.flash_word_cycles / 4
         )
-        return nbytes * self.staging.density * per_byte
+        return nbytes * density * per_byte
 
     def _fetch_routine(self, nbytes: int) -> tuple[Routine, int] | None:
         """What brings this many bytes of weights to RAM, and its count; or None for `nn_copy`."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from nnmcu.ctext import plus
 from nnmcu.ir.graph import INT8, UINT8, Node, Quant
 from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.routine import Routine
 from nnmcu.isa.sparse import ENTRIES_AT_ONCE, MOST_INPUTS, ROW_BYTES
 from nnmcu.kernels.geometry import Geometry
 from nnmcu.kernels.kernel import Function, Setting, aligned
@@ -40,13 +41,24 @@ def as_steps(node: Node, setting: Setting) -> WeightedLayer | None:
 class NonzeroStaging(Staging):
     """The band is the list."""
 
+    lister: Routine | None  # without it, a loop in C makes the list
+
+    @property
+    def overread_bytes(self) -> int:
+        return -self.geometry.depth % 4 if self.lister else 0
+
     def nbytes(self, output_rows: int) -> int:
         return aligned(4 * (2 + self.geometry.depth + ENTRIES_AT_ONCE))
 
     def cycles(self, output_rows: int) -> float:
+        if self.lister:
+            return self.lister.cycles(1)
         return _CYCLES_PER_LIST + _CYCLES_PER_INPUT * self.geometry.depth
 
     def write(self, f: Function, source: str, row: str, rows: str, most_rows: int) -> str:
+        if self.lister:
+            f.call(self.lister, source, "band", 1)
+            return "band"
         depth, step = self.geometry.depth, ROW_BYTES << 16
         f(f"const int8_t *const x = {source};")
         f(f"int32_t *entry = band + 1, pending = {-step}, total = 0;")

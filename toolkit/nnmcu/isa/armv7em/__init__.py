@@ -21,7 +21,7 @@ from nnmcu.isa.armv7em.matrix import (
 from nnmcu.isa.armv7em.nibbles import SparseNibbles, nibble_microkernels
 from nnmcu.isa.armv7em.scaled import scaled_microkernels
 from nnmcu.isa.armv7em.sliding import SlidingWriter
-from nnmcu.isa.armv7em.sparse import SparseLong, suits_long_sums
+from nnmcu.isa.armv7em.sparse import SparseLong
 from nnmcu.isa.armv7em.sweeps import scalar_sweep_microkernel
 from nnmcu.isa.armv7em.winograd import IntegerWinograd
 from nnmcu.isa.armv7m import Armv7M
@@ -45,7 +45,7 @@ from nnmcu.isa.microkernels import (
 from nnmcu.isa.plane import plane_microkernels
 from nnmcu.isa.portable import Requirement
 from nnmcu.isa.routine import Routine
-from nnmcu.isa.sparse import LIST, SparseMicrokernel
+from nnmcu.isa.sparse import SparseMicrokernel
 from nnmcu.isa.sweeps import Sweep, SweepMicrokernel
 from nnmcu.isa.winograd import WinogradMicrokernels
 
@@ -113,11 +113,7 @@ class Armv7EM(Armv7M):
         return [*found, *scaled_microkernels(layer, depth, self.cpu)]
 
     def sparse_microkernel(self, layer: WeightedLayer) -> SparseMicrokernel | None:
-        if not suits_long_sums(layer):
-            return None
-        if layer.op.has_nibbles:
-            return SparseNibbles.offer(layer, self.cpu)
-        return SparseLong(LIST, self.cpu)
+        return (SparseNibbles if layer.op.has_nibbles else SparseLong).offer(layer, self.cpu)
 
     def product_microkernel(self, operand: DType, total: DType) -> MatrixMicrokernel:
         if operand == INT16:

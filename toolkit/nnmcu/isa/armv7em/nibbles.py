@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from nnmcu.ir.graph import INT8, Array
 from nnmcu.isa.armv7em.chained import ChainedNibbles
 from nnmcu.isa.armv7em.matrix import Dual, DualWriter, suits_packing, widen
-from nnmcu.isa.armv7em.sparse import LongWriter, SparseLong
+from nnmcu.isa.armv7em.sparse import LongMicrokernel, LongWriter
 from nnmcu.isa.assembler import Assembler
 from nnmcu.isa.copies import Move
 from nnmcu.isa.cpu import Cpu
@@ -20,6 +22,7 @@ from nnmcu.isa.sparse import LIST, ROW_BYTES
 from nnmcu.isa.tile import TileWriter
 
 _LOW_NIBBLES = 0x000F000F
+_FIELD_BITS = 24
 _MOST_PADDING = 1 / 16  # of the weights, to fill the rows of a last group that skips zeros
 
 
@@ -136,7 +139,7 @@ def nibble_microkernels(
 
 
 @dataclass(frozen=True)
-class SparseNibbles(ReadsNibbles, SparseLong):
+class SparseNibbles(ReadsNibbles, LongMicrokernel):
     """Eight products in seven instructions, in the way of `SparseLong`: one UMLAL multiplies the
     word as it is, and three more each take two of its nibbles, rotated to 24 bits apart."""
 
@@ -146,8 +149,10 @@ class SparseNibbles(ReadsNibbles, SparseLong):
 
     @classmethod
     def offer(cls, layer: WeightedLayer, cpu: Cpu) -> SparseNibbles | None:
+        """Each sum must fit the field below the next one."""
         padding = -layer.op.channels % cls.channel_multiple
-        return cls(LIST, cpu) if padding <= _MOST_PADDING * layer.op.channels else None
+        fits = 255 * np.abs(layer.op.matrix.astype(np.int32)).sum(1).max() < 1 << _FIELD_BITS - 1
+        return cls(LIST, cpu) if fits and padding <= _MOST_PADDING * layer.op.channels else None
 
     def pack(self, weights: Array) -> Array:
         return in_order(weights + EXCESS)
@@ -157,29 +162,39 @@ class SparseNibbles(ReadsNibbles, SparseLong):
 
 
 class _SparseWriter(LongWriter):
-    _PAIRS = ((1, 7), (4, 2), (5, 3))  # of nibbles; the whole word's sum then gives 0 and 6
+    """It has the sum of the whole word, and then that of each pair."""
 
-    def begin(self, excess: Register) -> None:
+    _PAIRS = ((1, 7), (4, 2), (5, 3))  # of nibbles; the whole word's sum then gives 0 and 6
+    mask_bits = 0x0F00000F
+
+    def starts(self, excess: Register) -> list[tuple[Register, Register]]:
         asm = self.asm
         less = asm.update("asr", asm.new("rsb", excess, 0), 4)  # the list's is for 128, not 8
-        self.whole, first = (Register(), Register()), (Register(), Register())
-        asm.emit("smull", self.whole, less, asm.constant(0x11111111))
-        asm.emit("smull", first, less, asm.constant(0x01000001))
-        copies = [(asm.new("mov", first[0]), asm.new("mov", first[1])) for _ in self._PAIRS[1:]]
-        self.masked = [first, *copies]
-        self.mask = asm.constant(0x0F00000F, "any")
+        whole, pair = (Register(), Register()), (Register(), Register())
+        asm.emit("smull", whole, less, asm.constant(0x11111111))
+        asm.emit("smull", pair, less, asm.constant(0x01000001))
+        return [whole, pair, pair, pair]
 
     def add_products(self, x: Register, words: list[Register]) -> None:
-        asm, (word,) = self.asm, words
-        for (low, _), total in zip(self._PAIRS, self.masked, strict=True):
+        asm, (word,), (whole, *pairs) = self.asm, words, self.longs
+        for (low, _), total in zip(self._PAIRS, pairs, strict=True):
             asm.emit("umlal", total, asm.new("and", self.mask, word, Shift("ror", 4 * low)), x)
-        asm.emit("umlal", self.whole, word, x)
+        asm.emit("umlal", whole, word, x)
 
     def end(self) -> list[Register]:
         sums: dict[int, Register] = {}
-        for nibbles, total in zip(self._PAIRS, self.masked, strict=True):
+        whole, *pairs = self.longs
+        for nibbles, total in zip(self._PAIRS, pairs, strict=True):
             for nibble, each in zip(nibbles, self._fields(total), strict=True):
-                self.asm.emit("smlal", self.whole, each, self.asm.constant(-(16**nibble)))
+                self.asm.emit("smlal", whole, each, self.asm.constant(-(16**nibble)))
                 sums[nibble] = each
-        sums[0], sums[6] = self._fields(self.whole)
+        sums[0], sums[6] = self._fields(whole)
         return [sums[channel] for channel in range(self.span)]
+
+    def _fields(self, total: tuple[Register, Register]) -> tuple[Register, Register]:
+        """The two signed numbers in low + 2**24 * high."""
+        asm, (bottom, top) = self.asm, total
+        high = asm.update("lsl", top, 32 - _FIELD_BITS)
+        asm.update("add", high, bottom, Shift("lsr", _FIELD_BITS))
+        low = asm.update("sbfx", bottom, 0, _FIELD_BITS)
+        return low, asm.update("sub", high, low, Shift("asr", 31))
