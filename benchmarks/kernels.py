@@ -20,7 +20,7 @@ from nnmcu.boards import Board, load_board
 from nnmcu.emit.source import emit
 from nnmcu.errors import DoesNotFit
 from nnmcu.ir.fixed import Rescale
-from nnmcu.ir.graph import FLOAT32, INT8, Graph, Node, Op, Shape, Tensor
+from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, Graph, Node, Op, Quant, Shape, Tensor
 from nnmcu.passes import optimize
 from nnmcu.plan import plan
 from nnmcu.quantize import quantize
@@ -30,7 +30,7 @@ from nnmcu.toolchain import build
 BOARDS = ["pico", "mps2_an385", "nucleo_l4r5zi", "nucleo_u575zi", "nucleo_h743zi", "mps3_an547"]
 PRECISIONS = ["int8", "int16", "float32"]
 CLAMPS = {"": ops.NO_CLAMP, "ReLU": ops.RELU, "ReLU6": (0.0, 6.0), "-1..1": (-1.0, 1.0)}
-ACTIVATIONS = ["tanh", "sigmoid", "hard_swish", "swish", "gelu", "elu"]
+ACTIVATIONS = ["tanh", "sigmoid", "hard_swish", "swish", "gelu", "elu", "softplus"]
 
 
 @dataclass(frozen=True)
@@ -87,19 +87,44 @@ def other_cases(rng: np.random.Generator, rounds: int) -> Iterator[Case]:
         padded = ops.Window((3, 3)).same(side, side)
         yield Case("add", ops.Binary("add"), [image, image])
         yield Case("multiply", ops.Binary("mul"), [image, (1, 1, 1, depth)])
+        yield Case("PReLU", ops.Binary("prelu"), [image, (1, 1, 1, depth)])
         yield from (Case(name, ops.Unary(name, 1.0), [image]) for name in ACTIVATIONS)
         yield Case("max pool", ops.Pool("max", ops.Window((2, 2), (2, 2))), [image])
         yield Case("average pool", ops.Pool("average", padded), [image])
         yield Case("mean", ops.Reduce("mean", (1, 2)), [image])
+        yield Case("maximum", ops.Reduce("max", (1, 2)), [image])
         yield Case("softmax", ops.Softmax(), [rows])
         yield Case("normalise", ops.Normalize(1e-5), [rows])
         yield Case("transpose", ops.Transpose((0, 3, 1, 2)), [image])
+        half = (*map(range, image[:3]), range(max(depth // 2, 1)))
+        yield Case("half the channels", ops.Slice(half), [image])
+        yield Case("join channels", ops.Concat(3), [image, image])
+        yield Case("pad", ops.Pad(((0, 0), (1, 1), (1, 1), (0, 0))), [image])
+        twice = tuple(n // 2 for n in range(2 * side))
+        yield Case("upsample", ops.Take(axis=2, indices=twice), [image])
         yield Case("matrix product", ops.MatMul(), [rows, rows[::-1]])
+
+
+def filter_cases(rng: np.random.Generator, rounds: int) -> Iterator[Case]:
+    """An SVDF layer's filter over time, which only files with int16 states have."""
+    for _ in range(rounds):
+        shape = int(rng.choice([8, 32, 80])), int(rng.choice([6, 32, 64]))
+        op = ops.TimeFilter(
+            weights=rng.integers(-2000, 2000, shape).astype(INT16),
+            weight_scale=1.0,
+            bias=np.zeros(shape[1], INT32),
+            bias_scale=1.0,
+            rescale=Rescale.tflite(0.7 * 2.0**-20),
+        )
+        yield Case("time filter", op, [(1, *shape)])
 
 
 def graph_of(case: Case, precision: str, rng: np.random.Generator) -> Graph:
     builder = ops.Builder(case.name)
     inputs = [Tensor(f"x{n}", shape) for n, shape in enumerate(case.shapes)]
+    if isinstance(case.op, ops.TimeFilter):  # it is quantised already
+        x = replace(inputs[0], dtype=INT16, quant=Quant(1.0, 0))
+        return builder.finish([x], [builder.add(case.op, x, to=(INT8, x.quant))])
     graph = builder.finish(inputs, [builder.add(case.op, *inputs)])
     if precision == "float32":
         return graph
@@ -145,8 +170,9 @@ def main() -> None:
     boards = [load_board(name) for name in arguments.board or BOARDS]
     for board, precision in itertools.product(boards, arguments.precision or PRECISIONS):
         rng = np.random.default_rng(arguments.seed)
+        filters = filter_cases(rng, arguments.rounds // 2 if precision == "int16" else 0)
         for title, cases in [
-            ("a MAC", weighted_cases(rng, arguments.rounds)),
+            ("a MAC", itertools.chain(weighted_cases(rng, arguments.rounds), filters)),
             ("an input value (a MAC, for products)", other_cases(rng, arguments.rounds // 4)),
         ]:
             rows = [measure(case, graph_of(case, precision, rng), board) for case in cases]

@@ -63,3 +63,16 @@ def test_regular_indices_need_no_table(dtype, board):
     assert all(layer.constant_bytes < len(frames) for layer in computed)
     assert listed.constant_bytes == len(frames)
     assert_runs_exactly(rng, program, board, in_emulator, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_a_thin_border_is_set_alone_and_a_thick_one_with_the_rest(dtype):
+    rng = np.random.default_rng(0)
+    layers = Layers(rng, dtype)
+    x = layers.input(17, 23, 41)
+    borders = [((1, 0), (0, 1), (0, 1)), ((0, 1), (1, 0), (1, 0)), ((9, 7), (3, 8), (2, 0))]
+    for amounts, is_thick in zip(borders, [False, False, True], strict=True):
+        graph = layers.builder.finish([x], [layers.add(ops.Pad(amounts, 0.5), x)])
+        program = plan(graph, load_board(DSP_BOARD).machine)
+        assert ("n *= 2" in emit(program).files["model.c"]) == is_thick
+        assert_runs_exactly(rng, program, DSP_BOARD, tolerance=0)

@@ -9,12 +9,15 @@ import pytest
 from nnmcu import ops
 from nnmcu.boards import load_board
 from nnmcu.emit.source import emit
+from nnmcu.ir.fixed import Rescale
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, UINT8, Quant, Tensor
 from nnmcu.ops.logic import INTEGER_BINARY, RELATIONS
 from nnmcu.plan.check import check_plan
 from nnmcu.plan.choose import Choice, Chooser
 from nnmcu.plan.lower import lower
 from nnmcu.plan.planner import pack
+from nnmcu.targets.emulator import Emulator
+from nnmcu.toolchain import build
 from support.layers import SEEDS, Layers
 from support.running import assert_runs_exactly
 
@@ -222,3 +225,84 @@ def test_helium_divides_and_takes_roots_exactly():
     quotients = [layers.add(ops.Binary("div"), *pair) for pair in ((a, b), (root, each_row))]
     outputs = [layers.add(ops.Binary("mul"), quotients[0], a), quotients[1]]
     assert share(run_layers(layers, outputs, HELIUM, tolerance=0), HELIUM) == 1
+
+
+def float_chains(layers):
+    """Every operation that the FPU's sweeps have, on rows of odd lengths."""
+    names = ["sigmoid", "tanh", "gelu", "elu", "softplus", "mish", "softsign", "swish"]
+    names += ["hard_swish", "abs", "neg", "sign"]
+    outputs = [
+        layers.add(ops.Unary(name, 1.0), layers.input(length))
+        for length, name in enumerate(names, 71)
+    ]
+    for length, kind in enumerate(["add", "sub", "mul", "div", "max", "min", "prelu"], 31):
+        for other in ((3, length), (3, 1), (1, 1)):
+            outputs.append(
+                layers.add(ops.Binary(kind), layers.input(3, length), layers.input(*other))
+            )
+            length += 10
+    for length, relation in enumerate(["<", "<=", ">", ">="], 45):
+        a = layers.input(length)
+        outputs.append(layers.add(ops.Compare(relation), a, layers.add(ops.Clip(clamp=(-1, 1)), a)))
+    return outputs + recurrent_cell(layers, 13)
+
+
+@pytest.mark.parametrize("board", [DSP, "nucleo_h743zi"])
+def test_the_fpu_runs_chains_of_floats(board):
+    layers = Layers(seeded(board), "float32")
+    outputs = float_chains(layers)
+    graph = layers.builder.finish(layers.inputs, outputs)
+    program = plan_with("(FPU)", layers.rng, graph, load_board(board).machine)
+    assert sum(call.kernel.title.endswith("(FPU)") for call in program.calls) >= len(outputs) - 2
+    assert_runs_exactly(layers.rng, program, board)
+
+
+def test_the_fpu_takes_exponentials_to_their_limits():
+    layers, names = Layers(seeded(), "float32"), ["sigmoid", "tanh", "elu", "softplus", "gelu"]
+    outputs = [
+        layers.add(ops.Unary(name, 1.0), layers.input(n)) for n, name in enumerate(names, 70)
+    ]
+    graph = layers.builder.finish(layers.inputs, outputs)
+    program = plan_with("(FPU)", layers.rng, graph, load_board(DSP).machine)
+    assert all(call.kernel.title.endswith("(FPU)") for call in program.calls)
+    sizes = np.float32([0, 1e-30, 1e-6, 0.3, 1, 4.5, 9, 20, 44, 87, 89, 200])
+    rows = np.stack([sizes, -sizes], 1).reshape(-1, 1)
+    inputs = [rows.repeat(x.size, 1) for x in layers.inputs]
+    assert_runs_exactly(layers.rng, program, DSP, tolerance=1e-6, inputs=inputs)
+
+
+@pytest.mark.parametrize("has_fpu", [True, False])
+def test_the_fpu_folds_rows_and_a_build_without_it_takes_the_c(has_fpu):
+    layers = Layers(seeded(), "float32")
+    x = layers.input(3, 133)
+    row_ops = [
+        ops.Softmax(0.7),
+        ops.Softmax(-1.0, log=True),
+        ops.Normalize(1e-3),
+        ops.Unary("gelu"),
+    ]
+    row_ops += [ops.Reduce(kind, (1,)) for kind in ("sum", "max", "min")]
+    graph = layers.builder.finish([x], [layers.add(op, x) for op in row_ops])
+    board = load_board("mps2_an386")
+    program = plan_with("(FPU)", layers.rng, graph, board.machine)
+    assert all(call.kernel.title.endswith("(FPU)") for call in program.calls)
+
+    def run(library, _, inputs):
+        return Emulator(build(library, replace(board, fpu=has_fpu)), threads=1).run(inputs)
+
+    assert_runs_exactly(layers.rng, program, board, run=run)
+
+
+@pytest.mark.parametrize(("batch", "taps", "units"), [(1, 8, 37), (2, 33, 6), (3, 1, 300)])
+def test_helium_filters_over_time_with_sums_that_wrap(batch, taps, units):
+    layers = Layers(rng := seeded(batch), "int16", mixed=False)
+    x = layers.input(batch, taps, units)
+    op = ops.TimeFilter(
+        weights=rng.integers(-(2**15), 2**15, (taps, units)).astype(INT16),
+        weight_scale=1.0,
+        bias=rng.integers(-(2**30), 2**30, units).astype(INT32),
+        bias_scale=1.0,
+        rescale=Rescale.tflite(0.7 * 2.0**-23),
+    )
+    y = layers.builder.add(op, x, to=(INT8, Quant(1.0, -3)))
+    assert_runs_only("time filter (Helium)", rng, layers.builder.finish([x], [y]))

@@ -8,6 +8,8 @@ import numpy as np
 
 from nnmcu.ir.graph import DType
 
+HAS_FPU = "defined(__ARM_FP) && (__ARM_FP & 4)"  # for the preprocessor
+
 
 def c_type(dtype: DType) -> str:
     return {"float32": "float", "float16": "uint16_t"}.get(dtype.name, f"{dtype.name}_t")

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nnmcu.ctext import c_float, c_type
+from nnmcu.ctext import HAS_FPU, c_float, c_type
 from nnmcu.emit.quoting import comment
 from nnmcu.ir.graph import Array
 from nnmcu.isa.routine import Routine
 
 _PER_LINE = 8
 _LITERALS: dict[str, Callable[[Any], str]] = {"float32": c_float, "uint32": hex}
-_HAS_FPU = "defined(__ARM_FP) && (__ARM_FP & 4)"
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Definitions:
             if routine.language == "C":
                 yield from self._define(symbol, routine.parameters, routine.lines)
             elif fallback := routine.without_fpu:
-                yield from (f"#if {_HAS_FPU}", declaration, "#else")
+                yield from (f"#if {HAS_FPU}", declaration, "#else")
                 yield from self._define(symbol, fallback.parameters, fallback.lines)
                 yield "#endif"
             else:

@@ -178,6 +178,6 @@ class Instruction:
         name, dot, data_type = self.mnemonic.partition(".")
         if self.predicated:
             name = f"vpst; {name}t"
-        if self.opcode.condition:  # both are 16 bits wide, and the core folds the IT away
+        if self.opcode.condition:  # a core may fold the IT into a 16-bit instruction
             name = f"it {name[-2:]}; {name}"
         return f"{name}{dot}{data_type}{suffix} {', '.join(map(str, parts))}".rstrip()

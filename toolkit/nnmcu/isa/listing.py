@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from nnmcu.isa.cpu import Cpu
 from nnmcu.isa.instructions import NARROW_REACH, STACK, Instruction, Register
+from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.routine import CALL_CYCLES, Routine, Signature
 from nnmcu.isa.timing import Scoreboard, Timing
 
@@ -83,6 +84,8 @@ def _cycles(code: Sequence[Instruction], timing: Timing) -> list[float]:
             entries[instruction.operands[0]] = code[index - 1].repeats if index else 1
         else:
             scoreboard.issue(timing.demand(instruction))
+        if instruction.opcode.condition and instruction.kind is Kind.FLOAT_MOVE:
+            scoreboard.stall(1)  # for its IT, which follows a 32-bit instruction and cannot fold
         if instruction.is_branch:
             scoreboard.stall(timing.taken_cycles(instruction))
             entered = entries[instruction.operands[0]]

@@ -128,6 +128,7 @@ _SCALAR = [
     *_row("vmla vmls vnmla vnmls vfma vfms vfnma vfnms", Kind.FLOAT_FUSED, merges=True),
     *_row("vdiv vsqrt", Kind.FLOAT_DIVIDE),
     *_row("vmov vabs vneg", Kind.FLOAT_MOVE),
+    *_row("vmovgt vmovge", Kind.FLOAT_MOVE, merges=True, reads_flags=True, condition=True),
     *_row("vseleq vselge vselgt vselvs", Kind.FLOAT_MOVE, reads_flags=True),
     *_row("vmrs vmsr", Kind.FLOAT_MOVE, results=0, reads_flags=True, sets_flags=True),
     *_row("vctp vpnot", Kind.PREDICATE, results=0, sets_flags=True),

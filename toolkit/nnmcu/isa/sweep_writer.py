@@ -59,6 +59,7 @@ class SweepWriter:
 
     technique: str
     lanes = 1
+    needs_fpu = False
     low_overhead_loops = False
     most_unrolled = 4  # copies of the steps in one loop
     unrolled_instructions = 64  # what those may add up to
@@ -307,7 +308,8 @@ class SweepWriter:
         )
         del self.asm.pointers[len(signature.pointers) :]  # the others are not arguments
         words = np.array([word for words in self._places for word in words], np.uint32)
-        return SweepMicrokernel(self.technique, self.asm.finish(signature), self._count, words)
+        routine = self.asm.finish(signature)
+        return SweepMicrokernel(self.technique, routine, self._count, words, self.needs_fpu)
 
     def _start_of(self, stream: int, bank: Bank) -> Register:
         register = Register(bank)

@@ -27,6 +27,7 @@ An instruction set declines a sweep with an operation that it lacks, and the swe
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +36,7 @@ from nnmcu.ir.graph import Array, DType
 from nnmcu.isa.routine import Routine
 
 Fold = Literal["sum", "prod", "max", "min"]
+FLOAT_IDENTITIES = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}  # of each fold
 Taps = tuple[tuple[int, int], ...]  # nested loops, each as a count and a stride in values
 
 
@@ -91,6 +93,7 @@ class SweepMicrokernel:
     routine: Routine
     count: int
     constants: Array  # words
+    needs_fpu: bool = False  # which a build for its core may leave out
 
     @property
     def cycles(self) -> float:

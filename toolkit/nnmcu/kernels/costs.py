@@ -55,7 +55,7 @@ _FLOAT_CYCLES = {
     "float_min": (4, 40),
     "float_negate": (1, 1),
     "fabsf": (1, 1),
-    "select": (2, 3),
+    "select": (1, 3),  # one side's last instruction often takes the condition
     "to_float": (3, 40),
     "truncate": (3, 25),
     "quantize": (17, 100),

@@ -1,17 +1,21 @@
 """The filter over time of a quantised SVDF layer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from nnmcu.ctext import c_type, plus, times
 from nnmcu.ir.fixed import INT32_MAX, INT32_MIN, ints
-from nnmcu.ir.graph import Node
+from nnmcu.ir.graph import INT16, INT32, Node, Tensor
+from nnmcu.kernels.costs import move_cycles
 from nnmcu.kernels.kernel import Function, Kernel, Setting
+from nnmcu.kernels.sweeps import SweepBuilder
 from nnmcu.kernels.values import Int, stored
 from nnmcu.ops import TimeFilter
 
 _TILE = 4  # units whose sums are kept in registers
+_MOVES_PER_TAP, _CYCLES_PER_OUTPUT = 1.1, 20
+_MOST_UNROLLED_TAPS = 64
 
 
 def filter_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
@@ -23,12 +27,15 @@ def filter_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
     # A sum beyond this saturates the output anyway, and one within it is far cheaper to rescale.
     steps = 2 * (y.limits[1] - y.limits[0])
     reach = 1 << min(int(steps / max(float(op.rescale.real), 2**-31)).bit_length(), 31)
+    starts = op.bias - x.zero_point * ints(op.weights).sum(0)
+
+    def finished(total: Int) -> Int:
+        return stored(total.clamp(-reach, reach - 1), op, y, op.rescale)
 
     def write(f: Function) -> None:
         # Each tile's weights follow one another, so that the loop reads flash in order.
         tiles = [op.weights[:, n : n + _TILE].ravel() for n in range(0, units, _TILE)]
         weights = f.constant("weights", np.concatenate(tiles))
-        starts = op.bias - x.zero_point * ints(op.weights).sum(0)
         bias = f.constant("bias", starts.astype(np.uint32))
         with f.loop("row", batch) as row:
             f(f"const int16_t *weight = {weights};")
@@ -52,8 +59,34 @@ def filter_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
             f(*(f"sum{n} += (uint32_t)(value[{n}] * weight[{n}]);" for n in range(paired, lanes)))
             f(f"value += {units}, weight += {lanes};")
         for n in range(lanes):
-            total = Int(f"(int32_t)sum{n}", INT32_MIN, INT32_MAX).clamp(-reach, reach - 1)
-            raw = stored(total, op, y, op.rescale)
+            raw = finished(Int(f"(int32_t)sum{n}", INT32_MIN, INT32_MAX))
             f(f"out0[{plus(times(row, units), unit, n)}] = ({c_type(y.dtype)}){raw.text};")
 
-    yield Kernel("time filter", 4 * x.size + 20 * y.size, write)
+    cycles = _MOVES_PER_TAP * move_cycles(setting.isa) * x.size + _CYCLES_PER_OUTPUT * y.size
+    yield Kernel("time filter", cycles, write)
+    # One unit at a time, a sweep would take each weight from another line of flash.
+    may_sweep = setting.isa.has_vectors and taps <= _MOST_UNROLLED_TAPS
+    if may_sweep and (tuned := _sweep(x, y, finished).tuned(setting.isa)):
+
+        def write_tuned(f: Function) -> None:
+            bias = f.constant("bias", starts.astype(INT32))
+            tuned.write(f, weights=f.constant("weights", op.weights), bias=bias)
+
+        yield Kernel(
+            tuned.titled("time filter"), tuned.cycles, write_tuned, code_bytes=tuned.code_bytes
+        )
+
+
+def _sweep(x: Tensor, y: Tensor, finished: Callable[[Int], Int]) -> SweepBuilder:
+    """Along the units, with all the taps written out."""
+    batch, taps, units = x.shape
+    sweep = SweepBuilder("time_filter", (batch, units))
+    total = sweep.read("bias", INT32, (0, 1))
+    for tap in range(taps):
+        value = sweep.read("in0", x.dtype, (taps * units, 1), tap * units)
+        weight = sweep.read("weights", INT16, (0, 1), tap * units)
+        assert isinstance(value, Int) and isinstance(weight, Int)
+        total = Int.apply("nn_wrapping_add", INT32_MIN, INT32_MAX, total, value * weight)
+    assert isinstance(total, Int)
+    sweep.write("out0", y.dtype, (units, 1), finished(total))
+    return sweep

@@ -58,7 +58,7 @@ def _run_cycles(isa: InstructionSet, size: int, count: int, is_aligned: bool = T
         words = _inline_words(isa, size, count)
         return move_cycles(isa) * (words + count - words * 4 // size)
     per_byte = _UNALIGNED_MOVES_PER_BYTE if isa.unaligned_access else _BYTEWISE_MOVES_PER_BYTE
-    if isa.copies_vectors:
+    if isa.has_vectors:
         per_byte = _BLOCK_MOVES_PER_BYTE / 2
     elif is_aligned:
         per_byte = _BLOCK_MOVES_PER_BYTE
@@ -139,15 +139,16 @@ def movement_kernels(node: Node, setting: Setting) -> Iterator[Kernel]:
         yield _take_kernel(setting, node, op)
         return
     sweeps = [copy.tuned(isa, output.dtype) for copy in copies]
+    border = _border_kernel(node, op, isa) if isinstance(op, Pad) else None
 
     def cycles(sweeps: Sequence[TunedSweep | None]) -> float:
         pairs = zip(copies, sweeps, strict=True)
         copying = sum(n.cycles if n else copy.cycles_in_c(isa, output) for copy, n in pairs)
-        return _CALL_CYCLES + copying + (_fill_cycles(isa, output) if isinstance(op, Pad) else 0)
+        return _CALL_CYCLES + copying + (border.cycles if border else 0)
 
     def write(f: Function, sweeps: Sequence[TunedSweep | None]) -> None:
-        if isinstance(op, Pad):
-            _write_fill(f, output, op.value)
+        if border:
+            border.write(f)
         for copy, sweep in zip(copies, sweeps, strict=True):
             if sweep:
                 source = plus(copy.source, copy.source_offset)
@@ -214,22 +215,37 @@ def _as_loops(indices: Sequence[int]) -> list[tuple[int, int]]:
     return loops if np.array_equal(rows, indices[0] + np.add.outer(down, across)) else []
 
 
-def _fill_cycles(isa: InstructionSet, output: Tensor) -> float:
-    first = min(_VALUES_SET_ONE_BY_ONE, output.size)
-    doublings = math.ceil(math.log2(output.size / first))
-    moves = first * _LOOP_MOVES + doublings * _CALL_MOVES
-    return moves * move_cycles(isa) + _run_cycles(isa, output.dtype.itemsize, output.size - first)
+def _border_kernel(node: Node, op: Pad, isa: InstructionSet) -> Kernel:
+    """Sets the padding value by value, or fills the whole output if that is faster."""
+    source, output = node.inputs[0], node.output
+    raw = str(output.to_raw(np.array(op.value))) if output.quant else c_float(op.value)
+    strides, first = dense_strides(output.shape), min(_VALUES_SET_ONE_BY_ONE, output.size)
 
+    def write_sides(f: Function) -> None:
+        corner = 0
+        for axis, (before, after) in enumerate(op.amounts):
+            step, end = strides[axis], before + source.shape[axis]
+            for start, length in ((0, before), (end, after)):
+                if length:
+                    with f.loops("i", [*source.shape[:axis], length * step]) as at:
+                        place = offset(at, [*strides[:axis], 1])
+                        f(f"out0[{plus(place, corner + start * step)}] = {raw};")
+            corner += before * step
 
-def _write_fill(f: Function, output: Tensor, value: float) -> None:
-    """Sets a few values, and doubles them until all are set."""
-    raw = str(output.to_raw(np.array(value))) if output.quant else c_float(value)
-    first = min(_VALUES_SET_ONE_BY_ONE, output.size)
-    with f.loop("i", first) as index:
-        f(f"out0[{index}] = {raw};")
-    if first < output.size:
-        with f.block(f"for (int n = {first}; n < {output.size}; n *= 2)"):
-            f(f"nn_copy(out0 + n, out0, nn_min(n, {output.size} - n) * {output.dtype.itemsize});")
+    def write_all(f: Function) -> None:
+        """Sets a few values, and doubles them until all are set."""
+        with f.loop("i", first) as index:
+            f(f"out0[{index}] = {raw};")
+        if first < output.size:
+            with f.block(f"for (int n = {first}; n < {output.size}; n *= 2)"):
+                count = f"nn_min(n, {output.size} - n)"
+                f(f"nn_copy(out0 + n, out0, {count} * {output.dtype.itemsize});")
+
+    each = _LOOP_MOVES * move_cycles(isa)
+    calls = math.ceil(math.log2(output.size / first)) * _CALL_MOVES * move_cycles(isa)
+    doubling = calls + _run_cycles(isa, output.dtype.itemsize, output.size - first)
+    sides = Kernel("sides", each * (output.size - source.size), write_sides)
+    return min(sides, Kernel("fill", each * first + doubling, write_all), key=lambda n: n.cycles)
 
 
 def _take_kernel(setting: Setting, node: Node, op: Take) -> Kernel:

@@ -33,7 +33,7 @@ from nnmcu.ops.window import NO_PADDING
 _AXES = "row", "column"
 _LANES = 4  # channels at a time, in C
 _FINISH_CYCLES = 8  # for each output
-_PACKED_CYCLES_PER_VALUE = 1
+_PACKED_CYCLES_PER_BYTE = 1
 _ARGMAX_CYCLES_PER_VALUE = 7
 _MOST_POOLING_ROUTINES = 25  # as many as a 5x5 window with padding all round needs
 
@@ -58,7 +58,7 @@ class _Accumulation:
                 "float_add" if self.fold == "sum" else "float_max", isa
             )
         elif self.channels >= _LANES and isa.packed_reduction(self.fold, dtype, self.most_taps):
-            each = _PACKED_CYCLES_PER_VALUE
+            each = _PACKED_CYCLES_PER_BYTE * dtype.itemsize
         else:
             each = LOAD_CYCLES + integer_cycles(self.fold, isa)
         loops = LOOP_CYCLES / min(self.channels, _LANES) * (1 + self.most_taps // _LANES)

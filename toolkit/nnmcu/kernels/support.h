@@ -264,6 +264,13 @@ NN_INLINE uint32_t nn_max4(uint32_t a, uint32_t b) {
     return result;
 }
 
+/* The same for two int16 values. */
+NN_INLINE uint32_t nn_max2(uint32_t a, uint32_t b) {
+    uint32_t result;
+    __asm__("ssub16 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(result) : "r"(a), "r"(b) : "cc");
+    return result;
+}
+
 /* Adds bytes 0 and 2, or 1 and 3, to two 16-bit sums. */
 NN_INLINE uint32_t nn_add_even(uint32_t sums, uint32_t bytes) {
     __asm__("sxtab16 %0, %0, %1" : "+r"(sums) : "r"(bytes));

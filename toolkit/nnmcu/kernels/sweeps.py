@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnmcu.ctext import c_type, cast, offset, plus, times
+from nnmcu.ctext import HAS_FPU, c_type, cast, offset, plus, times
 from nnmcu.ir.graph import FLOAT32, INT32, DType
 from nnmcu.isa import InstructionSet
 from nnmcu.isa.fpu.output import float_bits
@@ -207,7 +207,7 @@ class SweepBuilder:
             flat.streams.append(access.stream)
         parts = tuple(flat.streams), tuple(flat.steps), tuple(results)
         microkernel = isa.sweep_microkernel(Sweep(self.name, self.counts, *parts))
-        return TunedSweep(microkernel, flat.starts, folds) if microkernel else None
+        return TunedSweep(microkernel, flat.starts, folds, self) if microkernel else None
 
 
 class _Flattening:
@@ -263,6 +263,7 @@ class TunedSweep:
     microkernel: SweepMicrokernel
     starts: Sequence[str | Table]
     folds: Mapping[str, DType]  # the variables that it sets
+    source: SweepBuilder
 
     @property
     def cycles(self) -> float:
@@ -285,10 +286,17 @@ class TunedSweep:
             return moved.get(start, start)
 
         kernel, starts = self.microkernel, map(text, self.starts)
+        if kernel.needs_fpu:
+            assert not moved
+            f(f"#if {HAS_FPU}")
         f(*(f"{c_type(dtype)} {name};" for name, dtype in self.folds.items()))
         streams = f"(const void *const[]){{{', '.join(starts)}}}"
         constants = f.constant("constants", kernel.constants) if len(kernel.constants) else 0
         f.call(kernel.routine, streams, constants, kernel.count)
+        if kernel.needs_fpu:
+            f("#else", f"(void){constants};")
+            self.source.write_c(f)
+            f("#endif")
 
 
 def folded(text: str, dtype: DType, fold: Fold | None, count: int) -> Value:

@@ -34,6 +34,7 @@ from nnmcu.isa.fpu.depthwise import FloatDirectWriter, FloatPlaneWriter
 from nnmcu.isa.fpu.fourier import FloatButterflies
 from nnmcu.isa.fpu.matrix import IN_PLACE, STAGED, Single, float_microkernels
 from nnmcu.isa.fpu.output import float_epilogue
+from nnmcu.isa.fpu.sweeps import fpu_sweep_microkernel
 from nnmcu.isa.fpu.winograd import FloatWinograd
 from nnmcu.isa.layer import INT64, WeightedLayer
 from nnmcu.isa.microkernels import (
@@ -54,6 +55,11 @@ _PACKED_MAX = PackedReduction(
     "uint32_t most = 0x80808080u;",
     ("most = nn_max4(most, nn_load4(p));",),
     ("(int8_t)most", "(int8_t)(most >> 8)", "(int8_t)(most >> 16)", "(int8_t)(most >> 24)"),
+)
+_PACKED_HALVES_MAX = PackedReduction(
+    "uint32_t low = 0x80008000u, high = low;",
+    ("low = nn_max2(low, nn_load4(p)), high = nn_max2(high, nn_load4(p + 2));",),
+    ("(int16_t)low", "(int16_t)(low >> 16)", "(int16_t)high", "(int16_t)(high >> 16)"),
 )
 _PACKED_SUM = PackedReduction(
     "uint32_t even = 0, odd = 0;",
@@ -153,11 +159,15 @@ class Armv7EM(Armv7M):
         return DspButterflies()
 
     def sweep_microkernel(self, sweep: Sweep) -> SweepMicrokernel | None:
+        if self.machine.has_fpu and (floats := fpu_sweep_microkernel(sweep, self.cpu)):
+            return floats
         return scalar_sweep_microkernel(sweep, self.cpu)
 
     def packed_reduction(self, kind: str, dtype: DType, most_taps: int) -> PackedReduction | None:
         if dtype == INT8 and kind == "max":
             return _PACKED_MAX
+        if dtype == INT16 and kind == "max":
+            return _PACKED_HALVES_MAX
         if dtype == INT8 and kind == "sum" and most_taps <= _MOST_IN_16_BITS:
             return _PACKED_SUM
         return None

@@ -18,7 +18,7 @@ _LARGEST_ADDEND = 4095  # of ADDW and SUBW
 
 @functools.lru_cache(maxsize=1024)
 def scalar_sweep_microkernel(sweep: Sweep, cpu: Cpu) -> SweepMicrokernel | None:
-    """Floats and folds are left to the compiler."""
+    """Folds are left to the compiler."""
     if any(step.bounds is None for step in sweep.steps) or any(s.fold for s in sweep.streams):
         return None
     return ScalarSweep(sweep, cpu).microkernel()

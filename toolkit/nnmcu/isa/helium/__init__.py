@@ -33,7 +33,7 @@ _SMALL_PLANE_BYTES = 1024
 class Helium(Armv7EM):
     """Microkernels on 128-bit vectors. For what they do not cover, the DSP extension's remain."""
 
-    copies_vectors = True
+    has_vectors = True
 
     @property
     def requirement(self) -> Requirement:

@@ -12,16 +12,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnmcu.isa.assembler import Assembler
+from nnmcu.isa.fpu.exponential import (
+    EXPONENT_BIAS,
+    FRACTION_BITS,
+    LIMIT,
+    LOG_2_PARTS,
+    ROUNDER,
+    SERIES,
+)
 from nnmcu.isa.fpu.output import float_bits
 from nnmcu.isa.instructions import Lane, Register
 from nnmcu.isa.sweep_writer import Unsupported
 
-_EXP_LIMIT = 87.0  # within it, exp(x) and its reciprocal are normal floats
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-_EXPONENT_BIAS, _FRACTION_BITS = 127, 23
-_LOG_2_PARTS = 0.693359375, -2.1219444e-4  # any exponent times the first is exact
-# (exp(r) - 1) / r for |r| up to log(2) / 2, from the highest power down
-_EXP_SERIES = 0.0013934, 0.008363, 0.041666467, 0.16666576, 0.5, 1.0
 _RECIPROCAL_BITS = 0x7EF311C7  # less a float's bits, this is its reciprocal to within 5.1%
 _MOST_STEPS = 1 << 20  # that a float counts closely enough for the limits of `quantized`
 _WINDOWS = [Register("vector", number, fixed=True) for number in range(2)]
@@ -57,20 +59,20 @@ class FloatWriter:
     def _reduced(self, x: Register) -> tuple[Register, Register]:
         """Splits exp(x) into 2**n * (1 + rest), and uses up x. Gives n plus the exponent's bias, in
         the low bits, and the rest."""
-        rounder = _ROUNDER + _EXPONENT_BIAS
+        rounder = ROUNDER + EXPONENT_BIAS
         biased = self._by("vadd", self._by("vmul", x, 1 / math.log(2)), rounder)
         n = self._by("vsub", biased, rounder)
-        for part in _LOG_2_PARTS:
+        for part in LOG_2_PARTS:
             self._into("vfma", x, n, self._scalar(-part))
-        series = self.asm.new("vmov", self._vector(_EXP_SERIES[0]))
-        for coefficient in _EXP_SERIES[1:]:
+        series = self.asm.new("vmov", self._vector(SERIES[0]))
+        for coefficient in SERIES[1:]:
             self._into("vfmas", series, x, self._scalar(coefficient))
         return biased, self.asm.new("vmul.f32", series, x)
 
     def _exp_plus(self, x: Register, addend: float) -> Register:
         """exp(x) + addend, with full precision where they nearly cancel."""
-        biased, rest = self._reduced(self._clamped(x, -_EXP_LIMIT, _EXP_LIMIT))
-        power = self.asm.new("vshl.i32", biased, _FRACTION_BITS)
+        biased, rest = self._reduced(self._clamped(x, -LIMIT, LIMIT))
+        power = self.asm.new("vshl.i32", biased, FRACTION_BITS)
         return self._into("vfma", self._by("vadd", power, addend) if addend else power, power, rest)
 
     def reciprocal(self, x: Register) -> Register:
@@ -91,11 +93,11 @@ class FloatWriter:
 
     def exp_unlimited(self, x: Register) -> Register:
         """The power of two comes as two factors, so that the result can reach 0 and infinity."""
-        biased, rest = self._reduced(self._clamped(x, -2 * _EXP_LIMIT, 2 * _EXP_LIMIT))
-        both = self.asm.new("vadd.i32", biased, self.word(_EXPONENT_BIAS))
+        biased, rest = self._reduced(self._clamped(x, -2 * LIMIT, 2 * LIMIT))
+        both = self.asm.new("vadd.i32", biased, self.word(EXPONENT_BIAS))
         half = self.asm.new("vshr.u32", both, 1)
-        first = self.asm.new("vshl.i32", half, _FRACTION_BITS)
-        second = self.asm.new("vshl.i32", self.asm.new("vsub.i32", both, half), _FRACTION_BITS)
+        first = self.asm.new("vshl.i32", half, FRACTION_BITS)
+        second = self.asm.new("vshl.i32", self.asm.new("vsub.i32", both, half), FRACTION_BITS)
         return self.asm.new("vmul.f32", self._into("vfma", first, first, rest), second)
 
     def sigmoid(self, x: Register) -> Register:

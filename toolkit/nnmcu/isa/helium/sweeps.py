@@ -19,7 +19,14 @@ from nnmcu.isa.helium import floats
 from nnmcu.isa.instructions import Address, Bank, Register
 from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.sweep_writer import SweepWriter, Term, Unsupported, scalar_access
-from nnmcu.isa.sweeps import Fold, Stream, Sweep, SweepMicrokernel, saturation_bits
+from nnmcu.isa.sweeps import (
+    FLOAT_IDENTITIES,
+    Fold,
+    Stream,
+    Sweep,
+    SweepMicrokernel,
+    saturation_bits,
+)
 
 _VECTOR_BITS = 128
 _BACKLOG_TO_SHARE = 3  # instructions that the integer pipe has beyond the multiplier's
@@ -29,7 +36,6 @@ _CONDITIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "
 _MIRRORED = {"<": ">", "<=": ">="}
 _INTEGER_FOLDS = {"sum": "vadd.i{}", "max": "vmax.s{}", "min": "vmin.s{}"}
 _FLOAT_FOLDS = {"sum": "vadd.f32", "prod": "vmul.f32", "max": "vmaxnm.f32", "min": "vminnm.f32"}
-_FLOAT_IDENTITIES = {"sum": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}
 # Operations that are one instruction on vectors. `{}` stands for the width of a lane.
 _ON_VECTORS = {
     "min": "vmin.s{}",
@@ -265,7 +271,7 @@ class HeliumSweep(SweepWriter):
     def _identity(self, stream: Stream) -> int:
         assert stream.fold
         if stream.dtype == FLOAT32:
-            return float_bits(_FLOAT_IDENTITIES[stream.fold])
+            return float_bits(FLOAT_IDENTITIES[stream.fold])
         limit = 1 << self.bits - 1
         identities: dict[Fold, int] = {"max": -limit, "min": limit - 1}
         return identities.get(stream.fold, 0)

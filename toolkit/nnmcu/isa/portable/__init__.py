@@ -44,7 +44,7 @@ class InstructionSet:
 
     thumb2 = True
     unaligned_access = False  # its code may load and store words at any address
-    copies_vectors = False  # `nn_copy` does, at any alignment
+    has_vectors = False  # for its sweeps, and for `nn_copy` at any alignment
     word_move: Move | None = None  # the fastest step of a plain copy between aligned buffers
 
     def __init__(self, machine: Machine, timing: Timing) -> None:
