@@ -74,7 +74,6 @@ DSP = {
             for where in ("", " in place")
         ),
         "Winograd F(4, 3), FPU",
-        "Winograd F(4x4, 3x3), FPU",
         "matrix product, FPU",
         "depthwise, FPU",
         "depthwise, direct FPU",
@@ -97,7 +96,6 @@ HELIUM = {
         *(f"Helium float{where}" for where in ("", " in place")),
         "Helium float dot",
         "Winograd F(4, 3), Helium float",
-        "Winograd F(4x4, 3x3), Helium float",
         "matrix product, Helium float",
         "depthwise, Helium float",
     ],

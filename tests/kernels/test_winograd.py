@@ -40,10 +40,9 @@ def convolution(layers, window, height, width, depth, channels):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("dtype", ["int8", "float32"])
-def test_squares_equal_the_reference(dtype, seed):
+def test_squares_equal_the_reference(seed):
     rng = np.random.default_rng(seed)
-    layers = Layers(rng, dtype, mixed=False)
+    layers = Layers(rng, "int8", mixed=False)
     shapes = [(4, 6, 4, 3), (11, 9, 6, 6), (13, 12, 8, 4), (7, 27, 4, 9), (18, 7, 20, 8)]
     outputs = [convolution(layers, ops.Window((3, 3)), *shape) for shape in shapes]
     for program in programs(layers.builder.finish(layers.inputs, outputs), SQUARES):

@@ -66,8 +66,8 @@ class WinogradMicrokernels(Protocol):
     def weights(self, walk: Walk, is_stored: bool) -> Routine:
         """A stored word may widen to several, which then lie side by side at each point."""
 
-    def sums(self, walk: Walk) -> Routine:
-        """The first of two transforms back."""
+    def sums(self, walk: Walk) -> Routine | None:
+        """The first of two transforms back. Without it, only one axis is transformed."""
 
     def outputs(self, walk: Walk, rest: int, epilogue: Epilogue, axes: int) -> Routine:
         """The last. It loops over rows and their whole tiles, after which come `rest` outputs."""

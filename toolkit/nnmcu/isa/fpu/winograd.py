@@ -89,13 +89,8 @@ class FloatWinograd:
     def weights(self, walk: Walk, is_stored: bool) -> Routine:
         return _routine(winograd.WEIGHTS, walk, weight_points, self.products.cpu)
 
-    def sums(self, walk: Walk) -> Routine:
-        return _routine(
-            winograd.SUMS,
-            walk,
-            lambda c, m: outputs_of(c, m.__getitem__, len(m), 1),
-            self.products.cpu,
-        )
+    def sums(self, walk: Walk) -> None:
+        """Along both axes, rounding errors would be some 20 times those of the plain sums."""
 
     def outputs(self, walk: Walk, rest: int, epilogue: Epilogue, axes: int) -> Routine:
         stage, c, whole = epilogue.stage, _Floats(), walk.loops[1][0]

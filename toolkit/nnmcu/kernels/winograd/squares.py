@@ -68,7 +68,8 @@ class _Nest:
             TileLoop(tiles // 2, x=2 * pixel, out=2 * SUMS_BYTES),
         )
         tile = Tile(2, GROUP, ((pixel // 4, 4),), pixel, SUMS_BYTES, loops)
-        if not (products := layer.product_routine(tile)):
+        sums_down = microkernels.sums(_in_place(sums_slot, range(POINTS), OUTPUTS))
+        if not (sums_down and (products := layer.product_routine(tile))):
             return None
         taps = _in_place(w_slot, _TAP_SLOTS, POINTS)
         changed = tuple(None if n in (0, 3) else at for n, at in enumerate(taps.writes))
@@ -80,7 +81,7 @@ class _Nest:
             layer.weight_routine(run, POINTS * w_slot),
             microkernels.weights(Walk(taps.loops, taps.reads, changed), is_stored=False),
             products,
-            microkernels.sums(_in_place(sums_slot, range(POINTS), OUTPUTS)),
+            sums_down,
             layer.output_routine(layer.width, (sums_slot, SUMS_BYTES, POINTS * sums_slot)),
         )
 
