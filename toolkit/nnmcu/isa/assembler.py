@@ -334,10 +334,17 @@ def assemble(
     cpu: Cpu,
     most: Residency = Residency.ALL,
 ) -> Routine | None:
-    """The routine at the highest residency that fits. None if the core has too few registers."""
+    """The routine at the highest residency that fits. None if the core has too few registers.
+
+    A writer that can tell so early may raise OutOfRegisters itself.
+    """
     for residency in reversed(list(Residency)[: most + 1]):
         asm = Assembler(cpu, residency)
-        write(asm)
-        with suppress(OutOfRegisters):
+        try:
+            write(asm)
             return asm.finish(signature)
+        except OutOfRegisters:
+            continue
+        finally:  # they refer back to it, which would leave all its code to the collector
+            asm.pointers.clear()
     return None

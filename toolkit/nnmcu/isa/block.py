@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nnmcu.isa.dependencies import predecessors
 from nnmcu.isa.instructions import Instruction
 from nnmcu.isa.pressure import WINDOW, BlockPressure
 from nnmcu.isa.timing import Demand, Scoreboard, Timing
-from nnmcu.isa.timing.scoreboard import Delay
 
 _CHOICES = 10  # of the instructions that are ready, how many are weighed
 _STRETCH = 16  # instructions that share a busiest unit, which is judged over twice as many
@@ -59,17 +58,6 @@ class Block:
             for demand, unit in zip(self.demands, _busiest_units(self.demands), strict=False)
         ]
         self.aim_at(self._places_without_waits())
-
-    def pattern(self, branch: Instruction | None) -> Hashable:
-        """All that an order depends on, with registers and units numbered as they first appear."""
-        numbers: dict[Hashable, int] = {}
-
-        def numbered(delays: tuple[Delay, ...]) -> tuple[Delay, ...]:
-            return tuple([(numbers.setdefault(each, len(numbers)), n) for each, n in delays])
-
-        demands = self.demands + ([self.timing.demand(branch)] if branch else [])
-        alike = tuple(d._replace(needs=numbered(d.needs), holds=numbered(d.holds)) for d in demands)
-        return self.timing, alike, tuple(self._waits_for), self._pressure.pattern
 
     def aim_at(self, deadlines: list[int]) -> None:
         """Sets the place by which each instruction should come, which says how urgent it is."""

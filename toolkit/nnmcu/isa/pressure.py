@@ -11,7 +11,8 @@ from collections.abc import Hashable, Sequence
 
 from nnmcu.isa.allocate import OutOfRegisters, lifetimes, pool
 from nnmcu.isa.cpu import Cpu
-from nnmcu.isa.instructions import Instruction, Register
+from nnmcu.isa.instructions import STACK, Instruction, Register
+from nnmcu.isa.timing.traits import shifts_constant
 
 WINDOW = 48  # how far ahead of its turn an instruction may be taken
 _PLACE_BYTES = 4
@@ -41,6 +42,32 @@ class Pressure:
         self.limit = capacity * _FIRST[WINDOW]
         if not all(_fits(count, self.limit) for count in set(self.counts)):
             raise OutOfRegisters
+
+    def pattern(self, block: range) -> Hashable:
+        """Equal for two blocks that are scheduled alike.
+
+        Registers are numbered as they first appear. Of an offset, timing sees only the low bits.
+        """
+        numbers: dict[Register, int] = {}
+        parts: list[Hashable] = []
+        for each in self.code[block.start : block.stop]:
+            parts += each.mnemonic, each.predicated, len(each.results)
+            parts += map(type, each.results + each.operands)
+            for register in each.uses + each.defines:
+                parts.append(numbers.setdefault(register, len(numbers)))
+            if at := each.address:
+                parts += (
+                    at.offset if at.base is STACK else at.offset % 16,
+                    at.advances,
+                    not at.index,
+                )
+            elif each.operands and isinstance(each.operands[-1], int):
+                parts.append(shifts_constant(each))
+        for register in numbers:
+            first, last = self.spans.get(register, (-1, block.stop))
+            parts += register.file, register is STACK, first < block.start, last < block.stop
+        counts = self.counts[block.start : block.stop + 1]
+        return self.limit, self.hoists_core_registers, *counts, None, *parts
 
 
 def _fits(profile: int, limit: int) -> bool:
@@ -83,12 +110,6 @@ class BlockPressure:
                 for place in places:
                     self._dying[place].append((one, all_users, keepers))
         self._known: dict[tuple[int, int], int | None] = {}
-
-    @property
-    def pattern(self) -> Hashable:
-        """Equal for two blocks that allow the same orders."""
-        dying = tuple(tuple(sorted(each)) for each in self._dying)
-        return self._limit, self._hoists_core_registers, self.profile, tuple(self.born), dying
 
     def hoisted(self, profile: int, first: int, place: int, done: int) -> int | None:
         """The profile, which starts at the `first` waiting place, if this later one goes next.

@@ -12,7 +12,7 @@ for a better order.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from nnmcu.isa.block import Block
 from nnmcu.isa.cpu import Cpu
@@ -20,8 +20,11 @@ from nnmcu.isa.instructions import Instruction
 from nnmcu.isa.opcodes import Kind
 from nnmcu.isa.pressure import BlockPressure, Pressure
 from nnmcu.isa.search import best_order
+from nnmcu.isa.timing import Timing
 
 _LEAST_SHARE = 0.02  # of the instructions that a routine runs, for a block to be worth a search
+_MOST_KNOWN = 2048
+_known: dict[Hashable, list[int]] = {}  # the orders of blocks
 
 
 def schedule(
@@ -47,13 +50,22 @@ def schedule(
         if fences or len(span) == 1:
             ordered += written
             continue
-        block = Block(written, BlockPressure(pressure, span), cpu.timing)
-        if thorough and len(span) * written[0].repeats >= least_runs:
-            order = best_order(block, _own_branch(code, span))
-        else:
-            order = block.soonest_first()
-        ordered += [written[place] for place in order]
+        searches = thorough and len(span) * written[0].repeats >= least_runs
+        ordered += [written[place] for place in _order(pressure, span, cpu.timing, searches)]
     return ordered
+
+
+def _order(pressure: Pressure, span: range, timing: Timing, searches: bool) -> list[int]:
+    """The blocks of a model's layers often differ only in their offsets, and so share an order."""
+    branch = _own_branch(pressure.code, span) if searches else None
+    key = timing, searches, branch and branch.mnemonic, pressure.pattern(span)
+    if (order := _known.get(key)) is None:
+        block = Block(pressure.code[span.start : span.stop], BlockPressure(pressure, span), timing)
+        order = best_order(block, branch) if searches else block.soonest_first()
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        _known[key] = order
+    return order
 
 
 def _own_branch(code: Sequence[Instruction], span: range) -> Instruction | None:

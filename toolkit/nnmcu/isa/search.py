@@ -7,7 +7,7 @@ of slow results for the end. So this keeps the few best partial schedules of eac
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 
 from nnmcu.isa.block import Block, Partial
@@ -19,23 +19,10 @@ _WIDTH, _SHORT_WIDTH = 5, 8  # the partial schedules that are kept
 _BRANCHING = 4  # the choices that are tried after each
 _SLOTS_FOR_EACH_PLACE = 0.03  # the price of taking an instruction ahead of its deadline
 _NEAR_ENOUGH = 1.02  # times the lower bound, for an order that is not worth a search
-_MOST_KNOWN = 256
-_known: dict[Hashable, list[int]] = {}  # by the blocks' patterns, the oldest first
 
 
 def best_order(block: Block, branch: Instruction | None) -> list[int]:
-    """With a `branch`, the block is the body of that loop.
-
-    The blocks of a model's layers often differ only in their offsets, and so share one search.
-    """
-    if (pattern := block.pattern(branch)) not in _known:
-        if len(_known) == _MOST_KNOWN:
-            del _known[next(iter(_known))]
-        _known[pattern] = _searched(block, branch)
-    return _known[pattern]
-
-
-def _searched(block: Block, branch: Instruction | None) -> list[int]:
+    """With a `branch`, the block is the body of that loop."""
     order = block.soonest_first()
     search, is_short = _Search(block, branch), len(order) <= _SHORT_BLOCK
     order = search.best(order, _SHORT_WIDTH if is_short else _WIDTH)

@@ -73,6 +73,7 @@ def _routine(
     return routine
 
 
+@functools.lru_cache(maxsize=64)  # two limits on its code often give the same unrolling
 def build_tile(
     kernel: AssembledMicrokernel, tile: Tile, units: int, most: Residency
 ) -> Routine | None:

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnmcu.ir.graph import UINT8, Array
+from nnmcu.isa.allocate import OutOfRegisters, pool
 from nnmcu.isa.assembler import Assembler
 from nnmcu.isa.copies import Location, Move
 from nnmcu.isa.direct import DirectWriter
@@ -35,6 +36,8 @@ class UnsignedPlaneWriter(PlaneWriter):
     def block(self, rows: range, columns: range) -> None:
         asm, plane, bias = self.asm, self.plane, self.constant("bias")
         places = [self.offsets(row, column) for row in rows for column in columns]
+        if len(places) > len(pool("high", asm.cpu)):
+            raise OutOfRegisters
         # If the high registers run out, the sum that is finished first gets a low one.
         started = [asm.new("mov", bias, bank="high") for _ in places]
         sums = dict(zip(places, reversed(started), strict=True))
