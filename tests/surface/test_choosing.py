@@ -1,5 +1,6 @@
 """`auto` within a board and budgets, the cost that is reported, and the precisions side by side."""
 
+import functools
 import hashlib
 from dataclasses import replace
 from pathlib import Path
@@ -120,11 +121,28 @@ def test_a_scaled_time_is_close_to_that_of_a_build():
     save_mlp("model.onnx", (8, 128, 64))
     model = nnmcu.load("model.onnx", data="data.npz", precision="int8")
     boards = [load_board(name) for name in ("nucleo_l4r5zi", "nucleo_f401re")]
-    survey = Survey(lambda board: nnmcu.compile(model, board), lambda *stage: None)
+    survey = Survey(functools.partial(nnmcu.compile, model), lambda *stage: None)
     _, scaled = survey.fits(boards, may_scale=True)
     assert scaled.scaled_from == "nucleo_l4r5zi"
     built = cost(nnmcu.compile(model, boards[1]))
     assert scaled.cost.milliseconds == pytest.approx(built.milliseconds, rel=0.1)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("int8", 0.1), ("float32", 0.35)])
+def test_a_planned_cost_is_close_to_that_of_a_build(precision, error, monkeypatch):
+    monkeypatch.setattr("nnmcu.api.survey._MOST_CYCLES_TO_EMULATE", 0)
+    save_mlp("model.onnx", (8, 128, 96, 64))
+    model = nnmcu.load("model.onnx", data="data.npz", precision=precision)
+    boards = [load_board(name) for name in ("nucleo_l4r5zi", "nucleo_u575zi", "mps2_an385")]
+    survey = Survey(functools.partial(nnmcu.compile, model, constant_time=True), lambda *_: None)
+    first, *others = survey.fits(boards, may_scale=True)
+    assert not first.scaled_from
+    for fit, board in zip(others, boards[1:], strict=True):
+        built = cost(nnmcu.compile(model, board, constant_time=True))
+        assert (fit.scaled_from, fit.cost.core) == ("its plan", board.core)
+        assert fit.cost.milliseconds == pytest.approx(built.milliseconds, rel=error)
+        assert fit.cost.model_flash_bytes == pytest.approx(built.model_flash_bytes, rel=0.05)
+        assert fit.cost.model_ram_bytes == built.model_ram_bytes
 
 
 def test_a_hopeless_model_is_refused_before_it_is_quantised():

@@ -72,6 +72,7 @@ def compile(
     weights_section: str | None = None,
     code_section: str | None = None,
     training: Training | None = None,
+    draft: bool = False,
 ) -> Compiled:
     """Generate C for a board, given by its name or its profile's path, or with None for any core.
 
@@ -81,6 +82,7 @@ def compile(
     With `constant_time`, no layer skips zero inputs.
     `name` starts every symbol and file name. The sections are the linker's.
     With `training`, the C can also train those layers, and `train` can run it.
+    A `draft` is written sooner, and runs a few percent slower on a Cortex-M7 or M55.
     """
     check_choice("optimize", optimize, Optimize)
     check_name(name)
@@ -116,6 +118,7 @@ def compile(
             origin=Origin(model.name, model.sha256, options),
             class_names=model.class_names,
             training=trained,
+            draft=draft,
         )
 
     fitter = Fitter(board, machine, budget, optimize, write)

@@ -83,3 +83,4 @@ class Library:
     # Those are the same for any two libraries that compute alike.
     plain_files: Callable[[], dict[str, str]] | None = field(default=None, compare=False)
     targets: tuple[Port, ...] = ()  # those of `NAME_train`, if the library has it
+    routine_bytes: int = 0  # roughly, of the microkernels

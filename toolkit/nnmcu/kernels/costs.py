@@ -20,6 +20,7 @@ _CYCLES_WITHOUT_SPILLS, _SPILL_SHARE = 50, 0.25  # longer integer code runs shor
 _DUAL_ISSUE_PACE, _UNROLLED_DUAL_ISSUE_PACE = 0.85, 0.65
 _THUMB1_PACE, _THUMB1_FLOAT_PACE = 1.5, 2.3
 _MOVES_TIMED, _LEAST_MOVE_CYCLES = 8, 1.3  # compiled code does not keep up a pair in every cycle
+_NONZERO_SHARE = 0.75  # of a layer's inputs; the library is quick with the others
 _LIBRARY_CYCLES = 190, 3000  # of any function that is not listed, with an FPU and without
 
 # With Thumb-2, and with Thumb-1. An operation that is not listed takes one cycle.
@@ -78,6 +79,12 @@ def integer_cycles(operation: str, isa: InstructionSet) -> float:
 def float_cycles(operation: str, isa: InstructionSet) -> float:
     cycles = _FLOAT_CYCLES.get(operation, _LIBRARY_CYCLES)[not isa.machine.has_fpu]
     return cycles if isa.thumb2 else cycles * _THUMB1_FLOAT_PACE
+
+
+def soft_mac_cycles(isa: InstructionSet) -> float:
+    """Of a float product and its sum in a layer with weights, on a core without an FPU."""
+    both = float_cycles("float_multiply", isa) + float_cycles("float_add", isa)
+    return _NONZERO_SHARE * both
 
 
 def cycles_in_c(values: Sequence[Expression], isa: InstructionSet) -> float:

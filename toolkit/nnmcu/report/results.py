@@ -235,7 +235,7 @@ class Fit:
     fits: bool
     cost: Cost | None = None
     reason: str = ""  # why it does not fit
-    scaled_from: str = ""  # another board, if the cost was only worked out from that one's
+    scaled_from: str = ""  # if the cost was only worked out: from which board's, or "its plan"
 
 
 @dataclass(frozen=True)
