@@ -15,6 +15,8 @@ from nnmcu.isa.microkernels import MatrixMicrokernel, ReductionLoop, Tile, TileL
 from nnmcu.isa.routine import Routine
 
 Sums = dict[tuple[int, int], Register]  # by pixel and channel; empty before the first step
+_Loop = tuple[int, int, int]  # a count, and the bytes of inputs and of weights from pass to pass
+_Taps = list[tuple[int, int]]  # units in their order, as offsets into the inputs and the weights
 _LOOP_BYTES, _EPILOGUE_BYTES, _STORE_BYTES = 25, 20, 4  # roughly, the last two for each output
 _PROBE_UNITS = 4
 _PRELOAD_LINES = 3
@@ -89,6 +91,7 @@ class TileWriter:
     """Writes one routine: for each tile, `start`, then `step` for each unit, then `store`."""
 
     load = "ldr"  # the mnemonic for a word of inputs
+    shares_inputs = False  # `multiply` leaves its inputs as they are, for another step to use
     sum_words = 1  # a longer sum takes the place of this many channels in `sums`
 
     def __init__(self, kernel: AssembledMicrokernel, asm: Assembler, tile: Tile) -> None:
@@ -96,6 +99,8 @@ class TileWriter:
         self.x, self.weights, self.out, self.constants = self.arguments()
         self.sums: Sums = {}
         self._fetched: dict[int, Register] = {}
+        self._shares = self.shares_inputs and tile.pixels == 2
+        self._loaded: dict[int, Register] = {}  # the second pixel's last inputs, by their offset
         self._preloaded = 0  # the offset into the weights for which the next preload is due
 
     def arguments(self) -> list[Pointer]:
@@ -123,9 +128,13 @@ class TileWriter:
         self.multiply(self.inputs(x_at), weights_at)
 
     def inputs(self, at: int) -> list[Register]:
-        """One load for each pixel."""
-        stride = self.tile.x_pixel_stride
-        return [self.asm.load(self.x, at + n * stride, self.load) for n in range(self.tile.pixels)]
+        """One load for each pixel, unless the last step has made it for another pixel."""
+        stride, xs = self.tile.x_pixel_stride, [self._loaded[at]] if at in self._loaded else []
+        for n in range(len(xs), self.tile.pixels):
+            xs.append(self.asm.load(self.x, at + n * stride, self.load))
+        if self._shares:
+            self._loaded = {at + stride: xs[1]}
+        return xs
 
     def multiply(self, xs: Sequence[Register], weights_at: int) -> None:
         raise NotImplementedError
@@ -193,26 +202,53 @@ class TileWriter:
 
     def _reduce(self, loops: Sequence[ReductionLoop], x_at: int, w_at: int, room: int) -> None:
         """Unrolls up to `room` units, and loops over the rest."""
+        nest: list[_Loop] = []
+        w_stride = self.kernel.unit_bytes(self.tile.channels)
+        for count, stride in reversed(loops):
+            nest.insert(0, (count, stride, w_stride))
+            w_stride *= count
+        taps = [(0, 0)]
+        if self._shares:
+            nest, taps = _overlapping(nest, self.tile.x_pixel_stride, room)
+        self._repeat(nest, taps, x_at, w_at, room // len(taps))
+
+    def _repeat(self, loops: Sequence[_Loop], taps: _Taps, x_at: int, w_at: int, room: int) -> None:
+        """The same for a few units, the `taps`, at each place, which is what `room` counts."""
         if not loops:
-            self._preload(w_at)
-            self._keep_loads_short(w_at)
-            self.step(x_at, w_at)
+            self._loaded = {}
+            for x_offset, w_offset in taps:
+                self._preload(w_at + w_offset)
+                self._keep_loads_short(w_at + w_offset)
+                self.step(x_at + x_offset, w_at + w_offset)
             return
-        (count, stride), inner = loops[0], loops[1:]
-        inner_units = math.prod(n for n, _ in inner)
-        head, body = _split(count, room // inner_units, not self.sums)
+        (count, stride, w_stride), inner = loops[0], loops[1:]
+        head, body = _split(count, room // math.prod(loop[0] for loop in inner), not self.sums)
         if head == 0 and not self.sums:
             self.clear()
-        w_stride = inner_units * self.kernel.unit_bytes(self.tile.channels)
         for index in range(head):
-            self._reduce(inner, x_at + index * stride, w_at + index * w_stride, room)
+            self._repeat(inner, taps, x_at + index * stride, w_at + index * w_stride, room)
         if head < count:
             x_at, w_at = x_at + head * stride, w_at + head * w_stride
             steps = {self.x: body * stride, self.weights: body * w_stride}
             with self.asm.loop((count - head) // body, steps):
                 self._preloaded = w_at
                 for index in range(body):
-                    self._reduce(inner, x_at + index * stride, w_at + index * w_stride, room)
+                    self._repeat(inner, taps, x_at + index * stride, w_at + index * w_stride, room)
+
+
+def _overlapping(loops: list[_Loop], pixel_stride: int, room: int) -> tuple[list[_Loop], _Taps]:
+    """Where the windows of two pixels overlap, a later unit of the first is a unit of the second.
+
+    Such units are taken out of their loop to follow one another, so that one load serves both.
+    """
+    for n, (count, stride, w_stride) in enumerate(loops):
+        lag, rest = divmod(pixel_stride, stride)
+        places = math.gcd(lag, count)
+        if not rest and 0 < lag < count <= room * places:
+            units = sorted(range(0, count, places), key=lambda unit: unit % lag)
+            taps = [(unit * stride, unit * w_stride) for unit in units]
+            return [*loops[:n], (places, stride, w_stride), *loops[n + 1 :]], taps
+    return loops, [(0, 0)]
 
 
 def _split(count: int, room: int, starts: bool) -> tuple[int, int]:

@@ -94,6 +94,7 @@ class DualWriter(_SmladWriter):
     """Inputs are staged as int16, or are int8 as they lie in their tensor and widened here."""
 
     kernel: Dual
+    shares_inputs = True
 
     def step(self, x_at: int, weights_at: int) -> None:
         xs = self.inputs(x_at)
