@@ -21,8 +21,10 @@ from nnmcu.kernels.staging import Staging
 # Where tiles read their weights: in flash, or in RAM, to which one group or all are copied.
 Placement = Literal["flash", "group", "layer"]
 DRIVER_BYTES = 170  # the code that runs between two calls of a tile, and shares its cache
+_CALL_BYTES = 96  # of those, all but a copy of weights
+_UNPACKING_BYTES = 180  # of a copy that changes the weights
 _ALIGNMENT_BYTES = 28  # what a loop may lose of the cache by starting within a line
-_LONG_CALL_TILES, _LONG_CALL_TILES_AFTER_COPY = 16, 48
+_LONG_CALL_TILES = 48
 _CYCLES_PER_CONSTANT_BYTE = 0.3
 _MOST_BAND_PIXELS = 256
 
@@ -71,17 +73,20 @@ class Tiling:
     spare_bytes: int = DRIVER_BYTES  # of the code cache, which a tile's loop leaves to other code
 
     def for_calls(self, rows: int, placement: Placement) -> Tiling:
-        """In a long call, the loop is worth the whole cache, though each call must refill it."""
-        tiles = rows * self.staging.geometry.output[1] // self.pixels
-        least = _LONG_CALL_TILES_AFTER_COPY if placement == "group" else _LONG_CALL_TILES
-        return self._filling_cache if tiles >= least else self
+        """Leaves only the room that is needed. In a long call, the loop is worth the whole cache,
+        though each call must then refill it."""
+        if rows * self.staging.geometry.output[1] // self.pixels >= _LONG_CALL_TILES:
+            return self._leaving(_ALIGNMENT_BYTES)
+        if placement != "group":
+            return self._leaving(_CALL_BYTES)
+        return self._leaving(_CALL_BYTES + _UNPACKING_BYTES) if self.microkernel.unpack else self
 
-    @functools.cached_property
-    def _filling_cache(self) -> Tiling:
+    def _leaving(self, spare_bytes: int) -> Tiling:
         cache_bytes = self.setting.isa.cpu.timing.code_cache_bytes
-        is_limited = any(2 * part.routine.loop_bytes > cache_bytes for part in self.parts)
-        filling = replace(self, spare_bytes=_ALIGNMENT_BYTES)
-        return filling if is_limited and filling.parts else self
+        if self.single_pixel or all(2 * n.routine.loop_bytes < cache_bytes for n in self.parts):
+            return self
+        other = replace(self, spare_bytes=spare_bytes)
+        return other if other.parts else self
 
     @property
     def single_pixel(self) -> bool:
