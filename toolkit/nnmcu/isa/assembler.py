@@ -96,6 +96,7 @@ class Assembler:
         self.cpu, self.thumb2, self.residency = cpu, cpu.thumb2, residency
         self.code: list[Instruction] = []
         self.pointers: list[Pointer] = []
+        self.kept: dict[int, Register] = {}  # constants that are made once, ahead of the loops
         self._slots = 1  # the first holds the run-time count
         self._counts: list[int | None] = []  # of the open loops
         self._labels = 0

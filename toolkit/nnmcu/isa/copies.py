@@ -23,6 +23,7 @@ class Move:
     source_bytes: int
     target_bytes: int
     write: Callable[[Assembler, Location, Location], None]
+    constants: tuple[int, ...] = ()  # that it takes from `Assembler.kept`
 
     @property
     def signature(self) -> Signature:
@@ -89,6 +90,7 @@ def _copy_routine(move: Move, loops: tuple[CopyLoop, ...], cpu: Cpu) -> Routine:
 
     def write(asm: Assembler) -> None:
         source, target = asm.arguments(False, False)
+        asm.kept |= {value: asm.constant(value, "any") for value in move.constants}
         with asm.loop(None, {source: loops[0][1], target: loops[0][2]}):
             write_copy(asm, move, loops[1:], (source, 0), (target, 0), unroll)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Protocol
 
 import numpy as np
@@ -169,7 +169,7 @@ class MatrixMicrokernel:
 
     def packing(self, channels: int) -> Hashable:
         """Equal for two microkernels that store a layer of this many channels in the same bytes."""
-        return self
+        return replace(self, layout=replace(self.layout, move=None, shift=0))
 
     def group_bytes(self, tile: Tile) -> int:
         """Of a group's weights, as the tile reads them."""

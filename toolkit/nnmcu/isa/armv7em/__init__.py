@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnmcu.ir.graph import FLOAT32, INT8, INT16, INT32, DType
-from nnmcu.isa.armv7em.chained import Chained
+from nnmcu.isa.armv7em.chained import Chained, raising_layout
 from nnmcu.isa.armv7em.crossed import Crossed
 from nnmcu.isa.armv7em.depthwise import DualDirectWriter, DualPlaneWriter
 from nnmcu.isa.armv7em.fourier import DspButterflies
@@ -113,7 +113,7 @@ class Armv7EM(Armv7M):
             crossing = (replace(each, unit=4, zero_tail=True) for each in layouts)
             found += [Crossed(each, self.cpu, packed) for each in crossing]
         if packed:
-            found += [Chained(each, self.cpu) for each in layouts]
+            found += [Chained(n, self.cpu) for n in (raising_layout(layer, layouts[0]), layouts[1])]
         if layer.op.channels in (1, 3):
             found += [Dot(replace(each, unit=4), self.cpu) for each in layouts]
         return [*found, *scaled_microkernels(layer, depth, self.cpu)]

@@ -12,25 +12,34 @@ one. Flash holds the weights of A and C. Those of B are made when the weights ar
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnmcu.ir.graph import Array
-from nnmcu.isa.armv7em.matrix import ODD_BYTES, Dual, DualWriter, widen
-from nnmcu.isa.assembler import Assembler
+from nnmcu.isa.armv7em.matrix import (
+    ODD_BYTES,
+    TOP_BYTES,
+    Dual,
+    DualWriter,
+    shifted_widening,
+    suits_packing,
+)
+from nnmcu.isa.assembler import Assembler, Residency
 from nnmcu.isa.copies import Location, Move
 from nnmcu.isa.instructions import Register, Shift
-from nnmcu.isa.microkernels import Tile
+from nnmcu.isa.layer import WeightedLayer
+from nnmcu.isa.microkernels import InputLayout, Tile
 from nnmcu.isa.nibbles import EXCESS, in_nibbles
 from nnmcu.isa.tile import TileWriter
 
 _CHANNELS, _LINKS = 4, 3
 _RAISED_BITS = 8
+_EXCESSES = EXCESS * 0x01010101
 _SETTLING_CYCLES = 7  # for each pixel, beyond what other tiles spend
 
 
 def _store_links(asm: Assembler, first: Register, last: Register, target: Location) -> None:
-    second = asm.new("ssub16", first, widen(asm, first, odd=False))  # 256 * w1
-    third = asm.new("and", asm.new("lsl", last, 8), 0xFF00FF00)  # 256 * w2
+    second = asm.new("add", first, 0x007F007F)  # with w0 lifted past zero, w1 is the top byte
+    third = asm.new("and", asm.kept[TOP_BYTES], last, Shift("lsl", 8))  # 256 * w2
     middle = asm.new("sxtab16", third, second, ODD_BYTES, bank="low")
     for n, link in enumerate((first, middle, last)):
         asm.store(link, target[0], target[1] + 4 * n)
@@ -41,7 +50,7 @@ def _link_bytes(asm: Assembler, source: Location, target: Location) -> None:
 
 
 def _link_nibbles(asm: Assembler, source: Location, target: Location) -> None:
-    word, excess = asm.load(*source), asm.new("mov", EXCESS * 0x01010101)
+    word, excess = asm.load(*source), asm.kept[_EXCESSES]
     first, last = (
         asm.new("ssub16", asm.new("and", each, 0x0F0F0F0F), excess, bank="low")
         for each in (word, asm.new("lsr", word, 4))
@@ -55,6 +64,7 @@ _LINKING = Move(
     4 * (_LINKS - 1),
     4 * _LINKS,
     _link_bytes,
+    (TOP_BYTES,),
 )
 _LINKING_NIBBLES = Move(
     "linked_nibbles",
@@ -62,6 +72,7 @@ _LINKING_NIBBLES = Move(
     4,
     4 * _LINKS,
     _link_nibbles,
+    (TOP_BYTES, _EXCESSES),
 )
 
 
@@ -86,7 +97,7 @@ class Chained(Dual):
     def packing(self, channels: int) -> Hashable:
         plain = Dual(self.layout, self.cpu, packed=True)
         pads_alike = -channels % _CHANNELS == -channels % plain.channel_multiple
-        return plain if pads_alike else self
+        return plain.packing(channels) if pads_alike else self
 
     def unit_bytes(self, channels: int) -> int:
         return super().unit_bytes(channels) * _LINKING.target_bytes // _LINKING.source_bytes
@@ -94,6 +105,11 @@ class Chained(Dual):
     def overhead_cycles(self, pixels: int, channels: int, units: int) -> tuple[float, float]:
         each_tile, each_routine = super().overhead_cycles(pixels, channels, units)
         return each_tile + pixels * _SETTLING_CYCLES, each_routine
+
+    def most_residency(self, tile: Tile) -> Residency:
+        """Six sums leave one register over, which can count the passes of a single inner loop."""
+        inner_loops = len(tile.reduction) + sum((loop.count or 1) > 1 for loop in tile.loops)
+        return Residency.COUNTERS if inner_loops == 1 else Residency.LEAST
 
     def writer(self, asm: Assembler, tile: Tile) -> TileWriter:
         return _ChainedWriter(self, asm, tile)
@@ -117,6 +133,17 @@ class ChainedNibbles(Chained):
         return in_nibbles(by_input[..., :2], by_input[..., 2:])
 
 
+def raising_layout(layer: WeightedLayer, layout: InputLayout) -> InputLayout:
+    """Staging can shift the inputs as far as the epilogue would shift the sums. That pays where
+    a layer has more outputs than the copy spends cycles on it, and the sums have the room."""
+    solved, values = layer.high_word(), len(layout.order)
+    bits = (solved[0].left or 0) - _RAISED_BITS if solved and not solved[0].biased else 0
+    cycles = layer.node.inputs[0].size * (0.5 if values > 1 else 1)
+    if bits <= 0 or cycles >= layer.node.output.size or not suits_packing(layer, bits):
+        return layout
+    return replace(layout, move=shifted_widening(bits, values), shift=bits)
+
+
 class _ChainedWriter(DualWriter):
     """Until they are settled, the sums are those of the links. A last group of fewer channels has
     one link for each, and its last link holds one channel alone."""
@@ -138,7 +165,8 @@ class _ChainedWriter(DualWriter):
             links = [self.sums[pixel, link] for link in self.links]
             sums = self._forwards(*links) if is_whole else self._backwards(links)
             self.sums |= {(pixel, channel): total for channel, total in enumerate(sums)}
-        return dict.fromkeys(range(_CHANNELS), _RAISED_BITS) if is_whole else {}
+        raised = self.kernel.layout.shift + (_RAISED_BITS if is_whole else 0)
+        return dict.fromkeys(range(_CHANNELS), raised) if raised else {}
 
     def _forwards(self, a: Register, b: Register, c: Register) -> list[Register]:
         """256 times each of the four sums."""

@@ -21,6 +21,7 @@ from nnmcu.isa.microkernels import Tile, TileShapes
 from nnmcu.isa.tile import AssembledMicrokernel, TileWriter
 
 ODD_BYTES = Shift("ror", 8)
+TOP_BYTES = 0xFF00FF00  # of each half of a word
 INTERLEAVED = (0, 2, 1, 3)  # the order in which SXTB16 leaves the bytes of a word
 
 
@@ -40,10 +41,35 @@ INTERLEAVE = Move(
 )
 
 
-def suits_packing(layer: WeightedLayer) -> bool:
+@functools.cache
+def shifted_widening(bits: int, values: int = 4) -> Move:
+    """As `INTERLEAVE`, or for single values as `WIDEN`, and shifted left by up to 8."""
+    if not bits:
+        return INTERLEAVE
+    mask = (0xFFFF << bits & 0xFFFF) * 0x10001  # keeps the bottom half's sign out of the top half
+
+    def one(asm: Assembler, source: Location, target: Location) -> None:
+        asm.store(asm.update("lsl", asm.load(*source, "ldrsb"), bits), *target, "strh")
+
+    def four(asm: Assembler, source: Location, target: Location) -> None:
+        word = asm.load(*source)
+        for odd in (False, True):
+            pair = word if bits == 8 else widen(asm, word, odd)
+            shift = () if bits == 8 and odd else (Shift("lsl", bits),)
+            value = asm.new("and", asm.kept[mask], pair, *shift, bank="low")
+            asm.store(value, target[0], target[1] + (4 if odd else 0))
+
+    name = f"times_{1 << bits}"
+    if values == 1:
+        return Move(name, f"Widens int8 values to int16, times {1 << bits}.", 1, 2, one)
+    what = f"Widens each four int8 values a, b, c, d to int16 a, c, b, d, times {1 << bits}."
+    return Move(name, what, 4, 8, four, (mask,))
+
+
+def suits_packing(layer: WeightedLayer, input_shift: int = 0) -> bool:
     """A sum must have 8 bits to spare, and 256 * w1 + w0 must fit an int16."""
     weights = layer.op.matrix
-    largest_sum = 128 * np.abs(weights.astype(np.int32)).sum(1).max()
+    largest_sum = (128 << input_shift) * np.abs(weights.astype(np.int32)).sum(1).max()
     return bool(layer.input_type == INT8 and largest_sum < 1 << 23 and weights.min() > -128)
 
 
