@@ -4,9 +4,12 @@ Two views whose lifetimes meet forbid a range of distances between their buffers
 smaller when one is the last use of an input and the other an output that its kernel lets overlap,
 and when one is a sequence that a loop uses up and the other a stack that it fills.
 Buffers are placed one by one at the first start that nothing forbids. The order matters, and no
-one order is best, so a few are tried, filling the arena from either end.
+one order is best, so a few are tried, filling the arena from either end. If all leave wide gaps,
+a short seeded search changes the best of them.
 """
 
+import math
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -18,8 +21,12 @@ Span = tuple[int, int]
 Conflicts = dict[Buffer, list[tuple[Buffer, int, int]]]
 
 
-def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
-    """The start of each buffer, and the arena's size."""
+_SEARCH_CONFLICTS = 60_000  # that a search may look at, over all the orders that it tries
+_Plan = tuple[dict[Buffer, int], int]  # the start of each buffer, and the arena's size
+
+
+def place_buffers(program: Program, enough_bytes: float = math.inf) -> _Plan:
+    """If the usual orders all need more than `enough_bytes`, it searches for a better one."""
     lifetimes = program.lifetimes()
     conflicts = _conflicts(program, lifetimes)
     born: dict[Buffer, int] = {}
@@ -51,8 +58,26 @@ def place_buffers(program: Program) -> tuple[dict[Buffer, int], int]:
     ]
     if paired:
         orders.append(list(dict.fromkeys(paired + orders[0])))
-    plans = [_pack(order, conflicts, how) for order in orders for how in ("up", "down", "near")]
-    return min(plans, key=lambda plan: plan[1])
+    tried = [(order, how) for order in orders for how in ("up", "down", "near")]
+    plans = [_pack(order, conflicts, how) for order, how in tried]
+    best = min(range(len(plans)), key=lambda n: plans[n][1])
+    return _searched(plans[best], *tried[best], conflicts, enough_bytes)
+
+
+def _searched(
+    plan: _Plan, order: list[Buffer], how: str, conflicts: Conflicts, enough_bytes: float
+) -> _Plan:
+    """Moves one buffer at a time to another place in the order, and keeps what is no worse."""
+    rng, work = random.Random(0), len(order) + sum(map(len, conflicts.values()))
+    for _ in range(min(len(order) ** 2, _SEARCH_CONFLICTS // work)):
+        if plan[1] <= enough_bytes:
+            break
+        changed = order.copy()
+        moved = changed.pop(int(rng.random() * len(order)))
+        changed.insert(int(rng.random() * len(order)), moved)
+        if (other := _pack(changed, conflicts, how))[1] <= plan[1]:
+            plan, order = other, changed
+    return plan
 
 
 def _conflicts(program: Program, lifetimes: dict[View, Span]) -> Conflicts:
@@ -100,7 +125,7 @@ def _trailing(loop: Loop, sequence: View, stack: View) -> Span:
     return -lead, sequence.nbytes
 
 
-def _pack(order: Sequence[Buffer], conflicts: Conflicts, how: str) -> tuple[dict[Buffer, int], int]:
+def _pack(order: Sequence[Buffer], conflicts: Conflicts, how: str) -> _Plan:
     """The arena grows "up", "down", or to whichever end is "near"."""
     starts: dict[Buffer, int] = {}
     bottom = top = 0

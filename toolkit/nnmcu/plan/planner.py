@@ -22,6 +22,7 @@ from nnmcu.plan.refusals import check_may_fit, too_little_ram
 _RAM_WEIGHT = {"speed": 0.1, "ram": 3.0}
 _FIXED_RAM_BYTES = 256  # stack and such, beside which a few bytes of arena do not matter
 _PLANS_PACKED = 3
+_TOLERATED_GAPS = 1.04  # times the bytes that are live at once
 _CHUNK_STEPS = (4, 8)
 _SMALL_PARTS = 32  # products that take one such part of the arena need no chunks
 _BANDS = (4, 8, 16, 32)
@@ -187,7 +188,7 @@ def _channels_with_tables(op: Op) -> int:
 def pack(chooser: Chooser, choice: Choice) -> Program:
     """The program with these kernels, and a place in the arena for each buffer."""
     program = chooser.apply(choice)
-    starts, arena_bytes = place_buffers(program)
+    starts, arena_bytes = place_buffers(program, _TOLERATED_GAPS * choice.peak_bytes)
     slack = max((call.kernel.overread_bytes for call in program.calls), default=0)
     state_bytes = aligned(program.state_bytes + slack) if program.states else 0
     return replace(
