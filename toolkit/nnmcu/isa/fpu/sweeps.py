@@ -26,6 +26,7 @@ from nnmcu.isa.sweep_writer import SweepWriter, Unsupported
 from nnmcu.isa.sweeps import FLOAT_IDENTITIES, Sweep, SweepMicrokernel
 
 _LEAST_STEPS = 128  # at all positions together, to repay the call and the fetching of more code
+_STEPS_IN_A_FUNCTION = 8
 _MNEMONICS = {
     "float_add": "vadd.f32",
     "float_subtract": "vsub.f32",
@@ -44,11 +45,13 @@ _RELATIONS = {">": ("gt", False), ">=": ("ge", False), "<": ("gt", True), "<=": 
 @functools.lru_cache(maxsize=1024)
 def fpu_sweep_microkernel(sweep: Sweep, cpu: Cpu) -> SweepMicrokernel | None:
     """Only for sweeps of floats that C can compute too, as a build may leave the FPU out."""
-    if any(each.dtype.kind != "f" or each.taps for each in sweep.streams):
+    reads = [sweep.streams[step.number] for step in sweep.steps if step.operation == "read"]
+    if any(each.dtype.kind != "f" for each in sweep.streams) or any(each.fold for each in reads):
         return None
     if len(sweep.counts) > 1 and any(each.fold for each in sweep.streams):
         return None
-    if math.prod(sweep.counts) * len(sweep.steps) < _LEAST_STEPS:
+    steps = sum(_STEPS_IN_A_FUNCTION if n.operation.startswith("nn_") else 1 for n in sweep.steps)
+    if math.prod(sweep.counts) * steps < _LEAST_STEPS:
         return None
     return FpuSweep(sweep, cpu).microkernel()
 
