@@ -16,7 +16,11 @@ GROUPS = (DataOptions, ModelOptions, CompileOptions, BoardOptions)
     ("function", "groups", "others"),
     [
         (nnmcu.load, [DataOptions, ModelOptions], {"boards"}),
-        (nnmcu.compile, [CompileOptions], {"name", "weights_section", "code_section", "training"}),
+        (
+            nnmcu.compile,
+            [CompileOptions],
+            {"name", "weights_section", "code_section", "training", "draft"},
+        ),
         (nnmcu.resize_board, [BoardOptions], set()),
         (nnmcu.analyze, [CompileOptions], {"progress"}),
     ],

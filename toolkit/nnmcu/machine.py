@@ -19,3 +19,4 @@ class Machine:
     reserves_r9: bool = False  # as -ffixed-r9 does
     constant_time: bool = False  # no kernel may skip work for some inputs
     unaligned_access: bool = True  # False, as with -mno-unaligned-access
+    is_draft: bool = False  # only the likeliest kernels are tried, to know a model's cost sooner

@@ -82,7 +82,7 @@ def compile(
     With `constant_time`, no layer skips zero inputs.
     `name` starts every symbol and file name. The sections are the linker's.
     With `training`, the C can also train those layers, and `train` can run it.
-    A `draft` is written sooner, and runs a few percent slower on a Cortex-M7 or M55.
+    A `draft` tries fewer kernels. It is ready sooner, and a few percent slower or larger.
     """
     check_choice("optimize", optimize, Optimize)
     check_name(name)
@@ -102,8 +102,9 @@ def compile(
     switches["--constant-time"] = constant_time
     options |= {flag: "" for flag, is_on in switches.items() if is_on}
     options |= training.flags if training else {}
+    options |= {"(draft)": ""} if draft else {}
     machine = board.machine if board else Machine()
-    machine = replace(machine, constant_time=constant_time)
+    machine = replace(machine, constant_time=constant_time, is_draft=draft)
     if reserve_r9:
         machine = replace(machine, reserves_r9=True)
     if aligned_access:
@@ -118,7 +119,6 @@ def compile(
             origin=Origin(model.name, model.sha256, options),
             class_names=model.class_names,
             training=trained,
-            draft=draft,
         )
 
     fitter = Fitter(board, machine, budget, optimize, write)

@@ -115,7 +115,10 @@ class Survey:
 
     def _plan(self, board: Board, built: Compiled, summary: Summary) -> None:
         """Takes the code in C to be as large as that of the `built` model, with this summary."""
-        compiled = self.compile(board, draft=True)
+        try:
+            compiled = self.compile(board, draft=True)
+        except DoesNotFit:  # a draft lacks some of the smallest kernels
+            compiled = self.compile(board)
         cost = _planned_cost(compiled, built, summary.cost)
         if cost.model_flash_bytes > (1 - _FLASH_DOUBT) * board.machine.flash_bytes:
             check_flash(compiled.library, board)

@@ -31,11 +31,9 @@ class Definitions:
     """Gives each definition a symbol: the model's name, a stem that says what it is and, where
     two have the same stem, a number."""
 
-    def __init__(
-        self, name: str, weights_section: str | None, code_section: str | None, draft: bool = False
-    ) -> None:
+    def __init__(self, name: str, weights_section: str | None, code_section: str | None) -> None:
         self.name, self.weights_section, self.code_section = name, weights_section, code_section
-        self.constant_bytes, self._draft = 0, draft
+        self.constant_bytes = 0
         self._constants: dict[tuple[str, bytes], str] = {}
         self._constant_lines: list[str] = []
         self._routines: dict[tuple[str, ...], tuple[str, Routine]] = {}
@@ -62,7 +60,6 @@ class Definitions:
 
     def routine(self, routine: Routine) -> str:
         """The symbol ends in a checksum of the code, so a stale assembly file does not link."""
-        routine = routine if self._draft else routine.final()
         if routine.lines not in self._routines:
             checksum = zlib.crc32("\n".join(routine.lines).encode())
             self._routines[routine.lines] = self._symbol(f"{routine.name}_{checksum:08x}"), routine

@@ -31,15 +31,13 @@ def emit(
     origin: Origin | None = None,
     class_names: Sequence[str] = (),
     training: TrainingPlan | None = None,
-    draft: bool = False,
 ) -> Library:
     """Raises DoesNotFit if the constants alone are more than the machine's flash.
 
     With `training`, the program is its inference, and the library gets the functions that train.
-    A `draft` keeps the order of instructions that the planner costed, and searches for no better.
     """
     machine, origin = program.machine, origin or Origin()
-    definitions = Definitions(name, weights_section, code_section, draft)
+    definitions = Definitions(name, weights_section, code_section)
     run = RunWriter(program, definitions)
     programs = training.programs if training else (program,)
     layer_count = sum(len(each.layer_numbers()) for each in programs)

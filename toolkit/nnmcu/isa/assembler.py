@@ -320,7 +320,7 @@ class Assembler:
                 return build(thorough=True)
             return routine
 
-        if self.cpu.timing.repays_search:
+        if self.cpu.timing.repays_search and not self.cpu.is_draft:
             return replace(routine, rescheduled=rescheduled)
         return routine
 

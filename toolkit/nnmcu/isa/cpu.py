@@ -12,3 +12,4 @@ class Cpu:
     timing: Timing
     thumb2: bool = True
     reserves_r9: bool = False
+    is_draft: bool = False  # the first good routine will do

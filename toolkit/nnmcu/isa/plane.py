@@ -225,7 +225,7 @@ class PlaneWriter:
             if routine := assemble(plane.signature, functools.partial(write, block), cpu, most):
                 yield routine
                 cached += routine.loop_bytes <= cpu.timing.code_cache_bytes
-            if cached == 2:
+            if cached == (1 if cpu.is_draft else 2):
                 return
 
     def __init__(self, asm: Assembler, plane: Plane) -> None:

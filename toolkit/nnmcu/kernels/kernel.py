@@ -84,7 +84,7 @@ class Function(CText):
         return unique
 
     def call(self, routine: Routine, *arguments: str | int) -> None:
-        self(f"{self.name_routine(routine)}({', '.join(map(str, arguments))});")
+        self(f"{self.name_routine(routine.final())}({', '.join(map(str, arguments))});")
 
     def fill(self, target: str, value: np.generic, nbytes: int, when: str = "") -> None:
         word = np.full(4 // value.itemsize, value).view(np.uint32).item()

@@ -46,6 +46,8 @@ def best_tilings(
         kind = in_flash, patches, tiling.pixels * tiling.channels > 8
         if kind not in best and tiling.parts:
             best[kind] = tiling
+            if setting.machine.is_draft and not tiling.single_pixel:
+                break
     return list(best.values())
 
 
@@ -75,6 +77,8 @@ class Tiling:
     def for_calls(self, rows: int, placement: Placement) -> Tiling:
         """Leaves only the room that is needed. In a long call, the loop is worth the whole cache,
         though each call must then refill it."""
+        if self.setting.machine.is_draft:
+            return self
         if rows * self.staging.geometry.output[1] // self.pixels >= _LONG_CALL_TILES:
             return self._leaving(_ALIGNMENT_BYTES)
         if placement != "group":

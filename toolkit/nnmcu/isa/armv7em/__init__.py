@@ -142,6 +142,8 @@ class Armv7EM(Armv7M):
         if self.uses_fpu(layer) and (epilogue := float_epilogue(layer)):
             return plane_microkernels(FloatPlaneWriter, self.cpu, layer, epilogue, is_band)
         sliding = SlidingWriter.microkernels(self.cpu, layer, is_band)
+        if sliding and self.cpu.is_draft:
+            return sliding
         return [*super().plane_depthwise(layer, is_band), *sliding]
 
     def winograd_microkernels(

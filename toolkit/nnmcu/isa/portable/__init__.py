@@ -50,7 +50,8 @@ class InstructionSet:
     def __init__(self, machine: Machine, timing: Timing) -> None:
         self.machine = machine
         # On Thumb-1, no check can tell that the user's build has -ffixed-r9.
-        self.cpu = Cpu(timing, self.thumb2, machine.reserves_r9 or not self.thumb2)
+        reserves_r9 = machine.reserves_r9 or not self.thumb2
+        self.cpu = Cpu(timing, self.thumb2, reserves_r9, machine.is_draft)
 
     @property
     def requirement(self) -> Requirement | None:
